@@ -1,0 +1,49 @@
+"""Learn from many small related tasks, then predict a new one from a handful of labels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fewbayes import methods
+    from fewbayes.api import adapt, fit, load
+    from fewbayes.data.reading import read
+    from fewbayes.errors import InputError
+    from fewbayes.posterior import Posterior
+    from fewbayes.prediction import Prediction
+    from fewbayes.prior import Prior
+
+__all__ = [
+    "InputError",
+    "Posterior",
+    "Prediction",
+    "Prior",
+    "adapt",
+    "fit",
+    "load",
+    "methods",
+    "read",
+]
+
+# Names load on first use, so that `fewbayes --help` does not wait for PyTorch.
+_HOMES = {
+    "InputError": "errors",
+    "Posterior": "posterior",
+    "Prediction": "prediction",
+    "Prior": "prior",
+    "adapt": "api",
+    "fit": "api",
+    "load": "api",
+    "read": "data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "methods":
+        return import_module("fewbayes.methods")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fewbayes' has no attribute {name!r}")
+    return getattr(import_module(f"fewbayes.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

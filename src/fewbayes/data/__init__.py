@@ -1,0 +1,1 @@
+"""Reading users' data, coding it as tensors, and drawing episodes from it."""

@@ -1,0 +1,1 @@
+"""Comparisons on held-out tasks, and attacks."""

@@ -1,0 +1,39 @@
+"""Notes and progress bars, on standard error and from the first process only."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress
+
+logger = logging.getLogger("fewbayes")
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def note(message: str) -> None:
+    """Something the user should know. Shown by default, in Python too."""
+    if is_first_process():
+        logger.warning(message)
+
+
+def inform(message: str) -> None:
+    """An account of normal work. The shell shows it; Python does at logging level INFO."""
+    if is_first_process():
+        logger.info(message)
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. The bar shows on a terminal, and is then erased."""
+    console = Console(stderr=True)
+    if not (console.is_terminal and is_first_process()):
+        yield lambda _: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda amount: bar.advance(task, amount)

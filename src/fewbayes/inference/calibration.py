@@ -1,0 +1,168 @@
+"""What held-out tasks say about a prior: how far to widen it, and conformal thresholds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from fewbayes.data.batches import Episodes
+from fewbayes.errors import InputError
+from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
+
+# Central intervals whose coverage the widening is fitted to, with the commonest counted most.
+_LEVELS, _LEVEL_WEIGHTS = torch.tensor([0.8, 0.9, 0.95]), torch.tensor([0.25, 0.5, 0.25])
+_WIDEST = math.log(30)
+
+
+def shots_to_try(fewest: int, most: int) -> list[int]:
+    return sorted({fewest, most} | {shots for shots in (1, 2, 5, 10) if fewest < shots < most})
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Predictions for episodes of tasks that the prior was not learnt from."""
+
+    predictive: Predictive
+    y: Tensor  # (episodes, rows, *target_shape)
+    mask: Tensor  # (episodes, rows)
+    shots: Tensor  # (episodes,); per class, where classes are new
+    task: Tensor  # (episodes,)
+
+    @classmethod
+    def of(cls, episodes: Episodes, predictive: Predictive, ways: int = 1) -> "Trial":
+        shots = episodes.support.mask.sum(1) / ways
+        return cls(predictive, episodes.query.y, episodes.query.mask, shots, episodes.task)
+
+    def average(self, values: Tensor) -> Tensor:
+        """Each episode's mean of `values` (episodes, rows, ...)."""
+        per_row = values.reshape(*self.mask.shape, -1).mean(2)
+        return torch.where(self.mask, per_row, 0).sum(1) / self.mask.sum(1).clamp(min=1)
+
+    @property
+    def loss(self) -> Tensor:
+        """Each episode's negative log-likelihood per row."""
+        return -self.average(self.predictive.log_prob(self.y))
+
+
+def nonconformity(predictive: Predictive, y: Tensor) -> Tensor:
+    """|y − mean| / std for numbers, and 1 − p(y) for classes."""
+    if isinstance(predictive, Gaussians):
+        return (y - predictive.mean).abs() / predictive.std
+    return 1 - predictive.log_prob(y).exp()
+
+
+def _widening(log_ends: Tensor, shots: Tensor) -> Tensor:
+    """Moves from one end, with no examples, towards the other, with many."""
+    return torch.lerp(log_ends[0], log_ends[1], (shots / (shots + 3)).to(log_ends)).exp()
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All fields but `log_widening` have one entry per held-out row."""
+
+    log_widening: Tensor  # (2,)
+    score: Tensor
+    novelty: Tensor
+    shots: Tensor
+    task: Tensor
+
+    @classmethod
+    def none(cls) -> "Calibration":
+        return cls(torch.zeros(2), *(torch.zeros(0) for _ in range(4)))
+
+    @classmethod
+    def learn(cls, trials: Sequence[Trial], widen: bool) -> "Calibration":
+        if not trials:
+            return cls.none()
+        found = replace(cls.none(), log_widening=_fit_widening(trials) if widen else torch.zeros(2))
+        columns = []
+        for trial in trials:
+            predictive = found.apply(trial.predictive, trial.shots)
+            score = nonconformity(predictive, trial.y)
+            novelty = predictive.novelty if isinstance(predictive, Categoricals) else torch.zeros_like(score)
+            # One element stands for a row whose target is an image, to keep the model small.
+            element = torch.arange(trial.mask.numel()).view(*trial.mask.shape, 1).to(score.device) * 7919
+            flat = (part.reshape(*trial.mask.shape, -1).float() for part in (score, novelty))
+            rows = [part.gather(2, element % part.shape[2])[..., 0] for part in flat]
+            rows += [part[:, None].expand_as(trial.mask) for part in (trial.shots.round(), trial.task)]
+            columns.append([part[trial.mask].cpu() for part in rows])
+        return cls(found.log_widening, *map(torch.cat, zip(*columns, strict=True)))
+
+    def widening(self, shots: Tensor) -> Tensor:
+        return _widening(self.log_widening.to(shots.device), shots)
+
+    def apply(self, predictive: Predictive, shots: Tensor) -> Predictive:
+        """Recalibrate predictions made from `shots` (tasks,) examples."""
+        if not self.log_widening.any():
+            return predictive
+        return predictive.widened(self.widening(shots).to(predictive.log_weights))
+
+    def _like(self, shots: float) -> Tensor:
+        """The held-out rows predicted from about that many examples: the nearest count in each task."""
+        distance = (self.shots.log1p() - math.log1p(shots)).abs()
+        _, task = self.task.unique(return_inverse=True)
+        nearest = torch.zeros_like(distance).scatter_reduce(0, task, distance, "amin", include_self=False)
+        return distance <= nearest[task]
+
+    def typical_novelty(self, shots: float) -> Tensor:
+        return self.novelty[self._like(shots)]
+
+    def conformal_threshold(self, level: float, shots: float) -> float:
+        """The score that a row of a new task stays within with probability at least `level`.
+
+        Each of K held-out tasks has weight 1/(K + 1), shared among its rows; the rest lies at infinity.
+        """
+        like = self._like(shots)
+        _, task, sizes = self.task[like].unique(return_inverse=True, return_counts=True)
+        needed = math.ceil(level / (1 - level) - 1e-9)
+        if len(sizes) < needed:
+            raise InputError(
+                f"A conformal guarantee of {level:.4g} needs at least {needed} held-out tasks, and this "
+                f"model has {len(sizes)}. Fit on more tasks, ask for a lower level, or leave conformal off."
+            )
+        scores, order = self.score[like].sort()
+        mass = (1 / sizes[task].double() / (len(sizes) + 1))[order].cumsum(0)
+        return float(scores[torch.searchsorted(mass, level - 1e-9)])
+
+
+def _fit_widening(trials: Sequence[Trial]) -> Tensor:
+    """Minimise the intervals' pinball loss (numbers) or the log loss (classes), task by task."""
+    tasks = len(torch.cat([trial.task for trial in trials]).unique())
+    episodes = sum(len(trial.task) for trial in trials)
+    numeric = isinstance(trials[0].predictive, Gaussians)
+    needs = [_widening_needed(t.predictive, t.y) for t in trials if isinstance(t.predictive, Gaussians)]
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_ends = torch.tensor(values, device=trials[0].y.device, requires_grad=True)
+        # A weak pull towards no change, and towards one factor for all shots, for when tasks are few.
+        total = (0.02 if numeric else 0.3) * (log_ends.square().mean() + log_ends.diff().square()[0]) / tasks
+        for index, trial in enumerate(trials):
+            factor = _widening(log_ends, trial.shots)
+            if numeric:
+                gap = needs[index] - factor.log().view(-1, *[1] * (needs[index].ndim - 1))
+                levels, weights = _LEVELS.to(gap), _LEVEL_WEIGHTS.to(gap)
+                pinball = torch.nn.functional.softplus(gap, beta=30) - (1 - levels) * gap
+                losses = trial.average(pinball @ weights)
+            else:
+                losses = replace(trial, predictive=trial.predictive.widened(factor)).loss
+            total = total + losses.sum() / episodes
+        total.backward()
+        assert log_ends.grad is not None
+        return total.item(), log_ends.grad.cpu().numpy()
+
+    with torch.enable_grad():
+        best = minimize(objective, np.zeros(2), jac=True, bounds=[(-_WIDEST, _WIDEST)] * 2, tol=1e-6)
+    return torch.tensor(best.x, dtype=torch.float32).nan_to_num()
+
+
+def _widening_needed(predictive: Gaussians, y: Tensor) -> Tensor:
+    """Log of the stretch at which each level's interval would just reach `y`."""
+    levels = _LEVELS.to(predictive.means)
+    reach = predictive.quantile(torch.cat([1 - levels, 1 + levels]) / 2) - predictive.mean[..., None]
+    below, above = reach.chunk(2, dim=-1)
+    error = (y - predictive.mean)[..., None]
+    return (error / torch.where(error < 0, below, above)).abs().nan_to_num(1).clamp(1e-3, 1e3).log()

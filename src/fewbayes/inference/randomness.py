@@ -1,0 +1,72 @@
+"""Random numbers that derive from a seed and a place, never from a global generator."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Stream(IntEnum):
+    """Independent uses of one seed."""
+
+    BATCHES = 0
+    NOISE = 1
+    SPLIT = 2
+    HELD_OUT = 3
+    POSTERIOR = 4
+    DRAWS = 5
+    CODING = 6
+
+
+def numpy_generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, *place])
+
+
+def torch_generator(seed: int, stream: Stream, *place: int) -> torch.Generator:
+    """A CPU generator, so that a seed means the same on every device."""
+    state = np.random.SeedSequence([seed, stream, *place]).generate_state(1)
+    return torch.Generator().manual_seed(int(state[0]))
+
+
+@contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """For code that insists on the global generator, such as `nn` initialisers. It is restored after."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Noise:
+    """Successive random tensors for a batch of tasks.
+
+    In training, each task slot has its own stream, so a task gets the same numbers whichever
+    process or chunk it falls in. Without `slots`, all tasks share one stream, so a task's
+    posterior does not depend on its neighbours.
+    """
+
+    def __init__(self, seed: int, step: int = 0, slots: Sequence[int] | None = None) -> None:
+        self._seed, self._step, self._slots = seed, step, slots
+
+    @cached_property
+    def _generators(self) -> list[torch.Generator]:
+        if self._slots is None:
+            return [torch_generator(self._seed, Stream.POSTERIOR, self._step)]
+        return [torch_generator(self._seed, Stream.NOISE, self._step, slot) for slot in self._slots]
+
+    def normal(self, shape: Sequence[int], like: Tensor) -> Tensor:
+        """Standard normal, of `shape` (tasks, ...), with the dtype and device of `like`."""
+        return self._filled(shape, like, Tensor.normal_)
+
+    def uniform(self, shape: Sequence[int], like: Tensor) -> Tensor:
+        """Uniform on [0, 1), of `shape` (tasks, ...), with the dtype and device of `like`."""
+        return self._filled(shape, like, Tensor.uniform_)
+
+    def _filled(self, shape: Sequence[int], like: Tensor, fill: Callable[..., Tensor]) -> Tensor:
+        values = torch.empty(len(self._generators), *shape[1:], dtype=like.dtype)
+        for part, generator in zip(values, self._generators, strict=True):
+            fill(part, generator=generator)
+        return values.to(like.device).expand(*shape)

@@ -1,0 +1,148 @@
+"""What a method is: settings that build a model, which adapts to examples and predicts."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fewbayes.data.batches import Kind, Problem, Rows
+from fewbayes.data.episodes import Tasks
+from fewbayes.inference.calibration import Trial
+from fewbayes.inference.predictive import Gaussians, Predictive
+from fewbayes.inference.randomness import Stream, torch_generator
+from fewbayes.methods.settings import checked, one_of
+from fewbayes.training.run import Run
+
+# What adapting yields. Only the model that made it looks inside; it is saved as it is.
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a method promises. Tests and messages follow these, never names."""
+
+    kinds: tuple[Kind, ...] = ("regression", "classification")
+    learns_prior: bool = True  # serves `fit`
+    stated_prior: bool = False  # serves `fewbayes.adapt`, with no related tasks
+    fixed_classes: bool = True  # learns from tasks whose classes mean the same in all of them
+    new_classes: bool = False  # learns from a pool, then adapts to classes never seen
+    any_ways: bool = False  # takes more new classes than it was trained with
+    no_examples: bool = False  # predicts for a task with no labels (never with new classes)
+    ignores_example_order: bool = True  # exactly, up to rounding
+    ignores_class_order: bool = False  # exactly, up to rounding
+    sequential: bool = False  # `update` needs only the new rows; otherwise it refits on all
+    self_calibrating: bool = False  # its trials describe the width of predictions, and do not set it
+    heads: bool = False  # takes `head=`
+    point_estimate: bool = False  # has no epistemic uncertainty
+    shaped_inputs: bool = False  # takes images or sequences, not only a vector a row
+    shaped_targets: bool = False  # predicts a vector, an image or a pixel map a row
+
+
+@dataclass(frozen=True)
+class Context:
+    """The circumstances of one `adapt` or `update`."""
+
+    run: Run
+    classes: int = 0  # of this task or head, so far; an update may raise it
+    head: int = 0  # heads are numbered in order of first use
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """Settings of a method. Fields hold plain values, apart from a user's module in `network`.
+
+    Attributes:
+        standardise: Whether the features of an array and a numeric target are centred and scaled.
+            By default they are, except that arrays reach a user's own network as they are.
+    """
+
+    name: ClassVar[str]
+    _traits: ClassVar[Traits]
+
+    standardise: bool | None = one_of(None, True, False)
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = checked(type(self).__name__, field, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def _network(self) -> nn.Module | None:
+        return getattr(self, "network", None)
+
+    @property
+    def _scales_inputs(self) -> bool:
+        return self._network is None if self.standardise is None else self.standardise
+
+    @property
+    def _scales_target(self) -> bool:
+        return self.standardise is not False
+
+    def _known_classes(self, inputs: Tensor) -> int | None:
+        """The number of classes, 0 to n − 1, where the settings fix it, as a trained network does."""
+        return None
+
+    @abstractmethod
+    def _build(self, problem: Problem) -> "Model":
+        """A fresh model. The global generator is seeded for this call.
+
+        Loading calls this on the meta device, then puts the saved parameters and buffers in
+        place: so read no tensor's value here, and keep no tensor in a plain attribute.
+        """
+
+
+class Model(nn.Module, ABC):
+    """What tasks share. Only `learn` may change it.
+
+    `adapt` and `predict` are called under `no_grad`, except by attacks, which differentiate
+    `predict` by its input. Methods with a stated prior are only ever given one task.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.problem = problem
+
+    def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
+        """Learn the prior in place. Returns predictions for tasks that it was not learnt from."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def adapt(self, examples: Rows, context: Context) -> State:
+        """Condition on each task's examples. A task's result must not depend on its neighbours."""
+
+    def update(self, state: State, examples: Rows, context: Context) -> State:
+        """For sequential methods: a new state, with the old one as the prior."""
+        raise NotImplementedError
+
+    def at_head(self, state: State, head: int) -> State:
+        """For methods with heads: what `predict` and `draw` need for that head."""
+        return state
+
+    @abstractmethod
+    def predict(self, state: State, x: Tensor) -> Predictive:
+        """Predict rows `x` (tasks, rows, *input_shape), each independently of the others."""
+
+    def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
+        """Whole functions for one task: values (count, rows, ...), or logits (count, rows, ..., classes).
+
+        A seed gives the same functions at any rows `x` (rows, *input_shape). This version picks
+        components, so a method whose components are not whole functions must replace it.
+        """
+        predictive = self.predict(state, x[None])
+        weights = predictive.log_weights[0].exp().cpu()
+        picked = torch.multinomial(weights, count, True, generator=torch_generator(seed, Stream.DRAWS))
+        return (predictive.means if isinstance(predictive, Gaussians) else predictive.log_probs)[0, picked]
+
+    def typical_novelty(self, state: State) -> Tensor | None:
+        """A sample of the novelty that rows of this one task's own classes get, if the method can tell."""
+        return None
+
+    def tasks_at_once(self, examples: int) -> int:
+        """How many tasks with that many examples each can be adapted together in modest memory."""
+        return max(1, 2048 // max(examples, 16))
+
+    def rows_at_once(self, state: State) -> int:
+        """How many rows, over all tasks, can be predicted together in modest memory."""
+        return 2048 if len(self.problem.input_shape) == 1 else 64

@@ -1,0 +1,83 @@
+"""Methods that learn by adapting to episodes and being scored on them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from fewbayes.data.batches import Episodes, Problem
+from fewbayes.data.episodes import EpisodeShape, Tasks
+from fewbayes.inference.calibration import Trial, shots_to_try
+from fewbayes.inference.randomness import Noise, Stream, numpy_generator
+from fewbayes.methods.base import Context, Method, Model
+from fewbayes.methods.settings import within
+from fewbayes.training.loop import Schedule, train
+from fewbayes.training.run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodicMethod(Method):
+    """Settings that all episodic methods have.
+
+    Attributes:
+        learning_rate: Of Adam, in the outer loop.
+        calibrate: Whether held-out tasks set the width of predictions. With False and a given
+            number of `steps`, no task is held out, and predictions are the method's own.
+    """
+
+    learning_rate: float = within(1e-3, 0)
+    calibrate: bool = True
+
+
+class EpisodicModel(Model):
+    def __init__(self, method: EpisodicMethod, problem: Problem) -> None:
+        super().__init__(problem)
+        self._calibrate = method.calibrate
+
+    @abstractmethod
+    def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
+        """The mean over tasks of the outer loss."""
+
+    @abstractmethod
+    def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
+        """Called once, before training."""
+
+    def training_loss(self, run: Run) -> Callable[[Episodes, Noise], Tensor]:
+        """`loss`, or a compiled equal of it."""
+        return self.loss
+
+    def episode_shape(self, run: Run) -> EpisodeShape:
+        if self.problem.new_classes:
+            return EpisodeShape(run.shots or (1, 5), run.queries or 5, self.problem.classes)
+        return EpisodeShape(run.shots or (0, 10), run.queries or 10)
+
+    def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
+        shape, count = self.episode_shape(run), run.tasks_per_step or 16
+        holds_out = run.steps is None or self._calibrate
+        split = tasks.split(numpy_generator(run.seed, Stream.SPLIT), shape) if holds_out else (tasks, tasks)
+        training, held_out = split
+
+        def held_out_loss() -> Tensor:
+            trials = list(self._trials(held_out, shape, 32, run))
+            return torch.cat([trial.loss for trial in trials]).mean()
+
+        schedule = self.schedule(training, shape)
+        loss = self.training_loss(run)
+        train(self, lambda rng: training.draw(rng, count, shape), loss, schedule, run, held_out_loss)
+        return list(self._trials(held_out, shape, 128, run)) if self._calibrate else []
+
+    @torch.no_grad()
+    def _trials(self, tasks: Tasks, shape: EpisodeShape, count: int, run: Run) -> Iterator[Trial]:
+        """`count` episodes at each of several numbers of shots; the same ones on every call."""
+        context = Context(run, self.problem.classes)
+        for shots in shots_to_try(*shape.shots):
+            rng = numpy_generator(run.seed, Stream.HELD_OUT, shots)
+            drawn = tasks.draw(rng, count, replace(shape, shots=(shots, shots)))
+            size = self.tasks_at_once(drawn.support.x.shape[1] + drawn.query.x.shape[1])
+            for first in range(0, count, size):
+                part = tree_map(lambda tensor: tensor[first : first + size].to(run.device), drawn)  # noqa: B023
+                predictive = self.predict(self.adapt(part.support, context), part.query.x)
+                yield Trial.of(part, predictive, max(shape.ways, 1))

@@ -1,0 +1,1 @@
+"""Built-in networks, and users' own modules run for many tasks at once."""

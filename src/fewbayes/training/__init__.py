@@ -1,0 +1,1 @@
+"""One training loop for any loss: stopping, checkpoints and several processes."""

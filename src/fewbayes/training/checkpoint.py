@@ -1,0 +1,68 @@
+"""Saving a run's progress, so that it resumes and ends as an unbroken run would."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fewbayes.data.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, is_first_process
+from fewbayes.training.processes import Team
+from fewbayes.training.run import Run
+from fewbayes.training.stopping import BestSoFar
+
+SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Checkpoint:
+    """Does nothing where the run has no checkpoint file."""
+
+    def __init__(
+        self, run: Run, stage: str, model: nn.Module, optimiser: torch.optim.Optimizer, best: BestSoFar
+    ) -> None:
+        self._path = Path(f"{run.checkpoint}.{stage}") if run.checkpoint and stage else run.checkpoint
+        self._run, self._model, self._optimiser, self._best = run, model, optimiser, best
+        self._saved_at = time.monotonic()
+
+    def resume(self) -> int:
+        """Load what was saved, if anything, and return the number of steps already taken."""
+        if self._path is None:
+            return 0
+        step = self._load(self._path) if self._path.exists() else 0
+        first = int(Team.of(self._run).agree(torch.tensor(step, device=self._run.device)))
+        if first != step:
+            raise InputError(f"The processes see different files at {self._path}; use a folder they share.")
+        return step
+
+    def _load(self, path: Path) -> int:
+        header, tensors = read_tensor_file(path, "checkpoint")
+        if header.get("fingerprint") != self._run.fingerprint:
+            raise InputError(
+                f"The checkpoint {path} was made from other data or settings. "
+                "Repeat the original command, or name another checkpoint file to start afresh."
+            )
+        tensors = {name: tensor.to(self._run.device) for name, tensor in tensors.items()}
+        self._model.load_state_dict(under("model", tensors))
+        self._best.load(under("best", tensors))
+        adam = self._optimiser.state_dict()
+        adam["state"] = {index: under(f"adam.{index}", tensors) for index in header["moving"]}
+        self._optimiser.load_state_dict(adam)
+        inform(f"Resuming from step {header['step']:,} of {path}.")
+        return header["step"]
+
+    def save_if_due(self, step: int) -> None:
+        if self._path and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self.save(step)
+
+    def save(self, step: int) -> None:
+        if self._path is None or not is_first_process():
+            return
+        tensors = prefixed("model", self._model.state_dict()) | prefixed("best", self._best.state())
+        adam = self._optimiser.state_dict()["state"]
+        for index, moments in adam.items():
+            tensors |= prefixed(f"adam.{index}", moments)
+        header = {"fingerprint": self._run.fingerprint, "step": step, "moving": list(adam)}
+        write_tensor_file(self._path, "checkpoint", header, tensors)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,125 @@
+"""Adam on any loss, with early stopping, chunks, checkpoints and several processes."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
+
+from fewbayes.feedback import note, progress
+from fewbayes.inference.randomness import Noise, Stream, numpy_generator
+from fewbayes.training.checkpoint import Checkpoint
+from fewbayes.training.processes import Team
+from fewbayes.training.run import Run
+from fewbayes.training.stopping import BestSoFar
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a method wants to be trained."""
+
+    steps: int  # the most, unless the user asks for an exact number
+    learning_rate: float = 1e-3
+    final_rate: float = 1.0  # share of the learning rate that a cosine decay ends at
+    betas: tuple[float, float] = (0.9, 0.999)
+    clip: float | None = None  # largest gradient norm
+    check_every: int = 100  # steps between looks at the held-out loss
+    patience: int = 8  # looks without a gain before stopping
+    chunk: int | None = None  # most tasks in one backward pass
+    suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
+    stage: str = ""  # tells apart the checkpoints of a method that trains more than once
+
+
+def train(
+    model: nn.Module,
+    draw: Callable[[np.random.Generator], Batch],
+    loss: Callable[[Batch, Noise], Tensor],
+    schedule: Schedule,
+    run: Run,
+    held_out_loss: Callable[[], Tensor] | None = None,
+    groups: Iterable[dict[str, Any]] | None = None,
+) -> None:
+    """Train `model` in place.
+
+    Args:
+        draw: Makes one step's batch: a tensor or (nested) tuple of tensors, tasks first.
+        loss: The mean over the tasks that it is given, which may be only some of the step's.
+        held_out_loss: Decides when to stop and which state to keep, unless `run.steps` is set.
+            If it returns one loss per member, each parameter must have members as its first
+            axis, and each member keeps its own best state.
+        groups: Adam's parameter groups, for learning rates of their own.
+    """
+    steps = schedule.steps if run.steps is None else run.steps
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimiser = torch.optim.Adam(groups or weights, schedule.learning_rate, schedule.betas, fused=True)
+    rates = [group["lr"] for group in optimiser.param_groups]
+    team, best = Team.of(run), BestSoFar(model)
+    watch = held_out_loss if run.steps is None else None
+    checkpoint = Checkpoint(run, schedule.stage, model, optimiser, best)
+    last_good = [weight.detach().clone() for weight in weights]
+
+    with progress("Training", steps) as advance, torch.enable_grad():
+        step = checkpoint.resume()
+        advance(step)
+        while step < steps and best.looks_without_gain < schedule.patience:
+            batch = draw(numpy_generator(run.seed, Stream.BATCHES, step))
+            optimiser.zero_grad()
+            value = team.add_up(_backpropagate(batch, loss, step, team, schedule, run), weights)
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            norm = nn.utils.get_total_norm(gradients, foreach=True)
+            if not math.isfinite(value + norm):
+                _copy(weights, last_good)
+                note(
+                    f"Training stopped at step {step + 1:,}: the loss is no longer finite. "
+                    f"The last good state is kept. Try a lower {schedule.suspect}."
+                )
+                break
+            if schedule.clip is not None and norm > schedule.clip:
+                nn.utils.clip_grads_with_norm_(weights, schedule.clip, norm, foreach=True)
+            _copy(last_good, weights)
+            cosine = (1 + math.cos(math.pi * step / steps)) / 2
+            for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                group["lr"] = rate * (schedule.final_rate + (1 - schedule.final_rate) * cosine)
+            optimiser.step()
+            step += 1
+            if watch and (step % schedule.check_every == 0 or step == steps):
+                with torch.no_grad():
+                    best.look(team.agree(watch()))
+            checkpoint.save_if_due(step)
+            advance(1)
+        else:
+            checkpoint.save(step)
+    optimiser.zero_grad()
+    best.restore()
+
+
+def _backpropagate(
+    batch: Batch, loss: Callable[[Batch, Noise], Tensor], step: int, team: Team, schedule: Schedule, run: Run
+) -> Tensor:
+    """Accumulate the gradient of this process's part of the step's loss, and return that part."""
+    tasks = len(tree_leaves(batch)[0])
+    mine, size = team.share(tasks), schedule.chunk or tasks
+    total = torch.zeros((), device=run.device)
+    for first in range(0, len(mine), size):
+        slots = mine[first : first + size]
+        whole = len(slots) == tasks and run.device == "cpu"
+        part = batch if whole else _part(batch, slots, run.device)
+        value = loss(part, Noise(run.seed, step, slots)) * (len(slots) / tasks)
+        value.backward()
+        total = total + value.detach()
+    return total
+
+
+def _part(batch: Batch, slots: range, device: str) -> Batch:
+    return tree_map(lambda tensor: tensor[slots.start : slots.stop].to(device), batch)
+
+
+@torch.no_grad()
+def _copy(into: list[Any], values: list[Any]) -> None:
+    torch._foreach_copy_(into, values)

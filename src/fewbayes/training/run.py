@@ -1,0 +1,20 @@
+"""What the user asked of one call to `fit` or `adapt`, beyond the method's own settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Run:
+    """None leaves the choice to the method."""
+
+    seed: int = 0
+    steps: int | None = None
+    tasks_per_step: int | None = None
+    shots: tuple[int, int] | None = None  # fewest and most
+    queries: int | None = None
+    device: str = "cpu"
+    compile: bool = False
+    checkpoint: Path | None = None
+    fingerprint: str = ""  # of the data and settings; a checkpoint with another is refused
+    shared: bool = False  # whether the processes of a torchrun job split each step between them
