@@ -139,6 +139,17 @@ class Model(nn.Module, ABC):
         """A sample of the novelty that rows of this one task's own classes get, if the method can tell."""
         return None
 
+    def log_evidence(self, state: State) -> Tensor | None:
+        """Log probability of this one task's examples, in coded units, if the method gives it."""
+        return None
+
+    def coefficients(self, state: State) -> tuple[Tensor, Tensor] | None:
+        """For a linear model of one task: mean (outputs, features + 1), and each output's covariance.
+
+        The intercept comes last. Two classes have one output, the log odds of the second.
+        """
+        return None
+
     def tasks_at_once(self, examples: int) -> int:
         """How many tasks with that many examples each can be adapted together in modest memory."""
         return max(1, 2048 // max(examples, 16))

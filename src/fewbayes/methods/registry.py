@@ -5,19 +5,20 @@ from fewbayes.errors import InputError, nearest
 from fewbayes.methods.base import Method
 
 
-def registered() -> dict[str, type[Method]]:
-    classes = (getattr(methods, name) for name in methods.__all__)
-    return {method.name: method for method in classes}
+def names() -> list[str]:
+    return list(methods._HOMES)
+
+
+def method_class(name: str) -> type[Method]:
+    if name not in methods._HOMES:
+        raise InputError(f"There is no method {name!r}. {nearest(name, ['auto', *names()])}")
+    return getattr(methods, methods._HOMES[name][1])
 
 
 def resolve(method: str | Method) -> Method:
     """A name as that method's default settings; settings as they are."""
     if isinstance(method, Method):
         return method
-    known = registered()
     if isinstance(method, type) and issubclass(method, Method):
         raise InputError(f"Pass settings, not their class: method={method.__name__}().")
-    name = str(method).strip().lower().replace("_", "-")
-    if name not in known:
-        raise InputError(f"There is no method {method!r}. {nearest(name, ['auto', *sorted(known)])}")
-    return known[name]()
+    return method_class(str(method).strip().lower().replace("_", "-"))()
