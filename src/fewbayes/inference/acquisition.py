@@ -1,0 +1,265 @@
+"""Which rows of a pool to label next, for any method.
+
+A batch is built greedily: each row is scored as if the labels of those before it were known. Exact
+marginals come from the predictive, and how rows inform each other from whole functions drawn at a
+shortlist of them, so time and memory grow only linearly with the pool.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewbayes.inference.conditioning import Conditioning
+from fewbayes.inference.coverage import Coverage
+from fewbayes.inference.predictive import Gaussians, Predictive
+from fewbayes.inference.randomness import Stream, torch_generator
+
+STRATEGIES = ("variance", "entropy", "bald", "random", "thompson")
+
+_DRAWS = 512
+_SHORTLIST = 1024  # rows compared jointly
+_SCREENED = 16_384  # rows that "variance" forms its shortlist from
+_JOINT_PICKS = 256  # beyond which the draws have little more to say
+_ELEMENTS = 8  # of a target that is a vector or an image, which stand for the whole
+_NUMBERS_AT_ONCE = 2**24
+
+
+class Beliefs(Protocol):
+    """One task's posterior, as functions of rows `x` (rows, *input_shape)."""
+
+    def predict(self, x: Tensor) -> Predictive: ...
+
+    def draw(self, x: Tensor, count: int) -> Tensor:
+        """Values or class probabilities, (count, rows, ...). Every call gives the same functions."""
+
+
+class Choice(NamedTuple):
+    positions: Tensor  # (n,), best first
+    scores: Tensor  # (n,), float64
+
+
+class Marginals(NamedTuple):
+    """Each row's uncertainty taken alone: variances for numbers, nats for classes."""
+
+    epistemic: Tensor
+    aleatoric: Tensor
+    numeric: bool
+
+    @classmethod
+    def of(cls, predictive: Predictive) -> "Marginals":
+        """(tasks, rows), averaged over the elements of a shaped target."""
+        parts = (predictive.epistemic, predictive.aleatoric)
+        epistemic, aleatoric = (part[..., None].flatten(2).mean(2).double().cpu() for part in parts)
+        return cls(epistemic, aleatoric, isinstance(predictive, Gaussians))
+
+    def at(self, rows: Tensor) -> "Marginals":
+        return Marginals(self.epistemic[rows], self.aleatoric[rows], self.numeric)
+
+    def information(self, strategy: str, share_left: Tensor | float = 1.0) -> Tensor:
+        """Entropy or BALD in nats, once only that share of the epistemic part is left."""
+        epistemic = self.epistemic * share_left
+        if not self.numeric:
+            return epistemic + self.aleatoric if strategy == "entropy" else epistemic
+        noise = self.aleatoric.clamp(min=1e-30)
+        if strategy == "entropy":
+            return 0.5 * (2 * math.pi * math.e * (epistemic + noise)).log()
+        return 0.5 * (epistemic / noise).log1p()
+
+
+def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int) -> Choice:
+    """Choose n of the rows `x`, 1 ≤ n ≤ rows, by one of `STRATEGIES`."""
+    if strategy == "random":
+        return at_random(x, n, seed)
+    if strategy == "thompson":
+        return _without_copies(x, n, lambda rows, _, count: _thompson(beliefs, x, rows, count))
+
+    def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
+        if strategy == "variance":
+            return _least_variance(beliefs, x, rows, copies, count, seed)
+        return _most_information(beliefs, x, rows, count, strategy, seed)
+
+    return _without_copies(x, n, choose)
+
+
+def at_random(x: Tensor, n: int, seed: int) -> Choice:
+    def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
+        # The largest of as many uniform numbers as the row has copies.
+        best = (_uniform(len(rows), seed) ** (1 / copies)).topk(count)
+        return Choice(rows[best.indices], best.values)
+
+    return _without_copies(x, n, choose)
+
+
+def cover(x: Tensor, n: int, seed: int, labelled: Tensor, beliefs: Beliefs | None = None) -> Choice:
+    """Typical rows unlike each other and the `labelled` ones, favouring those that `beliefs` doubts."""
+
+    def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
+        order, weights = _priority_sample(copies, _SHORTLIST, seed)
+        shortlist = x[rows[order[:_SHORTLIST]]]
+        weights = weights * copies[order[:_SHORTLIST]]
+        if beliefs is not None:
+            weights = weights * (_marginals(beliefs, shortlist).aleatoric + 1e-9)
+        coverage = Coverage(shortlist.cpu(), weights, labelled.cpu())
+        return _completed(_greedy(lambda: coverage.gain, coverage.observe, count), rows[order], count)
+
+    return _without_copies(x, n, choose)
+
+
+def _least_variance(beliefs: Beliefs, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int) -> Choice:
+    screened = max(_SCREENED, n)
+    order, weights = _priority_sample(copies, screened, seed)
+    rows, weights = rows[order[:screened]], weights * copies[order[:screened]]
+    marginals = _marginals(beliefs, x, rows)
+    size = _shortlist_size(beliefs, x)
+    order, stands_for = _priority_sample(weights * (marginals.epistemic + 1e-30), size, seed + 1)
+    short = order[:size]
+    joint = _joint(beliefs, x[rows[short]], marginals.at(short), stands_for * weights[short], seed)
+    return _completed(_greedy(lambda: joint.gain, joint.observe, n), rows[order], n)
+
+
+def _most_information(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int, strategy: str, seed: int) -> Choice:
+    marginals = _marginals(beliefs, x, rows)
+    alone = marginals.information(strategy)
+    if n == 1:
+        return Choice(rows[alone.argmax()][None], alone.max()[None])
+    # The very best rows of a large pool are often all alike, so half the shortlist is a weighted sample.
+    size = _shortlist_size(beliefs, x)
+    priority = (alone - alone.min() + 1e-30) / _uniform(len(rows), seed)
+    priority[alone.topk(min(size // 2, len(rows))).indices] = math.inf
+    order = priority.argsort(descending=True, stable=True)
+    short = marginals.at(order[:size])
+    joint = _joint(beliefs, x[rows[order[:size]]], short, None, seed)
+    picked = _greedy(lambda: short.information(strategy, joint.share_left), joint.observe, n)
+    return _completed(picked, rows[order], n)
+
+
+def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
+    """Each of n functions takes the free row where it is highest. For classes, the last is the highest."""
+    numeric = isinstance(beliefs.predict(x[:1]), Gaussians)
+    count = min(n, _JOINT_PICKS)
+    values = torch.empty(count, len(rows))
+    at_once = _rows_at_once(beliefs, x, count)
+    for start in range(0, len(rows), at_once):
+        drawn = beliefs.draw(x[rows[start : start + at_once]], count)
+        values[:, start : start + at_once] = (
+            (drawn if numeric else drawn[..., -1])[..., None].flatten(2).mean(2)
+        )
+    free = torch.ones(len(rows), dtype=torch.bool)
+    picks = []
+    for turn in range(n):
+        picks.append(int(values[turn % count].where(free, -math.inf).argmax()))
+        free[picks[-1]] = False
+    return _sorted(rows[picks], values[torch.arange(n) % count, picks])
+
+
+def _marginals(beliefs: Beliefs, x: Tensor, rows: Tensor | None = None) -> Marginals:
+    rows = torch.arange(len(x)) if rows is None else rows
+    first = beliefs.predict(x[:1])
+    width = (first.means if isinstance(first, Gaussians) else first.log_probs).numel()
+    at_once = max(1, _NUMBERS_AT_ONCE // 8 // max(width, x[0].numel()))
+    parts = [Marginals.of(beliefs.predict(x[part])) for part in rows.split(at_once)]
+    epistemic = torch.cat([part.epistemic[0] for part in parts])
+    return Marginals(epistemic, torch.cat([part.aleatoric[0] for part in parts]), parts[0].numeric)
+
+
+def _rows_at_once(beliefs: Beliefs, x: Tensor, count: int) -> int:
+    first = beliefs.predict(x[:1])
+    width = (first.mean if isinstance(first, Gaussians) else first.log_mean).numel()
+    return max(1, _NUMBERS_AT_ONCE // max(count * width, x[0].numel()))
+
+
+def _shortlist_size(beliefs: Beliefs, x: Tensor) -> int:
+    return min(_SHORTLIST, max(_JOINT_PICKS, _rows_at_once(beliefs, x, _DRAWS)))
+
+
+def _joint(
+    beliefs: Beliefs, x: Tensor, marginals: Marginals, weights: Tensor | None, seed: int
+) -> Conditioning:
+    parts = []
+    for part in x.split(_rows_at_once(beliefs, x, _DRAWS)):
+        drawn = beliefs.draw(part, _DRAWS)
+        drawn = drawn[..., None, None] if marginals.numeric else drawn.unsqueeze(-2)
+        drawn = drawn.flatten(2, -2)  # (draws, rows, elements, classes or 1)
+        if drawn.shape[2] > _ELEMENTS:
+            drawn = drawn[:, :, _uniform(drawn.shape[2], seed).topk(_ELEMENTS).indices]
+        parts.append(drawn.cpu())
+    draws = torch.cat(parts, dim=1)
+    if not marginals.numeric:
+        return Conditioning.of_probabilities(draws, weights)
+    # The draws give correlations; variances are known exactly, and calibrated.
+    values = draws[..., 0].double()
+    drawn_variance = values.var(0, correction=0).mean(1).clamp(min=1e-30)
+    values = (values - values.mean(0)) * (marginals.epistemic / drawn_variance).sqrt()[:, None]
+    return Conditioning.of_values(values, marginals.aleatoric, weights)
+
+
+def _greedy(gain: Callable[[], Tensor], observe: Callable[[int], None], n: int) -> Choice:
+    """Up to n picks: fewer if nothing is left to gain."""
+    picks: list[int] = []
+    scores: list[float] = []
+    while len(picks) < min(n, _JOINT_PICKS):
+        if picks:
+            observe(picks[-1])
+        gains = gain().nan_to_num(0).index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf)
+        best = float(gains.max())
+        if best == -math.inf or (picks and abs(best) <= 1e-6 * abs(scores[0])):
+            break
+        picks.append(int(gains.argmax()))
+        scores.append(best)
+    return _sorted(torch.tensor(picks), torch.tensor(scores, dtype=torch.float64))
+
+
+def _sorted(positions: Tensor, scores: Tensor) -> Choice:
+    scores, order = scores.double().sort(descending=True, stable=True)
+    return Choice(positions[order], scores)
+
+
+def _completed(picked: Choice, rows: Tensor, n: int) -> Choice:
+    """Turn picks among `rows` into positions, and make them up to n with the first of the others."""
+    others = torch.ones(len(rows), dtype=torch.bool).index_fill(0, picked.positions, False)
+    return _extended(Choice(rows[picked.positions], picked.scores), rows[others], n)
+
+
+def _extended(choice: Choice, spare: Tensor, n: int) -> Choice:
+    spare = spare[: n - len(choice.positions)]
+    nothing = choice.scores.min().clamp(max=0).expand(len(spare))
+    return Choice(torch.cat([choice.positions, spare]), torch.cat([choice.scores, nothing]))
+
+
+def _without_copies(x: Tensor, n: int, choose: Callable[[Tensor, Tensor, int], Choice]) -> Choice:
+    """Call `choose` with the distinct rows, how often each occurs and how many to pick.
+
+    Copies are used only when n exceeds the distinct rows, and then evenly.
+    """
+    flat = np.ascontiguousarray(x.reshape(len(x), -1).cpu().numpy()) if x.numel() else np.zeros((len(x), 1))
+    seen: dict[int, int] = {}
+    first = torch.tensor([seen.setdefault(hash(row.tobytes()), at) for at, row in enumerate(flat)])
+    rows, group, copies = first.unique(return_inverse=True, return_counts=True)
+    choice = choose(rows, copies.double(), min(n, len(rows)))
+    if n <= len(rows):
+        return choice
+    by_group = group.argsort(stable=True)
+    copy_number = torch.empty_like(group)
+    copy_number[by_group] = torch.arange(len(x)) - (copies.cumsum(0) - copies)[group[by_group]]
+    rank = choice.positions.argsort()[group]
+    return _extended(choice, (copy_number * len(rows) + rank).argsort()[len(rows) :], n)
+
+
+def _uniform(count: int, seed: int) -> Tensor:
+    """On (0, 1]. The place keeps these apart from the numbers that functions are drawn with."""
+    return 1 - torch.rand(count, dtype=torch.float64, generator=torch_generator(seed, Stream.DRAWS, 1, 1))
+
+
+def _priority_sample(sizes: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
+    """All rows in a random order that favours large `sizes`, and weights for the first `count`.
+
+    With those weights, a sum over the first rows is an unbiased estimate of the sum over all
+    (Duffield, Lund and Thorup 2007).
+    """
+    priorities, order = (sizes / _uniform(len(sizes), seed)).sort(descending=True, stable=True)
+    threshold = float(priorities[count]) if count < len(sizes) else 0.0
+    return order, (threshold / sizes[order[:count]]).clamp(min=1)
