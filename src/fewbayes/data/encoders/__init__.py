@@ -1,0 +1,1 @@
+"""Pretrained encoders: finding their files, running them, and keeping what they give."""

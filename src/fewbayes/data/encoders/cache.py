@@ -1,0 +1,60 @@
+"""Embeddings on disk, keyed by content: one SQLite file an encoder, which processes can share."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from fewbayes.feedback import note
+
+Vector = NDArray[np.float32]
+_KEYS_PER_QUERY = 500
+
+
+class EmbeddingCache:
+    """A cache that cannot be used costs time, never the result: it says so once and stays out of the way."""
+
+    def __init__(self, name: str) -> None:
+        folder = os.environ.get("FEWBAYES_CACHE") or user_cache_path("fewbayes", appauthor=False)
+        self.path = Path(folder).expanduser() / f"{name}.sqlite"
+        self._usable = True
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, Vector]:
+        """Those of `keys` that are stored."""
+        found = {}
+        if self._usable:
+            with self._forgiving(), closing(self._connect()) as database:
+                for first in range(0, len(keys), _KEYS_PER_QUERY):
+                    part = keys[first : first + _KEYS_PER_QUERY]
+                    query = f"SELECT key, vector FROM embeddings WHERE key IN ({','.join('?' * len(part))})"
+                    for key, vector in database.execute(query, part):
+                        found[key] = np.frombuffer(vector, "<f4")
+        return found
+
+    def put(self, vectors: Mapping[bytes, Vector]) -> None:
+        if self._usable:
+            rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
+            with self._forgiving(), closing(self._connect()) as database, database:
+                database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = sqlite3.connect(self.path, timeout=60)
+        database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
+        return database
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self._usable = False
+            note(
+                f"Embeddings will not be kept, as {self.path} cannot be used ({error}). Delete that file "
+                "if it is damaged, or set FEWBAYES_CACHE to a folder that you can write to."
+            )

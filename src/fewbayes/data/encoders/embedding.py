@@ -1,0 +1,115 @@
+"""Embedding each item once: from memory, else from disk, else by the model."""
+
+import hashlib
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from time import monotonic
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewbayes.data.encoders.cache import EmbeddingCache, Vector
+from fewbayes.data.encoders.files import EncoderFiles
+from fewbayes.data.encoders.image import ImageEncoder
+from fewbayes.data.encoders.text import TextEncoder
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, progress
+
+# Part of the cache's name. Raise it if a release gives other vectors for the same files.
+_RECIPE = 1
+_MOST_IN_MEMORY = 100_000
+_SECONDS_BETWEEN_WRITES = 2
+
+
+class Embedder:
+    """The model is loaded only when an item is in neither cache."""
+
+    def __init__(self, source: str, files: EncoderFiles) -> None:
+        self._source, self._files = source, files
+        self._disk = EmbeddingCache(f"{source}-{_RECIPE}-{files.fingerprint[:32]}")
+        self._memory: dict[Hashable, Vector] = {}
+
+    @cached_property
+    def _encoder(self) -> TextEncoder | ImageEncoder:
+        return TextEncoder(self._files) if self._source == "text" else ImageEncoder(self._files)
+
+    @cached_property
+    def _width(self) -> int:
+        return len(next(iter(self._memory.values()))) if self._memory else self._encoder.width
+
+    def embed(self, items: Sequence[str], where: Callable[[int], str]) -> NDArray[np.float32]:
+        if not len(items):
+            return np.zeros((0, self._width), np.float32)
+        names = [self._name(item, position, where) for position, item in enumerate(items)]
+        vectors = [self._memory.get(name) for name in names]
+        if absent := [position for position, vector in enumerate(vectors) if vector is None]:
+            if len(self._memory) > _MOST_IN_MEMORY:
+                self._memory.clear()
+            keys = {position: self._key(items[position], position, where) for position in absent}
+            found = self._disk.get(list(set(keys.values())))
+            new: dict[bytes, int] = {}
+            for position, key in keys.items():
+                if key not in found:
+                    new.setdefault(key, position)
+            if positions := list(new.values()):
+                found |= self._compute(
+                    list(new), [items[i] for i in positions], lambda i: where(positions[i])
+                )
+            for position, key in keys.items():
+                vectors[position] = self._memory[names[position]] = found[key]
+        return np.array(vectors, dtype=np.float32)
+
+    def _name(self, item: str, position: int, where: Callable[[int], str]) -> Hashable:
+        """What an item goes by in memory: quicker to find than its content, and changed when that is."""
+        if self._source == "text":
+            return item
+        try:
+            status = os.stat(item)
+        except (OSError, ValueError) as error:
+            raise _unreadable(item, where(position), error) from None
+        return item, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _key(self, item: str, position: int, where: Callable[[int], str]) -> bytes:
+        if self._source == "text":
+            return hashlib.sha256(item.encode()).digest()
+        try:
+            with open(item, "rb") as stream:
+                return hashlib.file_digest(stream, "sha256").digest()
+        except OSError as error:
+            raise _unreadable(item, where(position), error) from None
+
+    def _compute(
+        self, keys: list[bytes], items: list[str], where: Callable[[int], str]
+    ) -> dict[bytes, Vector]:
+        """What is done is written as it goes, so an interrupted run resumes."""
+        noun = "texts" if self._source == "text" else "images"
+        encoder = self._encoder
+        if len(items) >= 100:
+            inform(f"Embedding {len(items):,} {noun} with {self._files.name}; they are kept for next time.")
+        done: dict[bytes, Vector] = {}
+        unwritten: dict[bytes, Vector] = {}
+        written_at = monotonic()
+        try:
+            with progress(f"Embedding {noun}", len(items)) as advance:
+                for positions, vectors in encoder.batches(items, where):
+                    if not vectors.isfinite().all():
+                        raise InputError(
+                            f"The encoder {self._files.name!r} gives numbers that are not finite. "
+                            "Its weights may be damaged; get them again or choose another."
+                        )
+                    batch = {keys[i]: row for i, row in zip(positions, vectors.numpy().copy(), strict=True)}
+                    done |= batch
+                    unwritten |= batch
+                    if monotonic() - written_at > _SECONDS_BETWEEN_WRITES:
+                        self._disk.put(unwritten)
+                        unwritten, written_at = {}, monotonic()
+                    advance(len(positions))
+        finally:
+            self._disk.put(unwritten)
+        return done
+
+
+def _unreadable(path: str, place: str, error: Exception) -> InputError:
+    reason = getattr(error, "strerror", None) or error
+    return InputError(f"{place}: cannot open the image {path!r} ({reason}). Give the path of a picture.")

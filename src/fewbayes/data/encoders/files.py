@@ -1,0 +1,103 @@
+"""Where an encoder's files are, on the hub or in a folder, and a fingerprint of them."""
+
+import hashlib
+import sys
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fewbayes.errors import InputError, import_extra
+from fewbayes.feedback import note
+
+# Weights, settings and vocabularies: never code, and never pickled weights.
+_WANTED = (
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "*config*.json",
+    "modules.json",
+    "tokenizer.json",
+    "*_tokens*.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "[0-9]_*/config.json",
+    "[0-9]_*/model.safetensors",
+)
+_OTHER_RUNTIMES = ("onnx/*", "openvino/*", "coreml/*")
+
+
+@dataclass(frozen=True)
+class EncoderFiles:
+    name: str  # a hub name, or an absolute path
+    revision: str | None  # the hub's commit
+    folder: Path
+    fingerprint: str  # the same for a hub model and a local copy of it
+
+
+def locate(encoder: str, revision: str | None = None) -> EncoderFiles:
+    """Find a folder, or a hub model at `revision` (by default its latest), downloading what is missing."""
+    folder = Path(encoder).expanduser()
+    if folder.is_dir() and revision is None:
+        name, folder = str(folder.resolve()), folder.resolve()
+    elif folder.is_absolute() or encoder.startswith(".") or folder.is_file():
+        raise InputError(
+            f"There is no encoder folder at {encoder}. Give a folder that `save_pretrained` wrote, "
+            "or the name of a model on the Hugging Face hub."
+        )
+    else:
+        name, folder = encoder, _from_hub(encoder, revision)
+        revision = folder.name
+    if not _has_model(folder):
+        raise InputError(
+            f"The encoder {encoder!r} lacks config.json or model.safetensors. Choose a transformers "
+            "model with safetensors weights: pickled weights are never opened, as they can run code."
+        )
+    return EncoderFiles(name, revision, folder, _fingerprint(folder))
+
+
+def _has_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))
+
+
+@cache
+def _from_hub(name: str, revision: str | None) -> Path:
+    """The hub's client moves each file into place only once it is whole, so a failure breaks nothing."""
+    hub = import_extra("huggingface_hub", "pretrained", "A pretrained encoder")
+    try:
+        is_new = hub.try_to_load_from_cache(name, "config.json", revision=revision) is None
+        if is_new:
+            note(f"Downloading the encoder {name}. This happens once.")
+        with nullcontext() if is_new and sys.stderr.isatty() else hub.utils.disable_progress_bars():
+            folder = hub.snapshot_download(
+                name, revision=revision, allow_patterns=list(_WANTED), ignore_patterns=list(_OTHER_RUNTIMES)
+            )
+    except Exception as error:  # The client raises its own errors, its HTTP library's and the system's.
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"Cannot get the encoder {name!r}: it is not a folder here, and the download failed ({reason}). "
+            "Check the name and the connection and run again; a private model needs `hf auth login`. "
+            f"Or run `hf download {name} --local-dir FOLDER` on another machine and give FOLDER as the "
+            "encoder."
+        ) from error
+    return Path(folder)
+
+
+def _fingerprint(folder: Path) -> str:
+    files = sorted({file for pattern in _WANTED for file in folder.glob(pattern) if file.is_file()})
+    total = hashlib.sha256()
+    for file in files:
+        try:
+            status = file.stat()
+            content = _file_digest(file, status.st_size, status.st_mtime_ns)
+        except OSError as error:
+            raise InputError(f"Cannot read the encoder's file {file}: {error.strerror}.") from None
+        total.update(file.relative_to(folder).as_posix().encode() + content)
+    return total.hexdigest()
+
+
+@cache
+def _file_digest(file: Path, size: int, modified: int) -> bytes:
+    """`size` and `modified` make a changed file miss the memo."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -1,0 +1,49 @@
+"""Pictures to vectors, with the model's own resizing, cropping, scaling and pooling."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from fewbayes.data.encoders.files import EncoderFiles
+from fewbayes.data.encoders.loading import FILES_ONLY, load_model, quiet_transformers
+from fewbayes.data.images import read_image_at
+
+# Small batches stay in the processor's cache, and run faster than large ones.
+_IMAGES_PER_BATCH = 4
+
+
+class ImageEncoder:
+    def __init__(self, files: EncoderFiles) -> None:
+        with quiet_transformers(files, "images") as transformers:
+            self._model, self._has_pooler = load_model(transformers, files)
+            # Named, so that the vectors do not depend on whether torchvision happens to be installed.
+            self._processor = transformers.AutoImageProcessor.from_pretrained(
+                files.folder, backend="pil", **FILES_ONLY
+            )
+            self.width = self._embed(self._prepared(Image.new("RGB", (64, 64)))).shape[1]
+
+    def batches(
+        self, paths: Sequence[str], where: Callable[[int], str]
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Positions in `paths` and their vectors."""
+        for first in range(0, len(paths), _IMAGES_PER_BATCH):
+            chosen = list(range(first, min(first + _IMAGES_PER_BATCH, len(paths))))
+            pixels = [self._prepared(read_image_at(paths, position, where)) for position in chosen]
+            # Some processors keep a picture's proportions.
+            same_size = len({each.shape for each in pixels}) == 1
+            parts = [torch.cat(pixels)] if same_size else pixels
+            yield chosen, torch.cat([self._embed(part) for part in parts])
+
+    def _prepared(self, image: Image.Image) -> Tensor:
+        return self._processor(image, return_tensors="pt", input_data_format="channels_last")["pixel_values"]
+
+    @torch.inference_mode()
+    def _embed(self, pixels: Tensor) -> Tensor:
+        output = getattr(self._model, "get_image_features", self._model)(pixel_values=pixels)
+        if self._has_pooler and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        # A classifier's checkpoint has no pooling layer, and its head reads the first token.
+        states = output.last_hidden_state
+        return states[:, 0] if states.ndim == 3 else states.mean((2, 3))
