@@ -1,0 +1,78 @@
+"""Any module as a `Network`, by `vmap`. The faster networks are tested against this one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fewbayes.networks.base import Network, Parts, count_entries
+from fewbayes.networks.interception import Interception, MaskSource
+from fewbayes.networks.masks import Masks
+from fewbayes.networks.normalisation import Normaliser
+from fewbayes.networks.probing import Probe
+
+
+class AnyModule(Network):
+    def __init__(self, module: nn.Module, probe: Probe, output_shape: Sequence[int]) -> None:
+        super().__init__(module, probe.input_shape, output_shape)
+        self.normalises, self.drops = probe.normalises, bool(probe.dropout_row_axes)
+        self.floats_per_row = probe.floats_per_row
+        self._row_axes, self._raw_shape = probe.dropout_row_axes, probe.output_shape
+        self._frozen = [
+            layer
+            for layer in module.modules()
+            if isinstance(layer, _BatchNorm)
+            and layer.affine
+            and layer.track_running_stats
+            and not layer.weight.requires_grad
+        ]
+
+    def run(
+        self, x: Tensor, parts: Parts, normaliser: Normaliser, masks: Masks | None
+    ) -> tuple[Tensor, Tensor]:
+        mask, statistics = normaliser.mask, normaliser.statistics
+        if not x.shape[1]:  # many modules cannot take no rows
+            x = x.new_zeros(len(x), 1, *x.shape[2:])
+            mask = None if mask is None else mask.new_zeros(len(mask), 1)
+            outputs, used = self.run(x, parts, Normaliser(mask, statistics), masks)
+            return outputs[:, :0], used
+        entries, rows = count_entries(x, parts), x.shape[1]
+        frozen = {id(layer.running_mean) for layer in self._frozen}
+
+        def one_entry(
+            entry: Tensor, x: Tensor, mask: Tensor | None, statistics: Tensor | None, *parts: Tensor
+        ) -> tuple[Tensor, Tensor]:
+            own = Normaliser(mask, statistics)
+            source = masks and self._mask_source(masks, entry, entries, rows)
+            with Interception(own, source, frozen):
+                # The copy keeps a module that works in place off the caller's rows.
+                raw = functional_call(self.module, dict(zip(self.names, parts, strict=True)), x.clone())
+            return raw.reshape(rows, *self._raw_shape), own.used(x.new_zeros(0))
+
+        index = torch.arange(entries, device=x.device)
+        if entries == 1:
+            given = (index, x, mask, statistics, *parts)
+            raw, used = one_entry(*(None if each is None else each[0] for each in given))  # type: ignore[arg-type]
+            return self.shaped(raw[None]), used[None]
+        # Rows are never left shared: a module may add to them, in place, something that is not.
+        given = (index, x.expand(entries, *x.shape[1:]), mask, statistics, *parts)
+        axes = tuple(None if each is None or len(each) == 1 else 0 for each in given)
+        arguments = (each[0] if each is not None and len(each) == 1 else each for each in given)
+        raw, used = vmap(one_entry, axes, randomness="same")(*arguments)
+        return self.shaped(raw), used
+
+    def _mask_source(self, masks: Masks, entry: Tensor, entries: int, rows: int) -> MaskSource:
+        row_axes = iter(self._row_axes)
+
+        def factors(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
+            axis, repeats = next(row_axes), [1] * len(shape)
+            if axis is not None and not masks.per_row:
+                repeats[axis] = rows
+            one_row = [length // count for length, count in zip(shape, repeats, strict=True)]
+            drawn = masks.draw(entries, one_row, rate, torch.empty(0, dtype=like.dtype, device=like.device))
+            own = drawn.index_select(0, entry[None])[0]
+            return own if axis is None or one_row[axis] == 1 else own.repeat(repeats)
+
+        return factors

@@ -1,0 +1,158 @@
+"""A network that runs with a different set of weights for each entry of a batch.
+
+An entry is one task, or one particle or sample of a task. Inputs are (entries, rows, *input_shape),
+and weights are flat: (entries, size). Either may have one entry, which all then share.
+"""
+
+import copy
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fewbayes.networks.masks import Masks
+from fewbayes.networks.normalisation import Normaliser
+
+# Weights tensor by tensor, each (entries, *its shape), in the order of `Network.names`.
+Parts = Sequence[Tensor]
+
+
+class Network(nn.Module, ABC):
+    """Runs `module`, an ordinary module of rows, whose trainable parameters are the weights.
+
+    Attributes:
+        names: Of the module's trainable parameters; tied ones come once.
+        size: The number of weights.
+        normalises: Whether any layer uses the statistics of a batch.
+        drops: Whether any layer has dropout.
+        floats_per_row: About how many numbers a pass computes for one row.
+    """
+
+    normalises: bool
+    drops: bool
+    floats_per_row: int
+
+    def __init__(self, module: nn.Module, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__()
+        self.module = module.eval()
+        self.input_shape, self.output_shape = tuple(input_shape), tuple(output_shape)
+        trainable = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        self.names = list(trainable)
+        self.shapes = [weight.shape for weight in trainable.values()]
+        self.sizes = [math.prod(shape) for shape in self.shapes]
+        self.size = sum(self.sizes)
+
+    @abstractmethod
+    def run(
+        self, x: Tensor, parts: Parts, normaliser: Normaliser, masks: Masks | None
+    ) -> tuple[Tensor, Tensor]:
+        """Outputs (entries, rows, *output_shape), and the statistics (entries, count) that were used."""
+
+    def forward(
+        self,
+        x: Tensor,
+        weights: Tensor | Parts | None = None,
+        *,
+        mask: Tensor | None = None,
+        statistics: Tensor | None = None,
+        masks: Masks | None = None,
+    ) -> Tensor:
+        """Outputs (entries, rows, *output_shape).
+
+        Args:
+            weights: By default, the module's own.
+            mask: (entries, rows). Normalise by these rows of `x`, as a support set or minibatch is.
+            statistics: Normalise by these, as queries are. With neither, by the running statistics.
+            masks: Turns dropout on.
+        """
+        return self.run(x, self.parts(weights), Normaliser(mask, statistics), masks)[0]
+
+    def statistics(self, x: Tensor, mask: Tensor, weights: Tensor | Parts | None = None) -> Tensor:
+        """What the rows of `x` in `mask` normalise by, (entries, count); free if count is 0."""
+        parts = self.parts(weights)
+        if not self.normalises:
+            return x.new_zeros(count_entries(x, parts), 0)
+        return self.run(x, parts, Normaliser(mask), None)[1]
+
+    def vjp(
+        self, x: Tensor, weights: Tensor, mask: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Outputs, and a function from a loss's gradient in them to its gradient (entries, size).
+
+        Call the function once. Both results are differentiable, unless gradients are turned off.
+        """
+        outputs, pull_back = self.vjp_by_part(x, self.parts(weights), mask, masks)
+        return outputs, lambda slope: flattened(pull_back(slope))
+
+    def vjp_by_part(
+        self, x: Tensor, parts: Parts, mask: Tensor, masks: Masks | None
+    ) -> tuple[Tensor, Callable[[Tensor], Parts]]:
+        differentiable, entries = torch.is_grad_enabled(), count_entries(x, parts)
+        with torch.enable_grad():
+            tracked = (
+                p if differentiable and p.requires_grad else p.detach().requires_grad_() for p in parts
+            )
+            own = [part.expand(entries, *part.shape[1:]) for part in tracked]
+            outputs = self.run(x, own, Normaliser(mask), masks)[0]
+
+        def pull_back(slope: Tensor) -> Parts:
+            if not outputs.requires_grad:
+                return [torch.zeros_like(part) for part in own]
+            return torch.autograd.grad(
+                outputs, own, slope, create_graph=differentiable, materialize_grads=True
+            )
+
+        return outputs if differentiable else outputs.detach(), pull_back
+
+    def parts(self, weights: Tensor | Parts | None = None) -> Parts:
+        """Views of `weights`, or of the module's own, tensor by tensor."""
+        if weights is None:
+            return [self.module.get_parameter(name)[None] for name in self.names]
+        if not isinstance(weights, Tensor):
+            return weights
+        pieces = weights.split_with_sizes(self.sizes, dim=1)
+        return [piece.view(len(weights), *shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+
+    def weights(self) -> Tensor:
+        """The module's own weights, (1, size). Gradients reach its parameters."""
+        return flattened(self.parts())
+
+    @torch.no_grad()
+    def fresh(self, count: int) -> Tensor:
+        """`count` new initialisations (count, size), from the global generator: seed it first."""
+        module, drawn = copy.deepcopy(self.module), []
+        if not self.weights().is_meta:
+            module.cpu()
+        for _ in range(count):
+            with warnings.catch_warnings(action="ignore"):  # of layers with no inputs
+                module.apply(_reset)
+            drawn.append(flattened([module.get_parameter(name)[None] for name in self.names]))
+        return torch.cat(drawn).to(self.weights().device)
+
+    def shaped(self, raw: Tensor) -> Tensor:
+        """The module's outputs (entries, rows, ...) in `output_shape`."""
+        if raw.shape[2:] == self.output_shape:
+            return raw
+        if math.prod(raw.shape[2:]) != math.prod(self.output_shape):  # the log odds of two classes
+            odds = raw.reshape(*raw.shape[:2], *self.output_shape[:-1])
+            return torch.stack([torch.zeros_like(odds), odds], dim=-1)
+        if raw.ndim > 3 and (*raw.shape[3:], raw.shape[2]) == self.output_shape:
+            return raw.movedim(2, -1)
+        return raw.reshape(*raw.shape[:2], *self.output_shape)
+
+
+def flattened(parts: Parts) -> Tensor:
+    return torch.cat([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts], dim=1)
+
+
+def count_entries(x: Tensor, parts: Parts) -> int:
+    return max(x.shape[0], *(part.shape[0] for part in parts), 1) if parts else x.shape[0]
+
+
+def _reset(layer: nn.Module) -> None:
+    for name in ("reset_parameters", "_reset_parameters"):  # attention has the second
+        if hasattr(layer, name):
+            getattr(layer, name)()

@@ -1,0 +1,140 @@
+"""Choosing the network for a problem: the user's module or a built-in one, run the fastest way."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fewbayes.data.batches import Problem
+from fewbayes.errors import InputError
+from fewbayes.networks.any_module import AnyModule
+from fewbayes.networks.base import Network
+from fewbayes.networks.built_in import convolutional, perceptron
+from fewbayes.networks.dense import Dense
+from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
+
+DENSE_WIDTHS = (64, 64)
+CONVOLUTION_WIDTHS = (64, 64, 64, 64)
+
+
+def build_network(
+    problem: Problem,
+    module: nn.Module | None = None,
+    hidden: Sequence[int] | None = None,
+    dropout: float = 0,
+    output_shape: Sequence[int] | None = None,
+) -> Network:
+    """A network whose outputs are by default the target, or the logits of its classes on a last axis.
+
+    It runs a copy of `module`, or else a built-in network of `hidden` widths with `dropout`.
+    """
+    if output_shape is None:
+        output_shape = (*problem.target_shape, problem.classes) if problem.classes else problem.target_shape
+    if module is None:
+        module = _built_in(problem, hidden, math.prod(output_shape), dropout)
+    else:
+        module = _copied(module, problem.dtype)
+    network = as_network(module, problem.input_shape, problem.dtype, output_shape, bool(problem.classes))
+    if not network.size:
+        raise InputError("The network has nothing to learn; leave requires_grad on for at least one layer.")
+    return network
+
+
+def build_features(
+    problem: Problem, module: nn.Module | None = None, hidden: Sequence[int] | None = None, dropout: float = 0
+) -> Network:
+    """A network whose outputs are a vector of any width: a built-in one with no last layer, or `module`."""
+    module = _built_in(problem, hidden, None, dropout) if module is None else _copied(module, problem.dtype)
+    return as_network(module, problem.input_shape, problem.dtype)
+
+
+def split_last_layer(network: Network) -> tuple[Network, Network]:
+    """Copies of all before the last linear layer, which gives a vector a row, and of that layer."""
+    module, dtype = copy.deepcopy(network.module), network.weights().dtype
+    x = made_up_rows(module, network.input_shape, dtype)
+    called: list[tuple[nn.Module, Tensor]] = []
+    linear = {layer: name for name, layer in module.named_modules() if type(layer) is nn.Linear}
+    hooks = [
+        layer.register_forward_hook(lambda own, _, y: called.append((own, y.clone()))) for layer in linear
+    ]
+    with torch.no_grad(), torch.device(x.device):
+        outputs = AnyModule(module, probe(module, network.input_shape, dtype), network.output_shape)(x[None])
+    for hook in hooks:
+        hook.remove()
+    last, raw = called[-1] if called else (module, x[:0])
+    ends_so = raw.ndim == 2 and len(raw) == len(x) and raw[0].numel() <= outputs[0, 0].numel()
+    with blamed_on_module(message := "To treat its last layer apart, the network must end in an nn.Linear."):
+        ends_so = ends_so and (x.is_meta or torch.allclose(network.shaped(raw[None]), outputs))
+    if not ends_so:
+        raise InputError(f"{message} Take off whatever follows that layer, or use all layers.")
+    if last is module:
+        module = nn.Identity()
+    else:
+        module.set_submodule(linear[last], nn.Identity())
+    with blamed_on_module(message):
+        body = as_network(module, network.input_shape, dtype)
+    return body, as_network(last, body.output_shape, dtype, network.output_shape, logits=True)
+
+
+def as_network(
+    module: nn.Module,
+    input_shape: Sequence[int],
+    dtype: torch.dtype,
+    output_shape: Sequence[int] | None = None,
+    logits: bool = False,
+) -> Network:
+    """Run `module` itself, not a copy. With no `output_shape`, its outputs are flattened to a vector."""
+    found = probe(module, input_shape, dtype)
+    if output_shape is None:
+        output_shape = (math.prod(found.output_shape),)
+    _check_outputs(found.output_shape, tuple(output_shape), logits)
+    if Dense.suits(module, input_shape):
+        return Dense(module, input_shape, output_shape)
+    network = AnyModule(module, found, output_shape)
+    x = made_up_rows(module, input_shape, dtype)
+    if network.size and not x.is_meta:
+        unbatchable = (
+            "The network must run under torch.func.vmap: no .item(), no branch on a tensor's value, "
+            "no packed sequences and no writing to its buffers."
+        )
+        with torch.no_grad(), torch.device(x.device), blamed_on_module(unbatchable):
+            network(x[None], network.weights().expand(2, -1))
+    return network
+
+
+def _check_outputs(found: tuple[int, ...], wanted: tuple[int, ...], logits: bool) -> None:
+    def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(length for length in shape if length != 1)
+
+    accepted = [wanted, (math.prod(wanted),), (*wanted[-1:], *wanted[:-1])]
+    if logits and wanted[-1:] == (2,):
+        accepted.append(wanted[:-1])
+    if squeezed(found) not in map(squeezed, accepted):
+        given, needed = (", ".join(["rows", *map(str, shape)]) for shape in (found, wanted or (1,)))
+        meaning = "one logit for each class" if logits else "the shape of the target"
+        raise InputError(f"The network returns shape ({given}); it must return ({needed}): {meaning}.")
+
+
+def _built_in(
+    problem: Problem, hidden: Sequence[int] | None, outputs: int | None, dropout: float
+) -> nn.Module:
+    shape = problem.input_shape
+    if len(shape) == 1:
+        module = perceptron(shape[0], DENSE_WIDTHS if hidden is None else hidden, outputs, dropout)
+    elif len(shape) in (2, 3):
+        module = convolutional(shape, CONVOLUTION_WIDTHS if hidden is None else hidden, outputs, dropout)
+    else:
+        raise InputError(
+            f"No built-in network takes rows of shape {shape}. Give each row as a vector, as "
+            "(height, width) or as (channels, height, width), or pass your own module as network=."
+        )
+    return module.to(problem.dtype)
+
+
+def _copied(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise InputError("The network has lazy layers with no weights yet; call it once on some rows first.")
+    with torch.device("cpu"), blamed_on_module("The network must be one that copy.deepcopy can copy."):
+        return copy.deepcopy(module).to("cpu", dtype)
