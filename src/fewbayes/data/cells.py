@@ -1,0 +1,41 @@
+"""One cell as text: which spellings are the same word, and which mean an empty cell."""
+
+import datetime
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+# Empty among numbers and dates. Among words, one of these may be a name: see `NEVER_NAMES`.
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "nil"}
+    | {"none", "missing", "(blank)", "\\n", "?", ".", "..", "...", "-", "--", "---", "–", "—"}
+)
+# Written by programs, so not a class's name. The case matters: Nan and null may well be names.
+NEVER_NAMES = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N", "?"})
+TRUTH = {"true": 1.0, "false": 0.0}
+YES_OR_NO = {**TRUTH, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0, "1": 1.0, "0": 0.0}
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+
+
+def spelling(value: Any) -> str:
+    """A cell as tidy text, the same whether it came typed or from a text file: 7.0 is '7'."""
+    if isinstance(value, str):
+        if not value.isascii():
+            value = unicodedata.normalize("NFC", value.translate(_INVISIBLE))
+        text = " ".join(value.split())
+        whole = _WHOLE.fullmatch(text) if text.endswith("0") else None
+        return whole[1] if whole else text
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+    return str(value)
+
+
+def folded(value: Any) -> str:
+    """Equal for cells that differ only in case or spaces."""
+    return spelling(value).casefold()

@@ -1,0 +1,165 @@
+"""Each file format's reader: from a path to a `Table` of its cells."""
+
+import csv
+import json
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from fewbayes.data.grid import table_in
+from fewbayes.data.limits import check_bytes, check_size
+from fewbayes.data.read_options import ReadOptions, option
+from fewbayes.data.table import Table
+from fewbayes.errors import InputError, listing, nearest
+
+_DELIMITERS = [",", ";", "\t", "|"]
+
+
+@contextmanager
+def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding=options.encoding or "utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: "
+            f"{option('encoding', 'cp1252')} for Excel's plain CSV, or utf-16 for its Unicode Text."
+        ) from None
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise InputError(f"{options.encoding!r} is no encoding. Use one such as utf-8 or cp1252.") from None
+
+
+def read_delimited(path: Path, options: ReadOptions) -> Table:
+    with _open_text(path, options) as file:
+        head = list(islice(file, 60))
+        if "\0" in "".join(head):
+            raise InputError(
+                f"{path.name} is not a text table. If it is UTF-16, pass {option('encoding', 'utf-16')}."
+            )
+        # Excel's way to state the delimiter.
+        stated = (
+            head[0][4]
+            if head and head[0].lower().startswith("sep=") and len(head[0].rstrip("\r\n")) == 5
+            else None
+        )
+        if stated:
+            head[0] = "\n"
+        delimiter = options.separator or stated or _sniff(head, path)
+        cells, numbers = table_in(
+            _records(chain(head, file), delimiter, path), path.name, options.header_row, True
+        )
+    return Table(cells, path.name, options, path, numbers, delimiter)
+
+
+def _sniff(lines: list[str], path: Path) -> str:
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect("".join(lines)[:20_000], delimiters=_DELIMITERS)
+    return (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
+
+
+def _records(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[list[str]]:
+    number = 0
+    try:
+        for cells in csv.reader(lines, delimiter=delimiter, strict=True):
+            number += 1
+            yield cells
+    except csv.Error as error:
+        raise InputError(
+            f'{path.name}, row {number + 1} cannot be read ({error}). Close each quote, and write "" for a '
+            "quote inside a quoted cell."
+        ) from None
+
+
+def read_workbook(path: Path, options: ReadOptions) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                check_bytes(path.name, sum(member.file_size for member in archive.infolist()))
+        with CalamineWorkbook.from_path(path) as book:
+            if options.sheet is None:
+                shown = [
+                    each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
+                ]
+            else:
+                shown = [
+                    name for name in book.sheet_names if name.casefold() == str(options.sheet).casefold()
+                ]
+                if not shown:
+                    advice = nearest(options.sheet, book.sheet_names)
+                    raise InputError(f"{path.name} has no sheet {options.sheet!r}. {advice}")
+            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
+            # A cover or a page of notes, one column wide, is not the table.
+            sheets = [sheet for sheet in sheets if sheet.width > 1 and sheet.height > 1] or sheets
+            if len(sheets) > 1:
+                raise InputError(
+                    f"{path.name} has several sheets: {listing(sheet.name for sheet in sheets)}. "
+                    f"Choose one with {option('sheet', sheets[0].name)}."
+                )
+            for sheet in sheets:
+                check_size(path.name, sheet.height, sheet.width)
+            grid = sheets[0].to_python(skip_empty_area=False) if sheets else []
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path.name} cannot be read as a workbook ({error}). Save it again.") from None
+    cells, numbers = table_in(iter(grid), path.name, options.header_row, False)
+    return Table(cells.map(_as_shown).astype(object), path.name, options, path, numbers)
+
+
+def _as_shown(cell: Any) -> Any:
+    """A workbook stores every number as a float."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
+
+
+def read_parquet(path: Path, options: ReadOptions) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            check_size(path.name, file.metadata.num_rows, file.metadata.num_columns)
+            cells = file.read().to_pandas(integer_object_nulls=True)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path.name} cannot be read as Parquet ({error}). Save it again.") from None
+    cells = cells.reset_index(drop=not any(cells.index.names), allow_duplicates=True)
+    return Table(cells, path.name, options, path, np.arange(1, len(cells) + 1))
+
+
+def read_json_lines(path: Path, options: ReadOptions) -> Table:
+    records, numbers, keys = [], [], set()
+    with _open_text(path, options) as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(
+                    f"{path.name}, row {number} holds {line.strip()[:60]!r}. "
+                    'JSON Lines has one object on each line, such as {"dose": 2, "score": null}.'
+                )
+            records.append(record)
+            numbers.append(number)
+            keys.update(record)
+            check_size(path.name, len(records), len(keys))
+    if not keys:
+        raise InputError(f"{path.name} is empty.")
+    return Table(pd.DataFrame(records, dtype=object), path.name, options, path, np.array(numbers))
+
+
+READERS: dict[str, Callable[[Path, ReadOptions], Table]] = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
+}

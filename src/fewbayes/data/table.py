@@ -1,0 +1,167 @@
+"""A user's rows, with what is needed to name a cell's place and to read it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewbayes.data.cells import folded, spelling
+from fewbayes.data.read_options import ReadOptions
+from fewbayes.errors import InputError, listing, nearest
+
+# Up to this many rows, one conversion of the whole frame is cheaper than a pandas call per column.
+_FEW_ROWS = 500
+
+
+class Words(NamedTuple):
+    """A column as text: row i holds `distinct[codes[i]]`. An empty cell is ''."""
+
+    codes: NDArray[np.intp]
+    distinct: list[str]
+
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.codes, minlength=len(self.distinct))
+
+    def first_row(self, chosen: Sequence[bool] | NDArray[np.bool_]) -> int:
+        """The position of the first cell whose word is chosen."""
+        return int(np.asarray(chosen)[self.codes].argmax())
+
+    def usual_spellings(self) -> dict[str, str]:
+        """Each word's commonest spelling, by its case-folded form."""
+        ranked = sorted(zip(-self.counts(), self.distinct, strict=True), reverse=True)
+        return {word.casefold(): word for _, word in ranked}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells as the user gave them. Nothing here changes them."""
+
+    cells: pd.DataFrame
+    name: str = "the DataFrame"
+    options: ReadOptions = field(default_factory=ReadOptions)
+    path: Path | None = None  # of the file or image folder
+    row_numbers: NDArray[np.int64] | None = None  # as a spreadsheet shows them; else the index names rows
+    delimiter: str | None = None
+    is_image_folder: bool = False
+    taken_from: "Table | None" = None
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def whole(self) -> "Table":
+        """The table before any `take`. Spellings are judged on it, so that its parts agree."""
+        return self if self.taken_from is None else self.taken_from
+
+    @cached_property
+    def headers(self) -> list[str]:
+        return [str(header) for header in self.cells.columns.tolist()]
+
+    def has(self, name: object) -> bool:
+        return bool(self._matches(name))
+
+    def column(self, name: object) -> Any:
+        """The header that `name` means, whatever its case and spaces."""
+        return self.cells.columns[self.position(name)]
+
+    def position(self, name: object) -> int:
+        matches = self._matches(name)
+        if not matches:
+            raise InputError(f"{self.name} has no column {name!r}. {nearest(name, self.headers)}")
+        if len(matches) > 1:
+            same = listing(self.headers[each] for each in matches)
+            raise InputError(f"{self.name} has {len(matches)} columns called {name!r}: {same}. Rename one.")
+        return matches[0]
+
+    def where(self, position: int) -> str:
+        if self.row_numbers is not None:
+            return f"{self.name}, row {self.row_numbers[position]}"
+        return f"{self.name}, index {self.cells.index[[position]].tolist()[0]!r}"
+
+    def holds(self, position: int, name: str) -> str:
+        """The start of a message about one cell."""
+        cell = self.values(name)[position]
+        shown = cell if isinstance(cell, str) else str(cell)
+        shown = shown if len(shown) <= 60 else shown[:60] + "…"
+        return f"{self.where(position)}: column {name!r} holds {shown!r}"
+
+    def take(self, positions: Sequence[int] | NDArray[Any]) -> "Table":
+        chosen = np.asarray(positions)
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
+        numbers = None if self.row_numbers is None else self.row_numbers[chosen]
+        return replace(self, cells=self.cells.take(chosen), row_numbers=numbers, taken_from=self.whole)
+
+    def values(self, name: str) -> NDArray[Any]:
+        """A column's cells, as NumPy numbers or as objects."""
+        position = self.position(name)
+        if len(self) <= _FEW_ROWS:
+            values = self._matrix[:, position]
+        else:
+            column = self.cells.iloc[:, position]
+            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+            values = column.to_numpy() if is_plain else column.to_numpy(dtype=object)
+        if not self.options.missing_words:
+            return values
+        words = self._as_words(values, name)
+        declared = {folded(word) for word in self.options.missing_words}
+        is_missing = np.array([word.casefold() in declared for word in words.distinct], dtype=bool)
+        return np.where(is_missing[words.codes], np.array(None), values.astype(object))
+
+    def words(self, name: str) -> Words:
+        return self._as_words(self.values(name), name)
+
+    def is_categorical(self, name: str) -> bool:
+        return isinstance(self._dtypes[self.position(name)], pd.CategoricalDtype)
+
+    def _as_words(self, values: NDArray[Any], name: str) -> Words:
+        try:
+            codes, distinct = pd.factorize(values)
+        except TypeError:
+            raise InputError(
+                f"Column {name!r} of {self.name} holds lists or other nested values. "
+                "Give each value a column of its own, or leave the column out with ignore."
+            ) from None
+        words = [spelling(value) for value in distinct.tolist()]
+        if len(codes) and codes.min() < 0:
+            codes = np.where(codes < 0, len(words), codes)
+            words.append("")
+        if len(set(words)) < len(words):
+            merged, unique = pd.factorize(np.array(words, dtype=object))
+            codes, words = merged[codes], unique.tolist()
+        return Words(codes, words)
+
+    @cached_property
+    def _matrix(self) -> NDArray[Any]:
+        return self.cells.to_numpy(dtype=object)
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.cells.dtypes.tolist()
+
+    @cached_property
+    def _exact(self) -> Mapping[str, list[int]]:
+        return _positions(self.headers)
+
+    @cached_property
+    def _loose(self) -> Mapping[str, list[int]]:
+        return _positions([_loosely(header) for header in self.headers])
+
+    def _matches(self, name: object) -> list[int]:
+        return self._exact.get(str(name)) or self._loose.get(_loosely(str(name)), [])
+
+
+def _loosely(header: str) -> str:
+    return re.sub("[ _]+", " ", folded(header))
+
+
+def _positions(names: list[str]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        found.setdefault(name, []).append(position)
+    return found

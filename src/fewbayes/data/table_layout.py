@@ -1,0 +1,314 @@
+"""How a table's columns become arrays: inferred once from the training rows, and stored with the model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewbayes.data.feature_choice import LeftOut, choose_features
+from fewbayes.data.features import Boolean, Category, Date, Feature, Floats, Number, standardised
+from fewbayes.data.layout import Targets
+from fewbayes.data.limits import check_size
+from fewbayes.data.stored_columns import feature_from_json, feature_to_json, record_from_json
+from fewbayes.data.table import Table
+from fewbayes.data.target_column import TargetColumn, infer_target
+from fewbayes.errors import InputError, listing
+from fewbayes.feedback import note
+
+if TYPE_CHECKING:
+    from fewbayes.data.batches import Kind, Source
+    from fewbayes.data.content import Content
+
+
+@dataclass(frozen=True)
+class ContentColumn:
+    """The one column of texts, or of paths to images, that is learnt from in place of features."""
+
+    name: str
+    source: "Source"
+    content: "Content"
+
+    def inputs(self, table: Table) -> NDArray[Any]:
+        items = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
+        if "" in items:
+            raise InputError(
+                f"{table.where(items.index(''))}: column {self.name!r} is empty. Fill it or drop the row."
+            )
+        if self.source == "image" and table.path is not None and not table.is_image_folder:
+            items = [str(table.path.parent / Path(item).expanduser()) for item in items]
+        return self.content.encode(items, table.where)
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """The `Layout` of tables."""
+
+    target_column: TargetColumn
+    task: str | None
+    features: tuple[Feature, ...] = ()
+    content_column: ContentColumn | None = None
+    left_out: tuple[LeftOut, ...] = ()
+    _told: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    @classmethod
+    def infer(
+        cls,
+        table: Table,
+        *,
+        target: str | None = None,
+        task: str | None = None,
+        text: str | None = None,
+        image: str | None = None,
+        encoder: str | None = None,
+        ignore: str | Iterable[str] | None = None,
+        kind: str | None = None,
+        pool: bool = False,
+    ) -> "TableLayout":
+        """With `pool`, tasks will be drawn from the classes. With neither it nor `task`, rows are one task."""
+        if table.is_image_folder:
+            target, image = target or "label", image or "image"
+            task = task or ("task" if table.has("task") else None)
+        ignored = [] if ignore is None else [ignore] if isinstance(ignore, str | int) else list(ignore)
+        roles = _roles(table, target=target, task=task, text=text, image=image)
+        if encoder is not None and text is None and image is None:
+            raise InputError(f"The encoder {encoder!r} needs a column to encode: name it with text or image.")
+        left_out = [LeftOut(name, "ignored") for name in _ignored(table, ignored, roles)]
+        taken = {*roles.values(), *(each.name for each in left_out)}
+        others = [name for name in table.headers if name not in taken]
+        source: Source = "text" if "text" in roles else "image" if "image" in roles else "table"
+        pool = pool and task is None
+        is_open = pool or source != "table"
+        layout = cls(infer_target(table, roles["target"], kind, pool, is_open), roles.get("task"))
+        tasks = layout.tasks(table)
+        if source != "table":
+            from fewbayes.data.content import Content
+
+            if others:
+                note(f"Only the {source} is learnt from. Left out: {listing(others)}.")
+            left_out += [LeftOut(name, f"only the {source} is used") for name in others]
+            content = Content.create("text" if source == "text" else "image", encoder)
+            column = ContentColumn(roles[source], source, content)
+            return replace(layout, content_column=column, left_out=tuple(left_out))
+        groups = None if tasks is None else pd.factorize(tasks)[0]
+        features, unused = choose_features(table, others, groups, may_grow=task is None and not pool)
+        layout = replace(layout, features=tuple(features), left_out=(*left_out, *unused))
+        check_size(table.name, len(table), layout._starts[-1], "features once its categories are coded")
+        return layout
+
+    @property
+    def target(self) -> str:
+        return self.target_column.name
+
+    @property
+    def kind(self) -> "Kind":
+        return self.target_column.kind
+
+    @property
+    def source(self) -> "Source":
+        return "table" if self.content_column is None else self.content_column.source
+
+    def inputs(self, rows: Table) -> NDArray[Any]:
+        if self.content_column is not None:
+            return self.content_column.inputs(rows)
+        check_size(rows.name, len(rows), self._starts[-1], "features once its categories are coded")
+        coded = np.zeros((len(rows), self._starts[-1]))
+        if not len(rows):
+            return coded
+        slots, numbers, spreads = self._numbers
+        values = np.empty((len(numbers), len(rows)))
+        numbered = iter(values)
+        for feature, start, stop in zip(self.features, self._starts, self._starts[1:], strict=False):
+            if isinstance(feature, Category):
+                feature.write(rows, coded[:, start:stop], self._tell)
+            else:
+                column = next(numbered)
+                column[:] = feature.read(rows)
+                feature.write_extras(column, coded[:, start + 1 : stop])
+        for index in np.flatnonzero(np.isnan(values).any(axis=1)):
+            if not numbers[index].has_empties:
+                self._tell(
+                    f"Column {numbers[index].name!r} has empty cells, unlike in training: its mean is used."
+                )
+        coded[:, slots] = standardised(values.T, *spreads)
+        return coded
+
+    def targets(self, rows: Table) -> Targets:
+        return self.target_column.read(rows)
+
+    def tasks(self, rows: Table) -> NDArray[Any] | None:
+        """Task names as text: 7 and '7' are one task, and '007' is another."""
+        if self.task is None or not rows.has(self.task):
+            return None
+        words = rows.words(self.task)
+        if "" in words.distinct:
+            position = words.first_row([not word for word in words.distinct])
+            raise InputError(
+                f"{rows.where(position)}: the task column {self.task!r} is empty. Name each row's task."
+            )
+        usual = words.usual_spellings()
+        if len(usual) < len(words.distinct):
+            other = next(word for word in words.distinct if usual[word.casefold()] != word)
+            self._tell(
+                f"Tasks that differ only in case are one, such as {other!r} and {usual[other.casefold()]!r}."
+            )
+        return np.array([usual[word.casefold()] for word in words.distinct], dtype=object)[words.codes]
+
+    def labels_of(self, values: Iterable[Any]) -> NDArray[Any]:
+        """Values that a user typed, as this target's labels or numbers."""
+        cells = pd.DataFrame({self.target: pd.Series(list(values), dtype=object)})
+        table = Table(cells, "the labels given")
+        labels, labelled = replace(self.target_column, is_open=False).read(table)
+        if not labelled.all():
+            raise InputError(f"{table.where(int(labelled.argmin()))}: the label is empty.")
+        return labels
+
+    def knowing(self, classes: Sequence[Any]) -> "TableLayout":
+        """This layout for a task with these classes: later rows take their type and spelling."""
+        labels = np.asarray(classes, dtype=object).tolist()
+        if self.kind == "regression" or not labels:
+            return self
+        label_type = type(np.asarray(labels[0]).item()).__name__
+        spellings = tuple(labels) if label_type == "str" else ()
+        return replace(self, target_column=TargetColumn(self.target, label_type, spellings))
+
+    def coded_columns(self) -> tuple[list[str], Floats, Floats]:
+        """Each feature's name, centre and scale: feature = (the user's value − centre) / scale."""
+        coded = [each for feature in self.features for each in feature.coded()]
+        return (
+            [c.name for c in coded],
+            np.array([c.centre for c in coded]),
+            np.array([c.scale for c in coded]),
+        )
+
+    def describe(self) -> list[str]:
+        lines = [f"Target: {self.target} ({'numbers' if self.kind == 'regression' else 'classes'})"]
+        if self.task is not None:
+            lines.append(f"Task: {self.task}")
+        groups: dict[str, list[str]] = {}
+        if self.content_column is not None:
+            groups[self.source.title()] = [
+                f"{self.content_column.name} ({self.content_column.content.describe()})"
+            ]
+        elif not self.features:
+            lines.append("Features: none")
+        for feature in self.features:
+            title, details = _description(feature)
+            groups.setdefault(title, []).append(
+                f"{feature.name} ({', '.join(details)})" if details else feature.name
+            )
+        for title, entries in groups.items():
+            rest = f" and {len(entries) - 30:,} more" if len(entries) > 30 else ""
+            lines.append(f"{title}: {', '.join(entries[:30])}{rest}")
+        if self.left_out:
+            lines.append("Left out: " + "; ".join(f"{name}, {reason}" for name, reason in self.left_out))
+        return lines
+
+    def to_json(self) -> Mapping[str, Any]:
+        column = self.content_column
+        return {
+            "target": {**asdict(self.target_column), "spellings": list(self.target_column.spellings)},
+            "task": self.task,
+            "features": [feature_to_json(feature) for feature in self.features],
+            "content": column
+            and {"name": column.name, "source": column.source, "coding": column.content.to_json()},
+            "left_out": [list(each) for each in self.left_out],
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "TableLayout":
+        try:
+            column = None
+            if (content := stored["content"]) is not None:
+                from fewbayes.data.content import Content
+
+                if content["source"] not in ("text", "image") or not isinstance(content["name"], str):
+                    raise ValueError("the text or image column is not named")
+                column = ContentColumn(
+                    content["name"], content["source"], Content.from_json(content["coding"])
+                )
+            if not isinstance(stored["task"], str | None):
+                raise ValueError("the task column is not named")
+            layout = cls(
+                record_from_json(TargetColumn, stored["target"]),
+                stored["task"],
+                tuple(feature_from_json(feature) for feature in stored["features"]),
+                column,
+                tuple(LeftOut(str(name), str(reason)) for name, reason in stored["left_out"]),
+            )
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"The model's column coding is damaged ({error}). Fit the model again."
+            ) from None
+        check_size("The model", 0, layout._starts[-1], "features")
+        return layout
+
+    def _tell(self, message: str) -> None:
+        """Note something once, however many times a loop predicts."""
+        if message not in self._told and len(self._told) < 100:
+            self._told.add(message)
+            note(message)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Where each column's features start, and then their total."""
+        return [0, *accumulate(len(feature.coded()) for feature in self.features)]
+
+    @cached_property
+    def _numbers(self) -> tuple[list[int], list[Number], Floats]:
+        """The columns that are standardised, all at once: their slots, and (centres, scales, reaches)."""
+        slots = [
+            start
+            for start, each in zip(self._starts, self.features, strict=False)
+            if isinstance(each, Number)
+        ]
+        numbers = [each for each in self.features if isinstance(each, Number)]
+        return slots, numbers, np.array([(n.centre, n.scale, n.reach) for n in numbers]).reshape(-1, 3).T
+
+
+def _roles(table: Table, **names: str | None) -> dict[str, str]:
+    """The header of each role that was given."""
+    if names["target"] is None:
+        raise InputError(
+            f"Name the column to predict with target= or --target: {listing(table.headers, 30)}."
+        )
+    if names["text"] is not None and names["image"] is not None:
+        raise InputError("Both text and image are given. A model learns from one of them.")
+    roles: dict[str, str] = {}
+    for role, name in names.items():
+        if name is not None:
+            header = table.headers[table.position(name)]
+            for other in roles:
+                if roles[other] == header:
+                    raise InputError(f"Column {header!r} cannot be both the {other} and the {role}.")
+            roles[role] = header
+    return roles
+
+
+def _ignored(table: Table, names: Sequence[Any], roles: Mapping[str, str]) -> list[str]:
+    headers = [table.headers[table.position(name)] for name in names]
+    for role, header in roles.items():
+        if header in headers:
+            raise InputError(f"Column {header!r} is the {role}, so it cannot be ignored.")
+    return list(dict.fromkeys(headers))
+
+
+def _description(feature: Feature) -> tuple[str, list[str]]:
+    if isinstance(feature, Category):
+        count = sum(level != "" for level in feature.levels)
+        levels = f"its {count} commonest" if feature.has_rare_levels else str(count)
+        return "Categories", [levels, *["some empty"] * ("" in feature.levels)]
+    empties = ["some empty"] * feature.has_empties
+    if isinstance(feature, Date):
+        return "Dates", [
+            *[f"read as {feature.order}"] * bool(feature.order),
+            "trend",
+            *feature.cycles,
+            *empties,
+        ]
+    return "True or false" if isinstance(feature, Boolean) else "Numbers", empties
