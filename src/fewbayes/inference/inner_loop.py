@@ -11,7 +11,9 @@ from torch import Tensor
 
 from fewbayes.data.batches import Rows
 from fewbayes.inference.likelihoods import SupportLoss
+from fewbayes.networks.affine import descended
 from fewbayes.networks.base import Network, Parts, flattened
+from fewbayes.networks.dense import Dense
 from fewbayes.networks.masks import Masks
 
 # A step size for each of a network's tensors: a number, or a tensor that broadcasts against it.
@@ -51,11 +53,37 @@ class InnerLoop:
 
     def outputs(self, start: Tensor | None, support: Rows, x: Tensor) -> Tensor:
         """The adapted network's outputs at `x`, normalised by the support. Faster than through `adapt`."""
-        parts = self._descend(self.network.parts(start), support)
-        return self.network(x, parts, statistics=self.network.statistics(support.x, support.mask, parts))
+        network, parts = self.network, self.network.parts(start)
+        by_layer = not any(isinstance(rate, Tensor) and rate.ndim for rate in self.rates)
+        if isinstance(network, Dense) and by_layer and self.steps and not self.jitter:
+            return self._dense_outputs(network, parts, support, x)
+        parts = self._descend(parts, support)
+        if not network.normalises:
+            return network(x, parts)
+        mask = torch.cat([support.mask, support.mask.new_zeros(x.shape[:2])], dim=1)
+        return network(torch.cat([support.x, x], dim=1), parts, mask=mask)[:, support.x.shape[1] :]
+
+    def _dense_outputs(self, network: Dense, parts: Parts, support: Rows, x: Tensor) -> Tensor:
+        """The same steps, without ever forming a gradient in the weights."""
+        loss, examples = self.loss(support), network.flat_rows(support.x, parts)
+        layers = network.steppable(parts, examples, self.steps, self.rates)
+        for _ in range(self.steps):
+            with self._order():
+                tape = network.tape(examples, layers, self.masks)
+                pairs = network.inputs_and_slopes(tape, layers, loss.slope(network.shaped(tape.values[-1])))
+            if self.first_order:  # an output kept from the last step is still tracked
+                pairs = [(inputs.detach(), slopes) for inputs, slopes in pairs]
+            steps = zip(layers, pairs, self.rates[::2], self.rates[1::2], strict=True)
+            layers = [
+                layer.stepped(*pair, weight_rate, bias_rate) for layer, pair, weight_rate, bias_rate in steps
+            ]
+        return network.shaped(network.tape(network.flat_rows(x, parts), layers, None).values[-1])
+
+    def _order(self) -> torch.set_grad_enabled:
+        return torch.set_grad_enabled(torch.is_grad_enabled() and not self.first_order)
 
     def _gradient(self, parts: Parts, rows: Rows, loss: SupportLoss) -> Parts:
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.first_order):
+        with self._order():
             outputs, pull_back = self.network.vjp_by_part(rows.x, parts, rows.mask, self.masks)
             return pull_back(loss.slope(outputs))
 
@@ -65,11 +93,5 @@ class InnerLoop:
             gradients = self._gradient(parts, support, loss)
             if self.jitter:
                 gradients = list(map(torch.add, gradients, self.network.parts(self.jitter())))
-            parts = list(map(_stepped, parts, gradients, self.rates))
+            parts = list(map(descended, parts, gradients, self.rates))
         return parts
-
-
-def _stepped(weight: Tensor, gradient: Tensor, rate: float | Tensor) -> Tensor:
-    if isinstance(rate, Tensor):
-        return torch.addcmul(weight, gradient, rate, value=-1)
-    return torch.add(weight, gradient, alpha=-rate)

@@ -1,5 +1,6 @@
 """What the methods that adapt by gradient steps share: settings, step sizes, memory and prediction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,7 +10,7 @@ from fewbayes.data.batches import Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Tasks
 from fewbayes.inference.calibration import Trial
 from fewbayes.inference.inner_loop import InnerLoop
-from fewbayes.inference.likelihoods import Likelihood
+from fewbayes.inference.likelihoods import Likelihood, aligned
 from fewbayes.inference.predictive import Predictive
 from fewbayes.inference.randomness import Stream, numpy_generator
 from fewbayes.inference.step_sizes import StepSizes
@@ -113,14 +114,11 @@ class GradientModel(EpisodicModel):
         def loss_at(weights: Tensor | None) -> Tensor:
             return loss(self.network(support.x, weights, mask=support.mask))
 
-        weights, limit = loop.adapt(start, support), 2 * loss_at(start) + 1
-        for shrink in (0.3, 0.1, 1e-2, 1e-4, 1e-8):
-            steady = loss_at(weights) <= limit
-            if steady.all():
-                break
-            shorter = replace(loop, rates=[shrink * rate for rate in loop.rates])
-            weights = torch.where(steady[:, None], weights, shorter.adapt(start, support))
-        return weights
+        def attempt(shrink: float) -> Tensor:
+            return replace(loop, rates=[shrink * rate for rate in loop.rates]).adapt(start, support)
+
+        limit = 2 * loss_at(start) + 1
+        return steadiest(attempt, lambda weights: loss_at(weights) <= limit)
 
     def state(self, weights: Tensor, examples: Rows, context: Context) -> State:
         """From adapted weights (tasks × components, size), task by task, and `examples` (tasks, ...)."""
@@ -184,6 +182,17 @@ class GradientModel(EpisodicModel):
     def rows_at_once(self, state: State) -> int:
         per_row = self.copies * self.network.floats_per_row * self.problem.dtype.itemsize
         return max(1, min(self._settings.memory_mb, 128) * 2**20 // per_row)
+
+
+def steadiest(attempt: Callable[[float], Tensor], is_steady: Callable[[Tensor], Tensor]) -> Tensor:
+    """For each entry, the first steady result of `attempt(shrink)`, as `shrink` falls from 1 to almost 0."""
+    result = attempt(1.0)
+    for shrink in (0.3, 0.1, 1e-2, 1e-4, 1e-8):
+        steady = is_steady(result)
+        if steady.all():
+            break
+        result = torch.where(aligned(steady, result), result, attempt(shrink))
+    return result
 
 
 def repeated(rows: Rows, count: int) -> Rows:

@@ -11,7 +11,8 @@ from fewbayes.data.batches import Problem
 from fewbayes.errors import InputError
 from fewbayes.networks.any_module import AnyModule
 from fewbayes.networks.base import Network
-from fewbayes.networks.built_in import convolutional, perceptron
+from fewbayes.networks.built_in import Blocks, convolutional, perceptron
+from fewbayes.networks.convolutional import Convolutional
 from fewbayes.networks.dense import Dense
 from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
 
@@ -92,6 +93,8 @@ def as_network(
     _check_outputs(found.output_shape, tuple(output_shape), logits)
     if Dense.suits(module, input_shape):
         return Dense(module, input_shape, output_shape)
+    if isinstance(module, Blocks):
+        return Convolutional(module, input_shape, output_shape)
     network = AnyModule(module, found, output_shape)
     x = made_up_rows(module, input_shape, dtype)
     if network.size and not x.is_meta:

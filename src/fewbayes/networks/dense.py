@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fewbayes.networks.affine import Affine, Matrix, Rate, cheapest_form
 from fewbayes.networks.base import Network, Parts, count_entries
 from fewbayes.networks.masks import Masks
 from fewbayes.networks.normalisation import Normaliser
@@ -40,22 +41,6 @@ _SLOPES: dict[type, Callable[[Any, Tensor, Tensor, Tensor], Tensor]] = {
         slope, before, layer.beta, layer.threshold
     ),
 }
-
-
-class Affine:
-    """One linear layer's weight (entries, outputs, inputs) and bias (entries, outputs)."""
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight, self.bias = weight, bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self.weight.shape[0] == self.bias.shape[0] == 1:
-            return nn.functional.linear(x, self.weight.squeeze(0), self.bias.squeeze(0))
-        return torch.baddbmm(self.bias.unsqueeze(1), x, self.weight.mT)
-
-    def pull_back(self, slope: Tensor) -> Tensor:
-        """The gradient in the layer's input."""
-        return slope @ self.weight.squeeze(0) if self.weight.shape[0] == 1 else torch.bmm(slope, self.weight)
 
 
 @dataclass
@@ -113,11 +98,18 @@ class Dense(Network):
 
         return self.shaped(tape.values[-1]), pull_back
 
+    def steppable(self, parts: Parts, x: Tensor, steps: int, rates: Sequence[Rate]) -> list[Affine]:
+        """The linear layers, each in the form that is cheapest for `steps` steps on flat rows `x`."""
+        return [
+            cheapest_form(layer, steps, x, place == 0, *rates[2 * index : 2 * index + 2])
+            for index, (place, layer) in enumerate(zip(self._linear, self.affines(parts), strict=True))
+        ]
+
     def flat_rows(self, x: Tensor, parts: Parts) -> Tensor:
         return x.flatten(2).expand(count_entries(x, parts), -1, -1)
 
-    def affines(self, parts: Parts) -> list[Affine]:
-        return [Affine(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    def affines(self, parts: Parts) -> list[Matrix]:
+        return [Matrix.of(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
 
     def tape(self, x: Tensor, affines: Sequence[Affine], masks: Masks | None) -> Tape:
         tape, remaining = Tape([x]), iter(affines)

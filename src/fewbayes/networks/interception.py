@@ -1,6 +1,5 @@
 """Replacing, while any module runs, the operations that would be wrong or impossible per task."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -66,8 +65,8 @@ class Interception(TorchFunctionMode):
         eps: float = 1e-5,
         **_: Any,
     ) -> Tensor:
-        values = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
-        mean, variance = self._normaliser.moments(values.mT, running_mean, running_var)
-        scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
-        shift = (0 if bias is None else bias) - mean * scale
-        return (values * scale[:, None] + shift[:, None]).reshape(x.shape)
+        values = x.movedim(1, -1)
+        centred, variance = self._normaliser.centred(values.flatten(0, -2), running_mean, running_var)
+        y = centred * (torch.rsqrt(variance + eps) * (1 if weight is None else weight))
+        # Contiguous, as the module may go on to take a view.
+        return (y if bias is None else y + bias).reshape(values.shape).movedim(-1, 1).contiguous()
