@@ -5,6 +5,7 @@ Everything but `quantile` is differentiable.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -98,9 +99,9 @@ class Gaussians:
         return Gaussians(self.log_weights, means, self.latent * factor**2, self.noise * factor**2)
 
     def rescaled(self, centre: float, scale: float) -> "Gaussians":
-        """The distribution of centre + scale·y, in float64."""
-        means, latent, noise = (part.double() for part in (self.means, self.latent, self.noise))
-        log_weights = self.log_weights.double().log_softmax(1)
+        """The distribution of centre + scale·y, in float64 on the CPU."""
+        means, latent, noise = (part.cpu().double() for part in (self.means, self.latent, self.noise))
+        log_weights = self.log_weights.cpu().double().log_softmax(1)
         return Gaussians(log_weights, centre + scale * means, latent * scale**2, noise * scale**2)
 
 
@@ -148,5 +149,28 @@ class Categoricals:
         log_probs = (self.log_probs / _aligned(factor, self.log_probs)).log_softmax(-1)
         return Categoricals(self.log_weights, log_probs, self.own_novelty)
 
+    def exported(self) -> "Categoricals":
+        """The same distribution, in float64 on the CPU."""
+        log_weights, log_probs = (
+            p.cpu().double().log_softmax(-1) for p in (self.log_weights, self.log_probs)
+        )
+        novelty = None if self.own_novelty is None else self.own_novelty.cpu().double()
+        return Categoricals(log_weights, log_probs, novelty)
+
 
 Predictive = Gaussians | Categoricals
+
+
+def join_rows(parts: Sequence[Predictive]) -> Predictive:
+    """Predictions of successive rows, from one state, as one prediction."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+
+    def joined(name: str, axis: int = 2) -> Tensor:
+        return torch.cat([getattr(part, name) for part in parts], axis)
+
+    if isinstance(first, Gaussians):
+        return Gaussians(first.log_weights, joined("means"), joined("latent"), joined("noise"))
+    novelty = None if first.own_novelty is None else joined("own_novelty", 1)
+    return Categoricals(first.log_weights, joined("log_probs"), novelty)

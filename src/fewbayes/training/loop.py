@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from fewbayes.feedback import note, progress
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
 from fewbayes.training.checkpoint import Checkpoint
+from fewbayes.training.deadline import out_of_time
 from fewbayes.training.processes import Team
 from fewbayes.training.run import Run
 from fewbayes.training.stopping import BestSoFar
@@ -67,7 +68,7 @@ def train(
     with progress("Training", steps) as advance, torch.enable_grad():
         step = checkpoint.resume()
         advance(step)
-        while step < steps and best.looks_without_gain < schedule.patience:
+        while step < steps and best.looks_without_gain < schedule.patience and not out_of_time():
             batch = draw(numpy_generator(run.seed, Stream.BATCHES, step))
             optimiser.zero_grad()
             value = team.add_up(_backpropagate(batch, loss, step, team, schedule, run), weights)

@@ -1,0 +1,102 @@
+"""A first look at training data in any of its forms: its layout, its labelled rows and its tasks."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewbayes.data.arrays import ArrayLayout, Arrays, is_pair
+from fewbayes.data.batches import Kind
+from fewbayes.data.layout import Layout
+from fewbayes.data.reading import open_table
+from fewbayes.data.table import Table
+from fewbayes.data.table_layout import TableLayout
+from fewbayes.errors import InputError, listing
+from fewbayes.inference.randomness import Stream, numpy_generator
+
+TaskFamily = Callable[[np.random.Generator], Any]
+_TASKS_TO_SURVEY = 200
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the user says about the columns."""
+
+    target: str | None = None
+    task: str | None = None
+    text: str | None = None
+    image: str | None = None
+    encoder: str | None = None
+    ignore: str | Sequence[str] = ()
+    kind: Kind | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The labelled rows of the data."""
+
+    name: str
+    layout: TableLayout | ArrayLayout
+    x: NDArray[Any]
+    y: NDArray[Any]  # as the user gave it
+    task: NDArray[np.int64] | None  # 0, 1, 2, ...
+    family: TaskFamily | None = None  # if set, the rows are only a sample of it
+
+
+def is_table(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | pd.DataFrame | Table)
+
+
+def survey(data: Any, roles: Roles, seed: int, related: bool) -> Survey:
+    """`related` says whether the data is to be many tasks (or a pool of classes), or one task."""
+    if roles.kind not in (None, *get_args(Kind)):
+        raise InputError(f"kind={roles.kind!r} is unknown; pass {listing(get_args(Kind))} or nothing.")
+    if is_table(data):
+        table = open_table(data)
+        ignore = [roles.ignore] if isinstance(roles.ignore, str) else list(roles.ignore or ())
+        pool = related and roles.task is None
+        layout = TableLayout.infer(table, **vars(roles) | {"ignore": ignore}, pool=pool)
+        return _labelled(table, layout, layout.tasks(table))
+    if named := [name for name, value in vars(roles).items() if value and name != "kind"]:
+        raise InputError(f"{named[0]}= is for tables, and the data is a {type(data).__name__}; leave it out.")
+    if is_pair(data) or not related:
+        rows = Arrays.labelled(data, "the examples")
+        return _labelled(rows, ArrayLayout.infer(rows, roles.kind), None)
+    if callable(data):
+        rng = numpy_generator(seed, Stream.CODING)
+        rows, task = Arrays.stacked([data(rng) for _ in range(_TASKS_TO_SURVEY)], "the task family")
+        return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task, data)
+    if not (isinstance(data, list | tuple) and data):
+        raise InputError(
+            f"The data is {'empty' if isinstance(data, list | tuple) else f'a {type(data).__name__}'}. Pass a "
+            "path, a DataFrame, a list of (x, y) tasks, one (x, y) pool, or a function that draws a task."
+        )
+    rows, task = Arrays.stacked(list(data), "the list of tasks")
+    return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task)
+
+
+def _labelled(
+    rows: Table | Arrays,
+    layout: TableLayout | ArrayLayout,
+    task: NDArray[Any] | None,
+    family: TaskFamily | None = None,
+) -> Survey:
+    reader: Layout = layout
+    values, labelled = reader.targets(rows)
+    if not labelled.any():
+        raise InputError(f"There are no labelled rows in {rows.name}; give at least one row a target.")
+    numbers = None if task is None else pd.factorize(task[labelled])[0].astype(np.int64)
+    return Survey(rows.name, layout, inputs_of(layout, rows, labelled), values[labelled], numbers, family)
+
+
+def inputs_of(layout: Layout, rows: Table | Arrays, wanted: NDArray[np.bool_]) -> NDArray[Any]:
+    """Features of the wanted rows. A table's other rows are not read, as embedding them takes time."""
+    if wanted.all():
+        return layout.inputs(rows)
+    if isinstance(rows, Table):
+        return layout.inputs(rows.take(np.flatnonzero(wanted)))
+    return layout.inputs(rows)[wanted]

@@ -1,0 +1,89 @@
+"""Surveyed data as a source of episodes, refusing data that cannot supply them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fewbayes.data.arrays import Arrays
+from fewbayes.data.batches import Rows
+from fewbayes.data.coding import Coding, class_indices, classes_in
+from fewbayes.data.episodes import Family, Groups, Indices, Pool, Tasks
+from fewbayes.data.layout import Layout
+from fewbayes.data.survey import Survey, TaskFamily
+from fewbayes.errors import InputError
+
+
+def pool_classes(found: Survey) -> Indices:
+    """Each row's class in a pool. The same label in two tasks is two classes."""
+    classes = classes_in(found.y)
+    labels = class_indices(found.y, classes).numpy()
+    return labels if found.task is None else pd.factorize(found.task * len(classes) + labels, sort=True)[0]
+
+
+def task_source(found: Survey, coding: Coding, shots: tuple[int, int] | None) -> Tasks:
+    if found.family:
+        return _family(found.family, coding)
+    x = coding.x(found.x)
+    if coding.problem.new_classes:
+        return _pool(found, x, coding.problem.classes, shots)
+    assert found.task is not None
+    groups = Groups.by(x, coding.y(found.y, coding.classes), found.task)
+    if len(groups) < 2:
+        raise InputError(
+            f"All labelled rows of {found.name} belong to a single task, and a prior is learnt from several. "
+            "For one task, leave out --task, or call `fewbayes.adapt`."
+        )
+    if groups.sizes.max() < 2:
+        raise InputError(
+            f"Each task in {found.name} has only one labelled row, which cannot show how a task's rows go "
+            "together. Check that the task column names groups, or leave it out to fit one model to all rows."
+        )
+    if shots and groups.sizes.max() <= shots[0]:
+        raise InputError(
+            f"shots={shots[0]} needs tasks of at least {shots[0] + 1} labelled rows, and the largest in "
+            f"{found.name} has {groups.sizes.max()}. Ask for fewer shots."
+        )
+    return groups
+
+
+def _pool(found: Survey, x: torch.Tensor, ways: int, shots: tuple[int, int] | None) -> Pool:
+    task = np.zeros(len(x), dtype=np.int64) if found.task is None else found.task
+    pool = Pool.by(x, torch.from_numpy(task), pool_classes(found))
+    if len(pool) < max(ways, 2):
+        raise InputError(
+            f"Episodes of {max(ways, 2)} classes cannot be drawn from the {len(pool)} in {found.name}. "
+            "Add classes, or ask for fewer ways."
+        )
+    smallest = int(pool.sizes.argmin())
+    if shots and pool.sizes[smallest] <= shots[1]:
+        label: Any = found.y[pool.rows_of(smallest)[:1]].tolist()[0]
+        raise InputError(
+            f"The class {label!r} has {pool.sizes[smallest]} examples, and an episode of {shots[1]} shots needs "
+            f"{shots[1] + 1}, with one to be scored on. Add examples, or ask for fewer shots."
+        )
+    if pool.sizes.max() < 2:
+        raise InputError(
+            f"Each class in {found.name} has one example, and learning how classes vary needs some with two. "
+            "To predict from these examples alone, use `adapt`."
+        )
+    return pool
+
+
+def _family(draw: TaskFamily, coding: Coding) -> Family:
+    reader: Layout = coding.layout
+
+    def sample(rng: np.random.Generator, count: int) -> Rows:
+        rows, task = Arrays.stacked([draw(rng) for _ in range(count)], "the task family")
+        values, labelled = reader.targets(rows)
+        sizes = np.bincount(task, minlength=count)
+        if sizes.min() < 2 or not labelled.all():
+            raise InputError("Each task of a family needs at least two rows, and a finite y for each.")
+        x, y = coding.inputs(rows), coding.y(values, coding.classes)
+        if sizes.min() < sizes.max():
+            return Rows.padded(x.split(sizes.tolist()), y.split(sizes.tolist()))
+        x, y = x.unflatten(0, (count, -1)), y.unflatten(0, (count, -1))
+        return Rows(x, y, torch.ones(x.shape[:2], dtype=torch.bool))
+
+    return Family(sample)
