@@ -1,0 +1,29 @@
+"""Spreading calibrated class probabilities over the draws of a posterior, without moving their mean."""
+
+import torch
+from torch import Tensor
+
+_ROUNDS = 8
+# Far enough above float32's smallest number that products of two such terms do not vanish.
+_LEAST_LOG = -36.0
+
+
+def spread_about(log_probs: Tensor, deviations: Tensor) -> Tensor:
+    """Log probabilities (tasks, draws, rows, classes) whose mean over draws is `log_probs`.
+
+    Each draw's logits are `log_probs` (tasks, rows, classes), its own `deviations`, and an offset that all
+    draws share, found by Sinkhorn's scaling. A last correction makes the mean exact (Altschuler, Weed
+    and Rigollet 2017), so that a few draws cost no accuracy. Each row is treated alone.
+    """
+    # With draws and classes ahead of rows, every sum below runs over long contiguous stretches.
+    wanted = log_probs.clamp(min=_LEAST_LOG).exp().mT[:, None].contiguous()
+    deviations = deviations.mT.contiguous()
+    probs = wanted * (deviations - deviations.amax(2, keepdim=True)).clamp(min=_LEAST_LOG / 2).exp()
+    for _ in range(_ROUNDS):
+        probs = probs / probs.sum(2, keepdim=True)
+        probs = probs * (wanted / probs.mean(1, keepdim=True))
+    probs = probs / probs.sum(2, keepdim=True).clamp(min=1)
+    lacking = (1 - probs.sum(2, keepdim=True)).clamp(min=torch.finfo(probs.dtype).eps)
+    owed = (wanted - probs.mean(1, keepdim=True)).clamp(min=0)
+    probs = probs + lacking / lacking.mean(1, keepdim=True) * owed
+    return probs.clamp(min=torch.finfo(probs.dtype).tiny).log().mT
