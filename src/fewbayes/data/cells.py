@@ -17,16 +17,18 @@ NEVER_NAMES = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N", "?"})
 TRUTH = {"true": 1.0, "false": 0.0}
 YES_OR_NO = {**TRUTH, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0, "1": 1.0, "0": 0.0}
 
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+# Invisible marks go, and full-width letters and digits become plain ones.
+_PLAIN = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060")) | {c + 0xFEE0: c for c in range(33, 127)}
+# Not 1.000, which may be a thousand.
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.(?:00?|0{4,})")
 
 
 def spelling(value: Any) -> str:
     """A cell as tidy text, the same whether it came typed or from a text file: 7.0 is '7'."""
     if isinstance(value, str):
         if not value.isascii():
-            value = unicodedata.normalize("NFC", value.translate(_INVISIBLE))
-        text = " ".join(value.split())
+            value = unicodedata.normalize("NFC", value.translate(_PLAIN))
+        text = " ".join(value.replace("\0", "").split())
         whole = _WHOLE.fullmatch(text) if text.endswith("0") else None
         return whole[1] if whole else text
     if isinstance(value, float | np.floating) and float(value).is_integer():

@@ -23,6 +23,9 @@ def column_type(table: Table, name: str) -> ColumnType:
     """A few words among numbers or dates do not change the type: they are mistakes, refused on reading."""
     if table.is_categorical(name):
         return "words"
+    moments = table.moments(name)
+    if moments is not None:
+        return "empty" if np.isnat(moments).all() else "date"
     if len(table) > _SAMPLE:
         # Plainly a column of measurements: no need to look at every spelling.
         head = table.take(np.arange(_SAMPLE))

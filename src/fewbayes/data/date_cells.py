@@ -26,6 +26,7 @@ _DIGITS = re.compile(r"(\d{1,4})([-/. ]) ?(\d\d?)\2 ?(\d{1,4})\.?")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
 _YEAR_AND_MONTH = re.compile(r"([12]\d{3})[-/](\d\d?)|(\d\d?)[-/]([12]\d{3})")
 _QUARTER = re.compile(r"([12]\d{3})[- ]?q([1-4])|q([1-4])[- /]([12]\d{3})")
+_SERIAL, _SERIAL_OF_EPOCH = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?"), 25569
 # Where `read` notes each date column's order, so that a model fitted to its result knows it too.
 ORDERS_ATTRIBUTE = "date_orders"
 
@@ -47,8 +48,12 @@ def share_of_dates(words: Words) -> float:
 
 def read_dates(table: Table, name: str, trained_order: str | None = None) -> Dates:
     """A column that must hold dates. An option outranks the order in training, and that the column's own."""
+    moments = table.moments(name)
+    if moments is not None:
+        days = (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        return Dates(days, table.cells.attrs.get(ORDERS_ATTRIBUTE, {}).get(name))
     words = table.words(name)
-    readings = [{None: np.nan} if w.casefold() in MISSING_WORDS else _readings(w) for w in words.distinct]
+    readings = [_readings_in_dates(word) for word in words.distinct]
     if not all(readings):
         position = words.first_row([not each for each in readings])
         raise InputError(
@@ -67,7 +72,21 @@ def read_dates(table: Table, name: str, trained_order: str | None = None) -> Dat
                 f"{why}. Correct it, or if all are written so, pass {option('date_order', fitting)}."
             )
     days = np.array([each[None] if None in each else each[order] for each in readings], dtype=np.float64)
-    return Dates(days[words.codes], order or table.cells.attrs.get(ORDERS_ATTRIBUTE, {}).get(name))
+    return Dates(days[words.codes], order)
+
+
+def _readings_in_dates(word: str) -> dict[str | None, float]:
+    """In a column known to hold dates, a cell may also be empty, or a date that lost its format."""
+    if word.casefold() in MISSING_WORDS:
+        return {None: np.nan}
+    if _SERIAL.fullmatch(word):
+        return {None: round((float(word.replace(",", ".")) - _SERIAL_OF_EPOCH) * 86400) / 86400}
+    return _readings(word)
+
+
+def are_serials(numbers: NDArray[np.float64]) -> bool:
+    """Whether these can be a spreadsheet's counts of days, from 1954 to 2064."""
+    return bool(numbers.min() >= 20000 and numbers.max() < 60000)
 
 
 def _order_shown(table: Table, name: str) -> str:

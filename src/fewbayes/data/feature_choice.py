@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.data.column_types import column_type
-from fewbayes.data.date_cells import read_dates, share_of_dates
+from fewbayes.data.date_cells import are_serials, read_dates, share_of_dates
 from fewbayes.data.features import (
     USUAL_REACH,
     Boolean,
@@ -21,6 +21,7 @@ from fewbayes.data.features import (
     spread,
     supported_cycles,
 )
+from fewbayes.data.number_cells import read_numbers
 from fewbayes.data.table import Table
 from fewbayes.feedback import note
 
@@ -29,8 +30,9 @@ Groups = NDArray[np.intp] | None  # each row's task, numbered from 0
 _ID_NAME = re.compile(r"(?:.* )?(?:id|uuid|guid|identifier)|id .*")
 _COUNTER_NAME = re.compile(
     r"|unnamed \d+|index|idx|level 0|rownames?|key|no|nr|num|number|obs|observation"
-    r"|(?:row|line|record|serial|case|entry|s|sl|sr)(?: (?:no|nr|num|number|index|names))?"
+    r"|(?:row|line|record|serial|case|entry)(?: (?:no|nr|num|number|index|names))?|s[lr]? no"
 )
+_SERIAL_NAME = re.compile(r".* (?:no|nr|number|code|key|ref)")
 _AXIS_NAME = re.compile(
     r"\b(?:x|t|time|timestamp|date|second|minute|hour|day|week|month|quarter|year|age|step|period|epoch"
     r"|cycle|trial|visit|dose|depth|position|distance)s?\b"
@@ -44,7 +46,12 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-_EMPTY, _CONSTANT, _ROW_NUMBER = "empty", "the same in every row", "a row number"
+_EMPTY, _CONSTANT, _ROW_NUMBER, _IDENTIFIER = (
+    "empty",
+    "the same in every row",
+    "a row number",
+    "an identifier",
+)
 
 
 def is_image_path(word: str) -> bool:
@@ -56,12 +63,15 @@ def choose_features(
 ) -> tuple[list[Feature], list[LeftOut]]:
     """With `may_grow`, these rows are only the start of a task, so a constant number may yet vary."""
     choices = [_choose(table, name, groups, may_grow) for name in names]
-    counters = [each for each in choices if type(each) is Number and _may_count_rows(table, each)]
-    has_others = any(not isinstance(each, LeftOut) and each not in counters for each in choices)
-    for counter in counters:
+    counters = {
+        at: each for at, each in enumerate(choices) if type(each) is Number and _may_count_rows(table, each)
+    }
+    has_others = sum(not isinstance(each, LeftOut) for each in choices) > len(counters)
+    is_one_task = may_grow or (groups is not None and groups.max() == 0)
+    for at, counter in counters.items():
         # Running on from one task to the next, it cannot be an axis that tasks share.
-        if has_others and groups is not None and groups.max() > 0:
-            choices[choices.index(counter)] = LeftOut(counter.name, _ROW_NUMBER)
+        if has_others and not is_one_task and _is_dense(counter.read(table)):
+            choices[at] = LeftOut(counter.name, _ROW_NUMBER)
         else:
             note(
                 f"Column {counter.name!r} is learnt from, but may be a row number. If so, name it in ignore."
@@ -82,7 +92,11 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
     held = column_type(table, name)
     if held == "empty":
         return LeftOut(name, _EMPTY)
-    if held == "words":
+    words_of_name = _name_words(name)
+    is_axis = _AXIS_NAME.search(words_of_name) is not None and not _ID_NAME.fullmatch(words_of_name)
+    # Days 001 to 365 are padded like ids, but they count.
+    is_padded_axis = held == "words" and is_axis and not table.is_categorical(name)
+    if held == "words" and not (is_padded_axis and read_numbers(table, name).stray is None):
         return _choose_words(table, name, groups)
     if held == "date":
         return _choose_date(table, name, groups, may_grow)
@@ -93,11 +107,19 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
     if values.min() == values.max() and not may_grow:
         return LeftOut(name, _CONSTANT)
     filled = values[~np.isnan(values)]
+    if {"date", "datetime", "when"} & set(words_of_name.split()) and are_serials(filled):
+        return _choose_date(table, name, groups, may_grow)
     if held == "number" and (filled % 1 == 0).all():
-        if _ID_NAME.fullmatch(_name_words(name)):
+        if _ID_NAME.fullmatch(words_of_name):
             return _choose_words(table, name, groups)
-        if _COUNTER_NAME.fullmatch(_name_words(name)) and _counts_rows(name, filled):
+        if _COUNTER_NAME.fullmatch(words_of_name) and _counts_rows(name, filled):
             return LeftOut(name, _ROW_NUMBER)
+        if (
+            _SERIAL_NAME.fullmatch(words_of_name)
+            and not is_axis
+            and len(np.unique(filled)) == len(filled) >= _ENOUGH_ROWS
+        ):
+            return LeftOut(name, _IDENTIFIER)
         if filled.min() > 19e6 and filled.max() < 21e6 and share_of_dates(table.words(name)) == 1:
             return _choose_date(table, name, groups, may_grow)
     return reader(name, *spread(values))
@@ -127,7 +149,7 @@ def _choose_words(table: Table, name: str, groups: Groups) -> Category | LeftOut
         return LeftOut(name, f"free text (to learn from it, pass text={name!r} or --text)")
     is_named_so = _ID_NAME.fullmatch(_name_words(name)) is not None
     if not category.levels or (len(filled) > 0.9 * rows and (rows >= _ENOUGH_ROWS or is_named_so)):
-        return LeftOut(name, "an identifier")
+        return LeftOut(name, _IDENTIFIER)
     if groups is not None and len(filled) == groups.max() + 1 > 2 and _follows_task(words.codes, groups):
         return LeftOut(name, "another name for the task")
     return category
@@ -146,14 +168,19 @@ def _may_count_rows(table: Table, feature: Number) -> bool:
     if feature.has_empties or len(table) < _ENOUGH_ROWS or _AXIS_NAME.search(_name_words(feature.name)):
         return False
     values = feature.read(table)
-    # Gaps are allowed, as these rows may be part of a larger table.
-    is_dense = float(values.max()) - float(values.min()) < 2 * len(values)
-    return is_dense and bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
+    return bool((values % 1 == 0).all()) and _counts_rows(feature.name, values)
+
+
+def _is_dense(values: Floats) -> bool:
+    """Gaps are allowed, as these rows may be part of a larger table."""
+    return float(values.max()) - float(values.min()) < 2 * len(values)
 
 
 def _counts_rows(name: str, values: Floats) -> bool:
-    """For a name that suggests it. An index that pandas saved repeats, if frames were joined."""
-    return name.startswith("Unnamed: ") or len(np.unique(values)) == len(values)
+    """Whether whole numbers look like a count of rows. A saved index repeats, if frames were joined."""
+    if name == "Unnamed: 0" or (values[1:] > values[:-1]).all():
+        return True
+    return _is_dense(values) and len(np.unique(values)) == len(values)
 
 
 def _name_words(name: str) -> str:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fewbayes.data.cells import MISSING_WORDS, YES_OR_NO
 from fewbayes.data.date_cells import read_dates
-from fewbayes.data.number_cells import finite_numbers
+from fewbayes.data.number_cells import finite_numbers, truth_values
 from fewbayes.data.table import Table, Words
-from fewbayes.errors import InputError, listing
+from fewbayes.errors import listing
 
 Floats = NDArray[np.float64]
 Tell = Callable[[str], None]
@@ -62,12 +62,7 @@ class Number:
 @dataclass(frozen=True)
 class Boolean(Number):
     def read(self, table: Table) -> Floats:
-        words = table.words(self.name)
-        keys = [word.casefold() for word in words.distinct]
-        stray = [key not in YES_OR_NO and key not in MISSING_WORDS for key in keys]
-        if any(stray):
-            raise InputError(f"{table.holds(words.first_row(stray), self.name)}; use true, false or nothing.")
-        return np.array([YES_OR_NO.get(key, np.nan) for key in keys])[words.codes]
+        return truth_values(table, self.name)
 
 
 @dataclass(frozen=True)
@@ -109,18 +104,29 @@ class Category:
         return [Coded(f"{self.name}={level}" if level else f"{self.name} is empty") for level in self.levels]
 
     def write(self, table: Table, out: Floats, tell: Tell) -> None:
-        words = table.words(self.name)
+        try:
+            # Usually every cell is spelt as in training, and nothing needs tidying.
+            slots = np.array([self._exact[cell] for cell in table.values(self.name).tolist()], dtype=np.intp)
+        except (KeyError, TypeError):
+            slots = self._slots_of_words(table.words(self.name), tell)
+        out[:] = slots[:, None] == np.arange(len(self.levels))
+
+    def _slots_of_words(self, words: Words, tell: Tell) -> NDArray[np.intp]:
         slots = [self._slot(word.casefold()) for word in words.distinct]
         if -1 in slots and not self.has_rare_levels:
             unseen = sorted(word for word, slot in zip(words.distinct, slots, strict=True) if slot < 0)
             shown = listing(word or "(empty)" for word in unseen)
             tell(f"Column {self.name!r} holds {shown}, not seen in training: read as none of its categories.")
-        out[:] = np.array(slots, dtype=np.intp)[words.codes, None] == np.arange(len(self.levels))
+        return np.array(slots, dtype=np.intp)[words.codes]
 
     def _slot(self, key: str) -> int:
         if key in self._slots:
             return self._slots[key]
         return self._slots.get("", -1) if key in MISSING_WORDS else self._aliases.get(_alias(key), -1)
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: slot for slot, level in enumerate(self.levels)}
 
     @cached_property
     def _slots(self) -> dict[str, int]:

@@ -2,9 +2,10 @@
 
 import csv
 import json
+import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -40,7 +41,7 @@ def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
 def read_delimited(path: Path, options: ReadOptions) -> Table:
     with _open_text(path, options) as file:
         head = list(islice(file, 60))
-        if "\0" in "".join(head):
+        if "".join(head).count("\0") > len("".join(head)) / 5:
             raise InputError(
                 f"{path.name} is not a text table. If it is UTF-16, pass {option('encoding', 'utf-16')}."
             )
@@ -53,23 +54,38 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         if stated:
             head[0] = "\n"
         delimiter = options.separator or stated or _sniff(head, path)
-        cells, numbers = table_in(
-            _records(chain(head, file), delimiter, path), path.name, options.header_row, True
+        # Spaces before a quoted cell would make its quotes plain text.
+        is_spaced = any(
+            re.search(rf'{re.escape(delimiter)} +"[^"{re.escape(delimiter)}]', line) for line in head
         )
+        records = _records(chain(head, file), delimiter, is_spaced, path)
+        cells, numbers = table_in(records, path.name, options.header_row, is_text=True)
     return Table(cells, path.name, options, path, numbers, delimiter)
 
 
 def _sniff(lines: list[str], path: Path) -> str:
-    import clevercsv
+    unquoted = [line for line in re.sub(r'"[^"]*"', "q", "".join(lines)).splitlines() if line.strip()]
+    # A delimiter is in the header, which is the first line or lies under a title and above many like it.
+    candidates = [
+        each
+        for each in _DELIMITERS
+        if any(each in line for line in unquoted[:1])
+        or sum(each in line for line in unquoted) >= max(2, len(unquoted) / 3)
+    ]
+    if len(candidates) > 1:
+        import clevercsv
 
-    dialect = clevercsv.Detector().detect("".join(lines)[:20_000], delimiters=_DELIMITERS)
-    return (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
+        with suppress(clevercsv.Error):
+            dialect = clevercsv.Detector().detect("".join(lines)[:20_000], delimiters=candidates)
+            if dialect and dialect.delimiter:
+                return dialect.delimiter
+    return candidates[0] if candidates else "\t" if path.suffix.lower() == ".tsv" else ","
 
 
-def _records(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[list[str]]:
+def _records(lines: Iterator[str], delimiter: str, is_spaced: bool, path: Path) -> Iterator[list[str]]:
     number = 0
     try:
-        for cells in csv.reader(lines, delimiter=delimiter, strict=True):
+        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True):
             number += 1
             yield cells
     except csv.Error as error:
@@ -111,7 +127,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
             grid = sheets[0].to_python(skip_empty_area=False) if sheets else []
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path.name} cannot be read as a workbook ({error}). Save it again.") from None
-    cells, numbers = table_in(iter(grid), path.name, options.header_row, False)
+    cells, numbers = table_in(iter(grid), path.name, options.header_row, is_text=False)
     return Table(cells.map(_as_shown).astype(object), path.name, options, path, numbers)
 
 

@@ -1,5 +1,6 @@
 """Finding the table in a grid of cells: below any title, without empty rows or margins."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -13,12 +14,15 @@ from fewbayes.data.cells import spelling
 from fewbayes.data.limits import check_size
 from fewbayes.data.read_options import option
 from fewbayes.errors import InputError
-from fewbayes.feedback import inform
+from fewbayes.feedback import inform, note
 
 Row = tuple[int, Sequence[Any]]  # its number as a spreadsheet shows it, and its cells
 
 _HEAD_ROWS = 200
 _CHUNK_CELLS = 200_000
+_UNIT = re.compile(r"[-–]|[(\[][^\d\s-].*[)\]]")
+_SUMMARY = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_REMARK = re.compile(r"(?:[`*(©]|# ).*|.*: .*|\S+(?: \S+){3,}")
 
 
 def table_in(
@@ -36,7 +40,13 @@ def table_in(
     if start:
         inform(f"{name}: the column names are in row {number}; what is above them is skipped.")
     check_size(name, 0, len(header))
-    body = (row for row in chain(head[start + 1 :], rows) if row[1] != header)
+    below = head[start + 1 :]
+    if below and all(_UNIT.fullmatch(spelling(cell)) for cell in below[0][1] if _is_filled(cell)):
+        note(f"{name}, row {below.pop(0)[0]} is skipped: it seems to hold units, not values.")
+    # The header recurs where files were joined end to end.
+    body: Iterator[Row] = (row for row in chain(below, rows) if row[1] != header)
+    if len(header) > 1:
+        body = _without_footer(body, name)
     chunks, numbers = [], []
     while chunk := list(islice(body, _CHUNK_CELLS // len(header))):
         numbers += [row[0] for row in chunk]
@@ -59,7 +69,9 @@ def _header_position(head: list[Row]) -> int:
     filled = [[index for index, cell in enumerate(cells) if _is_filled(cell)] for _, cells in head]
     widths = Counter(len(cells) for _, cells in head)
     width = max(widths, key=lambda each: (widths[each], each))
-    fullest = max(len(each) for each, (_, cells) in zip(filled, head, strict=True) if len(cells) == width)
+    counts = sorted(len(each) for each, (_, cells) in zip(filled, head, strict=True) if len(cells) == width)
+    # The fullest row may owe its place to a remark in the margin.
+    fullest = counts[-2] if len(counts) > 2 and counts[-2] > 1 else counts[-1]
     for position, (_, cells) in enumerate(head):
         count = len(filled[position])
         is_remark = str(cells[0]).startswith("# ") and len(cells) != width
@@ -68,6 +80,42 @@ def _header_position(head: list[Row]) -> int:
         if not is_remark and (is_whole or count > max(2, fullest / 2)):
             return position
     return 0
+
+
+def _without_footer(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    """Drop totals and remarks from the end, unless ordinary rows begin in the same way."""
+    held: list[Row] = []
+    ordinary: set[str] = set()
+    is_first = True
+    for row in rows:
+        kind = _footer_kind(row[1])
+        if kind and kind not in ordinary and not is_first and len(held) < 10 and _may_end(row[1], kind):
+            held.append(row)
+            continue
+        if kind or held:
+            ordinary.update([kind], (_footer_kind(cells) for _, cells in held))
+            yield from held
+            held = []
+        is_first = False
+        yield row
+    for number, cells in held:
+        note(
+            f"{name}, row {number} is skipped: {_first_word(cells)[:60]!r} seems to be {_footer_kind(cells)}."
+        )
+
+
+def _first_word(cells: Sequence[Any]) -> str:
+    return str(next(filter(_is_filled, cells))).strip()
+
+
+def _footer_kind(cells: Sequence[Any]) -> str:
+    first = _first_word(cells)
+    return "a total" if _SUMMARY.fullmatch(first) else "a remark" if _REMARK.fullmatch(first) else ""
+
+
+def _may_end(cells: Sequence[Any], kind: str) -> bool:
+    """A remark stands alone, and in two columns only without a delimiter: else it may be a text to label."""
+    return kind != "a remark" or (sum(map(_is_filled, cells)) == 1 and len(cells) != 2)
 
 
 def _fitted(row: Row, header: Row, name: str) -> list[Any]:

@@ -3,8 +3,10 @@
 import datetime
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from fewbayes.data.cells import MISSING_WORDS, TRUTH
+from fewbayes.data.cells import MISSING_WORDS, TRUTH, YES_OR_NO
 from fewbayes.data.read_options import option
-from fewbayes.data.table import Table
+from fewbayes.data.table import Table, Words
 from fewbayes.errors import InputError
 
 _CURRENCY = r"(?:[$€£¥₹₩₽]|R\$|US\$|USD|EUR|GBP|CHF)"
@@ -30,6 +32,7 @@ _BY_MARK = {
     for mark, group in (".,", ",.")
 }
 _CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
+_UNIT = re.compile(rf"[%:]|{_CURRENCY}")
 _NUMERIC = frozenset({"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"})
 _marks_of_tables: "WeakKeyDictionary[Table, set[str]]" = WeakKeyDictionary()
 
@@ -55,6 +58,18 @@ def finite_numbers(table: Table, name: str, advice: str = "") -> NDArray[np.floa
             "Give a finite number, or leave the cell empty."
         )
     return values
+
+
+def truth_values(table: Table, name: str) -> NDArray[np.float64]:
+    """A column that must hold true or false, as 1 or 0. Empty cells are NaN."""
+    words = table.words(name)
+    keys = [word.casefold() for word in words.distinct]
+    stray = [key not in YES_OR_NO and key not in MISSING_WORDS for key in keys]
+    if any(stray):
+        raise InputError(
+            f"{table.holds(words.first_row(stray), name)}. Write true or false, or leave it empty."
+        )
+    return np.array([YES_OR_NO.get(key, np.nan) for key in keys])[words.codes]
 
 
 def read_numbers(table: Table, name: str) -> Numbers:
@@ -85,7 +100,9 @@ def _read_each(table: Table, name: str) -> Numbers:
     words = table.words(name)
     cells = table.values(name)
     # A cell that was a number already has no other reading: 1.234 in a workbook, among texts.
-    typed = {words.distinct[code] for code in words.codes[[isinstance(cell, float) for cell in cells]]}
+    typed = {
+        words.distinct[code] for code in words.codes[[isinstance(cell, float | Decimal) for cell in cells]]
+    }
     values = np.full(len(words.distinct), np.nan)
     stray = np.zeros(len(values), dtype=bool)
     mark = table.options.decimal
@@ -103,7 +120,24 @@ def _read_each(table: Table, name: str) -> Numbers:
             values[code] = next(iter(readings.values()))
         else:
             stray[code] = True
+    if not stray.any():
+        _refuse_mixed_units(table, name, words, values)
     return Numbers(values[words.codes], stray[words.codes] if stray.any() else None)
+
+
+def _refuse_mixed_units(table: Table, name: str, words: Words, values: NDArray[np.float64]) -> None:
+    """12 among percentages may mean 12% or 1200%, and dollars are not euros."""
+    if not _UNIT.search("".join(words.distinct)):
+        return
+    units = np.array([found[0] if (found := _UNIT.search(word)) else "" for word in words.distinct])
+    usual = Counter(units[units != ""].tolist()).most_common(1)[0][0]
+    most_if_bare = {"%": 1, ":": 0}.get(usual, math.inf)
+    misfits = (units != usual) & ((units != "") | (np.abs(values) > most_if_bare))
+    if misfits.any():
+        raise InputError(
+            f"{table.holds(words.first_row(misfits), name)}, among cells such as "
+            f"{words.distinct[int((units == usual).argmax())]!r}. Write the whole column in one unit."
+        )
 
 
 def _readings(text: str) -> dict[str, float]:
@@ -156,8 +190,11 @@ def _decimal_mark(table: Table, name: str, position: int) -> str:
         marks = _marks_of_tables[whole]
     if len(marks) == 1:
         return next(iter(marks))
-    # A point is the decimal mark unless something hints at commas, as semicolons between cells do.
-    if not marks and table.delimiter != ";" and not any("," in word for word in whole.words(name).distinct):
+    # A point is the decimal mark, unless semicolons between cells, or 950 beside 1.050, hint otherwise.
+    has_hint = any(
+        "," in word or (len(word) == 3 and word.isdecimal()) for word in whole.words(name).distinct
+    )
+    if not (marks or has_hint or table.delimiter == ";"):
         return "."
     raise InputError(
         f"{table.holds(position, name)}, whose mark may set off decimals or thousands. "

@@ -32,7 +32,7 @@ def open_table(
         return data
     if isinstance(data, pd.DataFrame):
         check_size("The DataFrame", *data.shape)
-        return Table(data, options=options)
+        return Table(data, options=options, is_image_folder=_is_read_folder(data))
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"Expected a table, as a path or a DataFrame, but got a {type(data).__name__}.")
     path = Path(data).expanduser()
@@ -45,6 +45,15 @@ def open_table(
         return READERS.get(path.suffix.lower(), read_delimited)(path.absolute(), options)
     except OSError as error:
         raise InputError(f"Cannot read {data}: {error.strerror or error}.") from None
+
+
+def _is_read_folder(frame: pd.DataFrame) -> bool:
+    """Whether `frame` is what `read` makes of an image folder."""
+    if frame.shape[1] > 3 or frame.columns.tolist() not in (["image", "label"], ["task", "image", "label"]):
+        return False
+    return infer_dtype(frame["label"]) == "string" and all(
+        is_image_path(str(each)) for each in frame["image"][:1]
+    )
 
 
 def read(
@@ -108,7 +117,7 @@ def _typed(table: Table, name: str, orders: dict[str, str]) -> Any:
         else:
             if order:
                 orders[name] = order
-            return pd.to_datetime(np.round(days * 86400e3), unit="ms")
+            return np.round(days * 86400e3).astype("datetime64[ms]").astype("datetime64[us]")
     if infer_dtype(cells) == "integer":
         return pd.array(cells)
     texts = [None if pd.isna(cell) else str(cell).strip() or None for cell in cells]

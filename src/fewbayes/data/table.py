@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewbayes.data.cells import folded, spelling
-from fewbayes.data.read_options import ReadOptions
+from fewbayes.data.read_options import ReadOptions, option
 from fewbayes.errors import InputError, listing, nearest
 
 # Up to this many rows, one conversion of the whole frame is cheaper than a pandas call per column.
@@ -73,7 +73,7 @@ class Table:
     def position(self, name: object) -> int:
         matches = self._matches(name)
         if not matches:
-            raise InputError(f"{self.name} has no column {name!r}. {nearest(name, self.headers)}")
+            raise InputError(f"{self.name} has no column {name!r}. {self._advice_on(name)}")
         if len(matches) > 1:
             same = listing(self.headers[each] for each in matches)
             raise InputError(f"{self.name} has {len(matches)} columns called {name!r}: {same}. Rename one.")
@@ -118,6 +118,39 @@ class Table:
 
     def is_categorical(self, name: str) -> bool:
         return isinstance(self._dtypes[self.position(name)], pd.CategoricalDtype)
+
+    def moments(self, name: str) -> NDArray[np.datetime64] | None:
+        """A column that pandas holds as dates, in UTC; None for any other."""
+        if self.options.missing_words:
+            return None
+        if len(self) <= _FEW_ROWS:
+            cells = self.values(name).tolist()
+            if not all(type(cell) is pd.Timestamp or cell is pd.NaT for cell in cells):
+                return None
+            return np.array([cell.to_datetime64() for cell in cells], dtype="datetime64[us]")
+        column = self.cells.iloc[:, self.position(name)]
+        return column.to_numpy(dtype="datetime64[us]") if column.dtype.kind == "M" else None
+
+    def usual_spellings(self, name: str, words: Words) -> list[str]:
+        """Each of `words` in its commonest case. Names of folders and pandas categories are exact."""
+        if len({word.casefold() for word in words.distinct}) == len(words.distinct):
+            return words.distinct
+        if self.is_image_folder or self.is_categorical(name):
+            return words.distinct
+        usual = words.usual_spellings()
+        return [usual[word.casefold()] for word in words.distinct]
+
+    def _advice_on(self, name: object) -> str:
+        if name in self.cells.index.names:
+            return "It is the index: make it a column with reset_index()."
+        advice = nearest(name, self.headers) if self.headers else "It has no columns at all."
+        if self.row_numbers is not None and any(
+            re.match(r"Unnamed: [1-9]|[-\d.,]+$", h) for h in self.headers
+        ):
+            return f"{advice} If the names are in another row, pass {option('header_row', 3)}."
+        if self.delimiter is not None and len(self.headers) == 1:
+            return f"{advice} If it has more than one column, pass {option('delimiter', ';')}."
+        return advice
 
     def _as_words(self, values: NDArray[Any], name: str) -> Words:
         try:

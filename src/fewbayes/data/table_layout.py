@@ -15,6 +15,7 @@ from fewbayes.data.feature_choice import LeftOut, choose_features
 from fewbayes.data.features import Boolean, Category, Date, Feature, Floats, Number, standardised
 from fewbayes.data.layout import Targets
 from fewbayes.data.limits import check_size
+from fewbayes.data.number_cells import read_numbers
 from fewbayes.data.stored_columns import feature_from_json, feature_to_json, record_from_json
 from fewbayes.data.table import Table
 from fewbayes.data.target_column import TargetColumn, infer_target
@@ -24,6 +25,9 @@ from fewbayes.feedback import note
 if TYPE_CHECKING:
     from fewbayes.data.batches import Kind, Source
     from fewbayes.data.content import Content
+
+
+_FAR = 100
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,8 @@ class ContentColumn:
 
     def inputs(self, table: Table) -> NDArray[Any]:
         items = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
-        if "" in items:
-            raise InputError(
-                f"{table.where(items.index(''))}: column {self.name!r} is empty. Fill it or drop the row."
-            )
         if self.source == "image" and table.path is not None and not table.is_image_folder:
-            items = [str(table.path.parent / Path(item).expanduser()) for item in items]
+            items = [item and str(table.path.parent / Path(item).expanduser()) for item in items]
         return self.content.encode(items, table.where)
 
 
@@ -70,7 +70,7 @@ class TableLayout:
         kind: str | None = None,
         pool: bool = False,
     ) -> "TableLayout":
-        """With `pool`, tasks will be drawn from the classes. With neither it nor `task`, rows are one task."""
+        """With `pool`, tasks will be drawn from the classes. Without it or `task`, rows are one task."""
         if table.is_image_folder:
             target, image = target or "label", image or "image"
             task = task or ("task" if table.has("task") else None)
@@ -135,10 +135,17 @@ class TableLayout:
                 self._tell(
                     f"Column {numbers[index].name!r} has empty cells, unlike in training: its mean is used."
                 )
-        coded[:, slots] = standardised(values.T, *spreads)
+        coded[:, slots] = scores = standardised(values.T, *spreads)
+        for index in np.flatnonzero((np.abs(scores) > _FAR).any(axis=0) & (spreads[2] > _FAR)):
+            self._tell(
+                f"Column {numbers[index].name!r} has values more than {_FAR} standard deviations from its "
+                "mean in training. Check that its unit is the same."
+            )
         return coded
 
     def targets(self, rows: Table) -> Targets:
+        if not rows.headers and not len(rows):
+            rows = Table(pd.DataFrame(columns=[self.target]))
         return self.target_column.read(rows)
 
     def tasks(self, rows: Table) -> NDArray[Any] | None:
@@ -151,19 +158,22 @@ class TableLayout:
             raise InputError(
                 f"{rows.where(position)}: the task column {self.task!r} is empty. Name each row's task."
             )
-        usual = words.usual_spellings()
-        if len(usual) < len(words.distinct):
-            other = next(word for word in words.distinct if usual[word.casefold()] != word)
+        usual = rows.usual_spellings(self.task, words)
+        merged = sorted(set(words.distinct) - set(usual))
+        if merged:
             self._tell(
-                f"Tasks that differ only in case are one, such as {other!r} and {usual[other.casefold()]!r}."
+                f"Tasks that differ only in case are one: {listing(merged)} took the commoner spelling."
             )
-        return np.array([usual[word.casefold()] for word in words.distinct], dtype=object)[words.codes]
+        return np.array(usual, dtype=object)[words.codes]
 
     def labels_of(self, values: Iterable[Any]) -> NDArray[Any]:
         """Values that a user typed, as this target's labels or numbers."""
         cells = pd.DataFrame({self.target: pd.Series(list(values), dtype=object)})
         table = Table(cells, "the labels given")
-        labels, labelled = replace(self.target_column, is_open=False).read(table)
+        column = replace(self.target_column, is_open=False)
+        if self.target_column.is_open and read_numbers(table, self.target).stray is not None:
+            column = replace(column, label_type="str")
+        labels, labelled = column.read(table)
         if not labelled.all():
             raise InputError(f"{table.where(int(labelled.argmin()))}: the label is empty.")
         return labels

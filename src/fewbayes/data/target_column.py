@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from fewbayes.data.cells import MISSING_WORDS, NEVER_NAMES, YES_OR_NO
+from fewbayes.data.cells import MISSING_WORDS, NEVER_NAMES
 from fewbayes.data.column_types import column_type
 from fewbayes.data.layout import Targets
 from fewbayes.data.limits import MOST_CLASSES
-from fewbayes.data.number_cells import finite_numbers, read_numbers
+from fewbayes.data.number_cells import finite_numbers, read_numbers, truth_values
 from fewbayes.data.read_options import option
 from fewbayes.data.table import Table
-from fewbayes.errors import InputError
+from fewbayes.errors import InputError, listing
 from fewbayes.feedback import note
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ class TargetColumn:
         if label_type == "str":
             return self._read_words(table)
         if label_type == "bool":
-            return self._read_truths(table)
+            truths = truth_values(table, self.name)
+            return Targets(truths == 1, ~np.isnan(truths))
         numbers = finite_numbers(table, self.name)
         labelled = ~np.isnan(numbers)
         values = np.where(labelled, numbers, 0.0)
@@ -62,40 +63,41 @@ class TargetColumn:
 
     def _read_words(self, table: Table) -> Targets:
         words = table.words(self.name)
-        usual = words.usual_spellings()
-        labels = [
-            "" if word in NEVER_NAMES else self._known.get(word.casefold()) or usual[word.casefold()]
-            for word in words.distinct
-        ]
+        usual = table.usual_spellings(self.name, words)
+        if table.is_image_folder:
+            labels = usual
+        else:
+            labels = [
+                ""
+                if word in NEVER_NAMES
+                else self._known.get(word) or self._known.get(word.casefold(), spelt)
+                for word, spelt in zip(words.distinct, usual, strict=True)
+            ]
         labelled = np.array([label != "" for label in labels], dtype=bool)
         return Targets(np.array(labels, dtype=object)[words.codes], labelled[words.codes])
 
-    def _read_truths(self, table: Table) -> Targets:
-        words = table.words(self.name)
-        keys = [word.casefold() for word in words.distinct]
-        stray = [key not in YES_OR_NO and key not in MISSING_WORDS for key in keys]
-        if any(stray):
-            raise InputError(f"{table.holds(words.first_row(stray), self.name)}; use true, false or nothing.")
-        truths = np.array([YES_OR_NO.get(key, np.nan) for key in keys])[words.codes]
-        return Targets(truths == 1, ~np.isnan(truths))
-
     @cached_property
     def _known(self) -> dict[str, str]:
-        return {label.casefold(): label for label in self.spellings}
+        return {label.casefold(): label for label in self.spellings} | {
+            label: label for label in self.spellings
+        }
 
 
 def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open: bool) -> TargetColumn:
     if kind not in (None, "regression", "classification"):
         raise InputError(f"kind is {kind!r}; use 'regression' or 'classification'.")
     label_type = _label_type(table, name)
+    unlabelled = InputError(
+        f"Column {name!r} of {table.name} has no labels. Fill in the target of some rows."
+    )
     if label_type is None:
-        raise InputError(f"Column {name!r} of {table.name} has no labels. Fill in the target of some rows.")
+        raise unlabelled
     if kind is None:
         kind = _infer_kind(table, name, label_type, pool)
     column = TargetColumn(name, label_type if kind == "classification" else None)
     values, labelled = column.read(table)
     if not labelled.any():
-        raise InputError(f"Column {name!r} of {table.name} has no labels. Fill in the target of some rows.")
+        raise unlabelled
     if kind == "regression":
         return column
     classes = sorted(set(values[labelled].tolist()))
@@ -105,6 +107,9 @@ def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open:
             "Check that it is the target, or merge rare classes."
         )
     spellings = tuple(classes) if label_type == "str" else ()
+    merged = sorted(set(table.words(name).distinct) - NEVER_NAMES - set(spellings)) if spellings else []
+    if merged:
+        note(f"Classes that differ only in case are one: {listing(merged)} took the commoner spelling.")
     for label in spellings:
         if label.casefold() in MISSING_WORDS:
             note(f"{label!r} is a class of {name!r}. If it means no label, pass {option('missing', label)}.")
@@ -119,10 +124,10 @@ def _label_type(table: Table, name: str) -> str | None:
     if not set(table.words(name).distinct) - NEVER_NAMES:
         return None
     held = ("boolean" if stored == "boolean" else "number") if is_typed else column_type(table, name)
-    if held == "empty":
+    if held == "empty" and not table.is_image_folder:
         return None
-    # In a DataFrame, the user chose text.
-    if held in ("words", "date") or (stored == "string" and table.path is None):
+    # In a DataFrame, the user chose text; and a folder's name is text.
+    if held in ("words", "date") or table.is_image_folder or (stored == "string" and table.path is None):
         return "str"
     if held == "boolean":
         return "bool"
@@ -136,7 +141,7 @@ def _label_type(table: Table, name: str) -> str | None:
 
 
 def _infer_kind(table: Table, name: str, label_type: str, pool: bool) -> "Kind":
-    if label_type == "bool" or table.is_categorical(name):
+    if label_type == "bool" or table.is_categorical(name) or table.is_image_folder:
         return "classification"
     held = column_type(table, name)
     if held == "date":

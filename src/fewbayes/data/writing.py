@@ -1,11 +1,14 @@
 """Writing a table: CSV on standard output, or a file whose suffix gives its format."""
 
 import datetime
+import io
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,11 @@ from pandas.api.types import infer_dtype
 
 from fewbayes.data.atomic import check_writable, replacing
 from fewbayes.errors import InputError, listing
+from fewbayes.feedback import note
 
+_FORMULA = re.compile(r"=.|[-+@].*[(|!]")
+_NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?<!^-0)")
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
@@ -31,11 +38,40 @@ def check_table_path(path: str | os.PathLike[str] | None) -> None:
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
     """Write `frame` without its index. A file is either whole or untouched."""
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         frame.to_csv(sys.stdout, index=False, lineterminator="\n")
         return
     check_table_path(path)
     with replacing(path) as temporary:
         _WRITERS[Path(path).suffix.lower()](frame, temporary)
+
+
+def _write_delimited(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
+    """Cells stay as typed, so one that a spreadsheet would run is pointed out, not altered."""
+    # RFC 4180's line end, under which a cell with either of its characters is quoted.
+    frame.to_csv(path, index=False, sep=delimiter, lineterminator="\r\n")
+    for name, column in frame.items():
+        if column.dtype.kind == "O" and any(
+            isinstance(cell, str) and _FORMULA.match(cell) for cell in column.tolist()
+        ):
+            note(f"A spreadsheet would run text in {name!r} as a formula. In an .xlsx file it stays text.")
+
+
+def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """For formats with types: a column of plain numerals from a text file becomes numbers. 007 stays text."""
+    typed = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        cells = column.dropna().tolist() if infer_dtype(column) == "string" else []
+        words = set(cells) - {""}
+        if not words or not all(map(_NUMERAL.fullmatch, words)) or len(set(map(float, words))) < len(words):
+            continue
+        pointed = [word for word in words if "." in word]
+        if not pointed or not all(map(_MAYBE_THOUSANDS.fullmatch, pointed)):
+            number = float if pointed else int
+            values = [number(cell) if cell in words else None for cell in column.fillna("").tolist()]
+            typed.isetitem(position, np.array(values, dtype=object))
+    return typed
 
 
 def _plain(cell: Any) -> Any:
@@ -64,7 +100,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
         for column, header in enumerate(frame.columns):
             sheet.set_column(column, column, min(max(len(str(header)) + 2, 12), 40))
             sheet.write_string(0, column, str(header), bold)
-        for row, cells in enumerate(frame.itertuples(index=False, name=None), 1):
+        for row, cells in enumerate(_with_numbers(frame).itertuples(index=False, name=None), 1):
             for column, cell in enumerate(map(_plain, cells)):
                 if isinstance(cell, datetime.date) and cell.year >= 1900:
                     has_time = isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
@@ -92,23 +128,23 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
             else cells
         )
 
-    pd.DataFrame({str(name): of_one_type(column) for name, column in frame.items()}).to_parquet(
-        path, index=False
-    )
+    pd.DataFrame(
+        {str(name): of_one_type(column) for name, column in _with_numbers(frame).items()}
+    ).to_parquet(path, index=False)
 
 
 def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
     # Not pandas' writer, which rounds to 15 decimal places.
     names = [str(name) for name in frame.columns]
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        for cells in frame.itertuples(index=False, name=None):
+        for cells in _with_numbers(frame).itertuples(index=False, name=None):
             record = dict(zip(names, map(_plain, cells), strict=True))
             file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
 
 
 _WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
-    ".csv": lambda frame, path: frame.to_csv(path, index=False),
-    ".tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    ".csv": partial(_write_delimited, delimiter=","),
+    ".tsv": partial(_write_delimited, delimiter="\t"),
     ".xlsx": _write_workbook,
     ".parquet": _write_parquet,
     ".jsonl": _write_json_lines,
