@@ -1,0 +1,68 @@
+"""Stationary kernels with a length scale for each column, and functions drawn from them."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Family = Literal["matern52", "matern32", "rbf"]
+# Twice the smoothness ν: the degrees of freedom of the Student-t that is a Matérn kernel's spectrum.
+_DEGREES = {"matern32": 3, "matern52": 5}
+
+
+class Kernel(NamedTuple):
+    family: Family
+    scales: Tensor  # (columns,)
+    variance: Tensor  # (), of the function at any one point
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        """Covariances (rows of a, rows of b)."""
+        centre = a[:1].detach()  # so that large values do not swamp small distances
+        a, b = (a - centre) / self.scales, (b - centre) / self.scales
+        # ‖a‖² − 2aᵀb + ‖b‖² as one product: passes over the whole matrix are most of the cost.
+        left = torch.cat([-2 * a, a.square().sum(1, keepdim=True), a.new_ones(len(a), 1)], 1)
+        right = torch.cat([b, b.new_ones(len(b), 1), b.square().sum(1, keepdim=True)], 1)
+        return _Profile.apply(left @ right.T, self.variance, self.family)
+
+    def functions(self, x: Tensor, count: int, features: int, generator: torch.Generator) -> Tensor:
+        """`count` prior functions (count, rows) on shared random Fourier features (Rahimi and Recht 2007)."""
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=generator, dtype=x.dtype).to(x.device)
+
+        frequencies = normal(x.shape[1], features)
+        if self.family in _DEGREES:
+            frequencies *= normal(_DEGREES[self.family], features).square().mean(0).rsqrt()
+        angles = x / self.scales @ frequencies
+        waves = normal(count, features) @ angles.cos().T + normal(count, features) @ angles.sin().T
+        return waves * (self.variance / features).sqrt()
+
+
+class _Profile(torch.autograd.Function):
+    """The kernel of a squared distance. Its slope is written out, as that of the root is infinite at 0."""
+
+    @staticmethod
+    def forward(ctx: Any, squared: Tensor, variance: Tensor, family: Family) -> Tensor:
+        log_variance = float(variance.log())
+        if family == "rbf":
+            value = squared.clamp(0, 1000).mul_(-0.5).add_(log_variance).exp_()
+            slope, factor = value, -0.5
+        else:
+            # The upper limit keeps far rows from underflowing, which is slow.
+            r = squared.clamp(0, 5e4).sqrt_().mul_(math.sqrt(_DEGREES[family]))
+            decay = (log_variance - r).exp_()
+            value = torch.addcmul(decay, r, decay)
+            slope, factor = decay, -1.5
+            if family == "matern52":
+                slope, factor = value, -5 / 6
+                value = torch.addcmul(slope, r.square_(), decay, value=1 / 3)
+        ctx.save_for_backward(value, slope, variance)
+        ctx.factor = factor
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        value, slope, variance = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        return (gradient * slope).mul_(ctx.factor), gradient.flatten().dot(value.flatten()) / variance, None
