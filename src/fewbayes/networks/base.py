@@ -34,6 +34,7 @@ class Network(nn.Module, ABC):
     normalises: bool
     drops: bool
     floats_per_row: int
+    gives_logits = False
 
     def __init__(self, module: nn.Module, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
@@ -134,12 +135,13 @@ class Network(nn.Module, ABC):
 
     def shaped(self, raw: Tensor) -> Tensor:
         """The module's outputs (entries, rows, ...) in `output_shape`."""
-        if raw.shape[2:] == self.output_shape:
+        moved = raw.ndim > 3 and (*raw.shape[3:], raw.shape[2]) == self.output_shape
+        if raw.shape[2:] == self.output_shape and not (moved and self.gives_logits):
             return raw
         if math.prod(raw.shape[2:]) != math.prod(self.output_shape):  # the log odds of two classes
             odds = raw.reshape(*raw.shape[:2], *self.output_shape[:-1])
             return torch.stack([torch.zeros_like(odds), odds], dim=-1)
-        if raw.ndim > 3 and (*raw.shape[3:], raw.shape[2]) == self.output_shape:
+        if moved:  # PyTorch's pixel maps have classes first
             return raw.movedim(2, -1)
         return raw.reshape(*raw.shape[:2], *self.output_shape)
 

@@ -96,6 +96,7 @@ def as_network(
     if isinstance(module, Blocks):
         return Convolutional(module, input_shape, output_shape)
     network = AnyModule(module, found, output_shape)
+    network.gives_logits = logits
     x = made_up_rows(module, input_shape, dtype)
     if network.size and not x.is_meta:
         unbatchable = (
