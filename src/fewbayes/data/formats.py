@@ -5,8 +5,8 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from contextlib import contextmanager
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,7 +19,7 @@ from fewbayes.data.read_options import ReadOptions, option
 from fewbayes.data.table import Table
 from fewbayes.errors import InputError, listing, nearest
 
-_DELIMITERS = [",", ";", "\t", "|"]
+_DELIMITERS = "\t;|,"  # in a tie, the one least likely to be part of a cell
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         )
         if stated:
             head[0] = "\n"
-        delimiter = options.separator or stated or _sniff(head, path)
+        delimiter = options.separator or stated or _sniff(head)
         # Spaces before a quoted cell would make its quotes plain text.
         is_spaced = any(
             re.search(rf'{re.escape(delimiter)} +"[^"{re.escape(delimiter)}]', line) for line in head
@@ -63,23 +63,22 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     return Table(cells, path.name, options, path, numbers, delimiter)
 
 
-def _sniff(lines: list[str], path: Path) -> str:
-    unquoted = [line for line in re.sub(r'"[^"]*"', "q", "".join(lines)).splitlines() if line.strip()]
-    # A delimiter is in the header, which is the first line or lies under a title and above many like it.
-    candidates = [
-        each
-        for each in _DELIMITERS
-        if any(each in line for line in unquoted[:1])
-        or sum(each in line for line in unquoted) >= max(2, len(unquoted) / 3)
-    ]
-    if len(candidates) > 1:
-        import clevercsv
+def _sniff(lines: list[str]) -> str:
+    """The delimiter that gives the longest run of equally wide rows.
 
-        with suppress(clevercsv.Error):
-            dialect = clevercsv.Detector().detect("".join(lines)[:20_000], delimiters=candidates)
-            if dialect and dialect.delimiter:
-                return dialect.delimiter
-    return candidates[0] if candidates else "\t" if path.suffix.lower() == ".tsv" else ","
+    Not CleverCSV, which splits rows such as `38,27;38,27` at their commas, even below `a;b`.
+    """
+    rows = [line for line in re.split("[\r\n]", re.sub(r'"[^"]*"', "q", "".join(lines))) if line.strip()]
+
+    def longest_run(delimiter: str) -> int:
+        counts = [row.count(delimiter) for row in rows]
+        # One that is neither in the first line nor in many others is text, in a table of one column.
+        if not any(counts[:1]) and sum(map(bool, counts)) < max(2, len(rows) / 3):
+            return 0
+        return max(len(list(run)) for count, run in groupby(counts) if count)
+
+    best = max(_DELIMITERS, key=longest_run)
+    return best if longest_run(best) else ","
 
 
 def _records(lines: Iterator[str], delimiter: str, is_spaced: bool, path: Path) -> Iterator[list[str]]:
