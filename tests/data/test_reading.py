@@ -234,3 +234,24 @@ def test_any_text_is_read_or_refused_clearly(tmp_path_factory, text):
         assert "noise.csv" in str(error)  # noqa: PT017
     else:
         assert len(frame) <= len(text.splitlines())
+
+
+def test_a_lone_task_called_na_survives(saved):
+    assert read(saved("task,x\nNA,1\nNA,2\n"))["task"].tolist() == ["NA", "NA"]
+
+
+def test_a_stray_cell_in_the_far_corner_of_a_sheet_is_refused_before_loading(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "x")
+        sheet.write("ZZ1000000", "stray")
+    with pytest.raises(InputError, match=r"row 1,000,000.*limit"):
+        read(tmp_path / "a.xlsx")
+
+
+def test_formatting_alone_does_not_make_a_sheet_too_large(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["x", 1])
+        sheet.write_blank("XFD10000", None, book.add_format({"bold": True}))
+    assert read(tmp_path / "a.xlsx")["x"].tolist() == [1]

@@ -329,3 +329,18 @@ def test_coding_is_finite_row_by_row_and_the_same_by_every_route(tmp_path_factor
     np.testing.assert_array_equal(layout.inputs(table.take([0, 1] * 300))[:2], inputs[:2])
     stored = json.loads(json.dumps(layout.to_json(), allow_nan=False))
     np.testing.assert_array_equal(TableLayout.from_json(stored).inputs(table), inputs)
+
+
+def test_a_frequent_word_on_a_short_scale_is_noted_in_a_feature_and_refused_in_the_target(caplog):
+    cells = [1, 2, 3, "absent"] * 6
+    assert "x=absent" in names(layout_of(frame_with(x=cells)))
+    assert "--missing absent" in caplog.text
+    with pytest.raises(InputError, match=r"index 3.*--kind classification"):
+        layout_of(frame_with(y=cells))
+    assert layout_of(frame_with(y=cells), kind="classification").kind == "classification"
+
+
+def test_labels_come_back_as_they_were_written():
+    labels = ["是（否）", "two  spaces", "1.0", "cafe\u0301"]
+    layout = layout_of(frame_with(y=labels))
+    assert layout.labels_of(["是(否)", "Two spaces", 1, "café"]).tolist() == labels

@@ -14,7 +14,7 @@ from fewbayes.data.table import Table, Words
 ColumnType = Literal["empty", "number", "boolean", "date", "words"]
 
 _FEW_LEVELS = 12
-_SAMPLE = 2000
+_MANY_ROWS = 2000
 _PADDED = re.compile(r"0\d+")
 _BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?\+|\d+ ?(?:-|–|to) ?\d+|\d+ (?:or|and) \w+")
 
@@ -26,11 +26,8 @@ def column_type(table: Table, name: str) -> ColumnType:
     moments = table.moments(name)
     if moments is not None:
         return "empty" if np.isnat(moments).all() else "date"
-    if len(table) > _SAMPLE:
-        # Plainly a column of measurements: no need to look at every spelling.
-        head = table.take(np.arange(_SAMPLE))
-        if column_type(head, name) == "number" and (read_numbers(head, name).values % 1 > 0).any():
-            return "number"
+    if len(table) > _MANY_ROWS and _holds_fractions(table.sample, name):
+        return "number"
     words = table.words(name)
     filled = {word.casefold() for word in words.distinct} - MISSING_WORDS
     if not filled:
@@ -47,6 +44,25 @@ def column_type(table: Table, name: str) -> ColumnType:
     if stray.sum() > (~np.isnan(numbers)).sum():
         return "date" if share_of_dates(words) > 0.5 else "words"
     return "words" if _are_levels(words, numbers[~np.isnan(numbers)], words.codes[stray]) else "number"
+
+
+def word_among_numbers(table: Table, name: str) -> int | None:
+    """In a column of words that are mostly numbers, the first row with neither a number nor a band (3+)."""
+    if table.is_categorical(name) or _are_codes(words := table.words(name)):
+        return None
+    numbers, stray = read_numbers(table, name)
+    if stray is None or stray.sum() > (~np.isnan(numbers)).sum():
+        return None
+    odd = stray & np.array([not _BAND.fullmatch(word) for word in words.distinct])[words.codes]
+    return int(odd.argmax()) if odd.any() else None
+
+
+def _holds_fractions(sample: Table, name: str) -> bool:
+    """If so the column is plainly of measurements, and its other spellings need not be looked at."""
+    if column_type(sample, name) != "number":
+        return False
+    numbers = read_numbers(sample, name).values
+    return bool((np.floor(numbers) < numbers).any())
 
 
 def _are_codes(words: Words) -> bool:

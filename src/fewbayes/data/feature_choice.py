@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbayes.data.column_types import column_type
+from fewbayes.data.column_types import column_type, word_among_numbers
 from fewbayes.data.date_cells import are_serials, read_dates, share_of_dates
 from fewbayes.data.features import (
     USUAL_REACH,
@@ -22,6 +22,7 @@ from fewbayes.data.features import (
     supported_cycles,
 )
 from fewbayes.data.number_cells import read_numbers
+from fewbayes.data.read_options import option
 from fewbayes.data.table import Table
 from fewbayes.feedback import note
 
@@ -152,6 +153,12 @@ def _choose_words(table: Table, name: str, groups: Groups) -> Category | LeftOut
         return LeftOut(name, _IDENTIFIER)
     if groups is not None and len(filled) == groups.max() + 1 > 2 and _follows_task(words.codes, groups):
         return LeftOut(name, "another name for the task")
+    position = word_among_numbers(table, name)
+    if position is not None:
+        advice = option("missing", words.distinct[words.codes[position]])
+        note(
+            f"{table.holds(position, name)}, so its numbers are categories. If it means empty, pass {advice}."
+        )
     return category
 
 

@@ -3,21 +3,21 @@
 import csv
 import json
 import re
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
 from fewbayes.data.grid import table_in
-from fewbayes.data.limits import check_bytes, check_size
+from fewbayes.data.limits import check_size
 from fewbayes.data.read_options import ReadOptions, option
 from fewbayes.data.table import Table
-from fewbayes.errors import InputError, listing, nearest
+from fewbayes.data.workbooks import read_workbook
+from fewbayes.errors import InputError
 
 _DELIMITERS = "\t;|,"  # in a tie, the one least likely to be part of a cell
 
@@ -54,6 +54,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         if stated:
             head[0] = "\n"
         delimiter = options.separator or stated or _sniff(head)
+        if head and path.is_file():  # a pipe can be read only once
+            _check_lines(path, min(line.count(delimiter) for line in head[len(head) // 2 :]) + 1)
         # Spaces before a quoted cell would make its quotes plain text.
         is_spaced = any(
             re.search(rf'{re.escape(delimiter)} +"[^"{re.escape(delimiter)}]', line) for line in head
@@ -61,6 +63,13 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         records = _records(chain(head, file), delimiter, is_spaced, path)
         cells, numbers = table_in(records, path.name, options.header_row, is_text=True)
     return Table(cells, path.name, options, path, numbers, delimiter)
+
+
+def _check_lines(path: Path, columns: int) -> None:
+    """Counting lines is far quicker than reading them, so too large a file is refused at once."""
+    with path.open("rb") as file:
+        lines = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
+    check_size(path.name, lines - 1, columns)
 
 
 def _sniff(lines: list[str]) -> str:
@@ -94,47 +103,6 @@ def _records(lines: Iterator[str], delimiter: str, is_spaced: bool, path: Path) 
         ) from None
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                check_bytes(path.name, sum(member.file_size for member in archive.infolist()))
-        with CalamineWorkbook.from_path(path) as book:
-            if options.sheet is None:
-                shown = [
-                    each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
-                ]
-            else:
-                shown = [
-                    name for name in book.sheet_names if name.casefold() == str(options.sheet).casefold()
-                ]
-                if not shown:
-                    advice = nearest(options.sheet, book.sheet_names)
-                    raise InputError(f"{path.name} has no sheet {options.sheet!r}. {advice}")
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
-            # A cover or a page of notes, one column wide, is not the table.
-            sheets = [sheet for sheet in sheets if sheet.width > 1 and sheet.height > 1] or sheets
-            if len(sheets) > 1:
-                raise InputError(
-                    f"{path.name} has several sheets: {listing(sheet.name for sheet in sheets)}. "
-                    f"Choose one with {option('sheet', sheets[0].name)}."
-                )
-            for sheet in sheets:
-                check_size(path.name, sheet.height, sheet.width)
-            grid = sheets[0].to_python(skip_empty_area=False) if sheets else []
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path.name} cannot be read as a workbook ({error}). Save it again.") from None
-    cells, numbers = table_in(iter(grid), path.name, options.header_row, is_text=False)
-    return Table(cells.map(_as_shown).astype(object), path.name, options, path, numbers)
-
-
-def _as_shown(cell: Any) -> Any:
-    """A workbook stores every number as a float."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
-
-
 def read_parquet(path: Path, options: ReadOptions) -> Table:
     import pyarrow
     import pyarrow.parquet
@@ -150,7 +118,9 @@ def read_parquet(path: Path, options: ReadOptions) -> Table:
 
 
 def read_json_lines(path: Path, options: ReadOptions) -> Table:
-    records, numbers, keys = [], [], set()
+    _check_lines(path, 1)
+    records, numbers = [], []
+    keys: set[str] = set()
     with _open_text(path, options) as file:
         for number, line in enumerate(file, 1):
             if not line.strip():

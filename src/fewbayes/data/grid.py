@@ -48,7 +48,7 @@ def table_in(
     if len(header) > 1:
         body = _without_footer(body, name)
     chunks, numbers = [], []
-    while chunk := list(islice(body, _CHUNK_CELLS // len(header))):
+    while chunk := list(islice(body, max(1000, _CHUNK_CELLS // len(header)))):
         numbers += [row[0] for row in chunk]
         check_size(name, len(numbers), len(header))
         cells = [row[1] if len(row[1]) == len(header) else _fitted(row, head[start], name) for row in chunk]

@@ -186,7 +186,7 @@ def _decimal_mark(table: Table, name: str, position: int) -> str:
     marks = _marks_shown(whole.values(name))
     if not marks:
         if whole not in _marks_of_tables:
-            _marks_of_tables[whole] = _marks_shown(whole.cells.head(2000).to_numpy(dtype=object).ravel())
+            _marks_of_tables[whole] = _marks_shown(whole.sample.cells.to_numpy(dtype=object).ravel())
         marks = _marks_of_tables[whole]
     if len(marks) == 1:
         return next(iter(marks))

@@ -102,11 +102,12 @@ def _typed(table: Table, name: str, orders: dict[str, str]) -> Any:
     if table.is_categorical(name):
         return pd.Categorical(cells)
     held = column_type(table, name)
-    if held in ("number", "boolean", "empty"):
+    # A column of nothing but NA may be one task's name.
+    if held in ("number", "boolean") or (held == "empty" and not any(table.words(name).distinct)):
         numbers, stray = read_numbers(table, name)
         is_whole = bool((np.isfinite(numbers) & (np.floor(numbers) == numbers)).all())
         if held == "boolean":
-            return numbers == 1 if is_whole else pd.array(numbers, dtype="boolean")
+            return numbers == 1 if is_whole else pd.Series(numbers).astype("boolean")
         if stray is None and not _would_merge(table, name, numbers):
             return numbers.astype(np.int64) if is_whole and (np.abs(numbers) < 2**53).all() else numbers
     if held == "date":
@@ -123,7 +124,7 @@ def _typed(table: Table, name: str, orders: dict[str, str]) -> Any:
     texts = [None if pd.isna(cell) else str(cell).strip() or None for cell in cells]
     first = next(filter(None, texts), "")
     if table.path is not None and is_image_path(first) and (table.path.parent / first).is_file():
-        texts = [text and str(table.path.parent / text) for text in texts]
+        texts = [str(table.path.parent / text) if text else None for text in texts]
     return pd.array(texts, dtype="str")
 
 

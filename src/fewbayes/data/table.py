@@ -17,6 +17,7 @@ from fewbayes.errors import InputError, listing, nearest
 
 # Up to this many rows, one conversion of the whole frame is cheaper than a pandas call per column.
 _FEW_ROWS = 500
+_SAMPLE_ROWS = 2000
 
 
 class Words(NamedTuple):
@@ -58,6 +59,11 @@ class Table:
     def whole(self) -> "Table":
         """The table before any `take`. Spellings are judged on it, so that its parts agree."""
         return self if self.taken_from is None else self.taken_from
+
+    @cached_property
+    def sample(self) -> "Table":
+        """The first rows, for judging a column cheaply."""
+        return self.take(np.arange(min(len(self), _SAMPLE_ROWS)))
 
     @cached_property
     def headers(self) -> list[str]:

@@ -41,7 +41,7 @@ class ContentColumn:
     def inputs(self, table: Table) -> NDArray[Any]:
         items = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
         if self.source == "image" and table.path is not None and not table.is_image_folder:
-            items = [item and str(table.path.parent / Path(item).expanduser()) for item in items]
+            items = [str(table.path.parent / Path(item).expanduser()) if item else "" for item in items]
         return self.content.encode(items, table.where)
 
 

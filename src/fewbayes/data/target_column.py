@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from fewbayes.data.cells import MISSING_WORDS, NEVER_NAMES
-from fewbayes.data.column_types import column_type
+from fewbayes.data.cells import MISSING_WORDS, NEVER_NAMES, folded, spelling
+from fewbayes.data.column_types import column_type, word_among_numbers
 from fewbayes.data.layout import Targets
 from fewbayes.data.limits import MOST_CLASSES
 from fewbayes.data.number_cells import finite_numbers, read_numbers, truth_values
@@ -63,7 +63,13 @@ class TargetColumn:
 
     def _read_words(self, table: Table) -> Targets:
         words = table.words(self.name)
-        usual = table.usual_spellings(self.name, words)
+        # A label is given back as the user wrote it, not as it was tidied for comparing.
+        cells = table.values(self.name)[np.unique(words.codes, return_index=True)[1]].tolist()
+        written = {
+            word: cell.strip() if isinstance(cell, str) and word else word
+            for word, cell in zip(words.distinct, cells, strict=True)
+        }
+        usual = [written[word] for word in table.usual_spellings(self.name, words)]
         if table.is_image_folder:
             labels = usual
         else:
@@ -78,9 +84,7 @@ class TargetColumn:
 
     @cached_property
     def _known(self) -> dict[str, str]:
-        return {label.casefold(): label for label in self.spellings} | {
-            label: label for label in self.spellings
-        }
+        return {tidy(label): label for tidy in (folded, spelling) for label in self.spellings}
 
 
 def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open: bool) -> TargetColumn:
@@ -107,7 +111,11 @@ def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open:
             "Check that it is the target, or merge rare classes."
         )
     spellings = tuple(classes) if label_type == "str" else ()
-    merged = sorted(set(table.words(name).distinct) - NEVER_NAMES - set(spellings)) if spellings else []
+    merged = (
+        sorted(set(table.words(name).distinct) - NEVER_NAMES - set(map(spelling, spellings)))
+        if spellings
+        else []
+    )
     if merged:
         note(f"Classes that differ only in case are one: {listing(merged)} took the commoner spelling.")
     for label in spellings:
@@ -149,7 +157,7 @@ def _infer_kind(table: Table, name: str, label_type: str, pool: bool) -> "Kind":
             f"Column {name!r} of {table.name} holds dates. Predict a number, such as the days "
             f"since a start.{_AS_CLASSES}"
         )
-    if held != "number":
+    if held != "number" and (pool or held != "words" or word_among_numbers(table, name) is None):
         return "classification"
     numbers = finite_numbers(table, name, _AS_CLASSES)
     distinct: NDArray[Any] = np.unique(numbers[~np.isnan(numbers)])
