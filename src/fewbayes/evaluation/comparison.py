@@ -1,0 +1,134 @@
+"""Comparing methods with simple baselines, on held-out tasks."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fewbayes.arguments import whole_number
+from fewbayes.data.atomic import check_writable, replacing
+from fewbayes.data.batches import Kind
+from fewbayes.data.survey import Roles
+from fewbayes.errors import InputError
+from fewbayes.evaluation.contest import Contest
+from fewbayes.evaluation.entrants import Methods, asked_for, entrants_for
+from fewbayes.evaluation.episodes import plan
+from fewbayes.evaluation.findings import Findings
+from fewbayes.evaluation.scoring import score_table
+from fewbayes.evaluation.study import open_study
+from fewbayes.training.processes import choose_device
+
+# Apart from the streams of `fit`, so that a family's held-out tasks are not its training tasks.
+_STREAM = 1000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """Made by `fewbayes.compare`. Printing it gives the verdict."""
+
+    _findings: Findings
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self._findings.verdict.headline}>"
+
+    def __str__(self) -> str:
+        return "\n".join([self.verdict, *self.left_out])
+
+    @property
+    def verdict(self) -> str:
+        """Which method to use, and whether its gain is beyond noise. For people to read."""
+        return str(self._findings.verdict)
+
+    @property
+    def left_out(self) -> list[str]:
+        """A sentence on each method or part of the data that failed, was cut short or had no time."""
+        return list(self._findings.left_out)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per `method` and number of `shots`, best method first.
+
+        Each score has a 95% interval, in the columns of its name with `_low` and `_high`.
+        """
+        return self._table.copy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report: one HTML file that needs no other, and no network."""
+        from fewbayes.evaluation.report import render  # imports Matplotlib
+
+        with replacing(check_report_path(path)) as file:
+            file.write_text(render(self._findings, self._table), encoding="utf-8", errors="replace")
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return score_table(self._findings.verdict.ranking, self._findings.bootstrap)
+
+
+def compare(
+    data: Any,
+    *,
+    target: str | None = None,
+    task: str | None = None,
+    text: str | None = None,
+    image: str | None = None,
+    encoder: str | None = None,
+    ignore: str | Sequence[str] = (),
+    kind: Kind | None = None,
+    methods: Methods = None,
+    shots: int | Iterable[int] | None = None,
+    ways: int | None = None,
+    seed: int = 0,
+    budget: float = 120,
+    steps: int | None = None,
+    device: str | torch.device = "auto",
+) -> Comparison:
+    """Score methods and simple baselines on the same episodes of held-out tasks, or classes.
+
+    Args:
+        data: As for `fit`, like every argument not described here.
+        methods: Names or settings, or a dict of them by the names to show; "all" is every method that
+            suits the data. By default, the choice of "auto" and two others. Baselines are always added.
+        shots: The numbers of labels to score at (of each class, in a pool). By default 0, 1, 2, 5 and
+            10, or 1, 2 and 5 in a pool, as far as most tasks have the rows.
+        budget: Seconds for the whole comparison. Training is cut short, and methods are left out, to
+            keep to it. The baselines run on one fold, however small it is.
+    """
+    if isinstance(budget, bool) or not (isinstance(budget, Real) and float(budget) > 0):
+        raise InputError(f"budget is {budget!r}; pass a number of seconds above 0.")
+    counts = None if shots is None else _counts(shots)
+    options = {
+        "seed": whole_number(seed, "seed", 0),
+        "steps": steps if steps is None else whole_number(steps, "steps", 0),
+        "shots": counts and (counts[0], max(counts[-1], 1)),
+        "device": choose_device(device),
+    }
+    ways = ways if ways is None else whole_number(ways, "ways", 2)
+    asked_for(methods)
+    contest = Contest(float(budget), options)
+    rng = np.random.default_rng([seed, _STREAM])
+    roles = Roles(target, task, text, image, encoder, ignore, kind)
+    with contest.notes_said_once():
+        study = open_study(data, roles, counts[-1] if counts else 0, contest.after(0.5), rng)
+    episodes = plan(study, counts, ways, rng)
+    return Comparison(contest.run(episodes, *entrants_for(episodes, methods), rng))
+
+
+def check_report_path(path: str | os.PathLike[str]) -> Path:
+    """The suffix is checked so that a slip cannot put a report in place of the data."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write the report to {path}: give a name that ends in .html.")
+    return check_writable(path)
+
+
+def _counts(shots: int | Iterable[int]) -> list[int]:
+    given = list(shots) if isinstance(shots, Iterable) and not isinstance(shots, str) else [shots]
+    if not given:
+        raise InputError("shots is empty; pass numbers of labels, such as [1, 5].")
+    return sorted({whole_number(count, "shots", 0) for count in given})

@@ -1,0 +1,165 @@
+"""The course of a comparison: baselines, methods, then a closer look at the best, each in its time."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fewbayes.errors import InputError
+from fewbayes.evaluation.active import active_against_random
+from fewbayes.evaluation.budget import OutOfTime, abandoned_at, check_time
+from fewbayes.evaluation.entrants import Entrant, Learnt
+from fewbayes.evaluation.episodes import Plan
+from fewbayes.evaluation.findings import Findings, Showcase
+from fewbayes.evaluation.resampling import Bootstrap
+from fewbayes.evaluation.running import allowance, run_baselines, run_method
+from fewbayes.evaluation.scoring import Result
+from fewbayes.evaluation.showcase import example_tasks, guesses
+from fewbayes.evaluation.verdict import judge, typical_shots
+from fewbayes.evaluation.wording import counted, duration, joined, plural, sentence
+from fewbayes.feedback import inform, logger
+
+
+class Contest:
+    """Its clock starts when it is made. `options` go to `fit`."""
+
+    def __init__(self, budget: float, options: Mapping[str, Any]) -> None:
+        self._started, self._budget, self._options = time.monotonic(), budget, options
+        # Time is kept back for drawing the report, and before that for the closer look.
+        self._ends = self.after(1) - min(5, 0.1 * budget)
+        self._methods_end = self._ends - min(15, 0.1 * budget)
+        self._left_out: list[str] = []
+        self._said: set[str] = set()
+
+    def after(self, share: float) -> float:
+        """The time when that share of the budget is spent."""
+        return self._started + share * self._budget
+
+    @contextmanager
+    def notes_said_once(self, level: int = logging.INFO) -> Iterator[None]:
+        """Every fit reads the data afresh, and would repeat what the first reading said."""
+
+        def is_news(record: logging.LogRecord) -> bool:
+            new = record.getMessage() not in self._said
+            self._said.add(record.getMessage())
+            return new and record.levelno >= level
+
+        logger.addFilter(is_news)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_news)
+
+    def run(
+        self, plan: Plan, entrants: list[Entrant], refused: list[str], rng: np.random.Generator
+    ) -> Findings:
+        study, planned = plan.study, len(plan.folds)
+        self._left_out += [*study.remarks, *plan.remarks, *refused]
+        torch.optim.SGD(
+            [torch.zeros(1)]
+        )  # the first optimiser imports for seconds; nobody is charged for that
+        inform("Scoring the baselines.")
+        now = time.monotonic()
+        plan, results = run_baselines(plan, now + (self._methods_end - now) * (0.3 if entrants else 1), rng)
+        if len(plan.folds) < planned:
+            self._left_out.append(f"There was time for {len(plan.folds)} of {planned} folds.")
+        if time.monotonic() > self.after(1):
+            self._left_out.append(f"The baselines alone overran the budget of {duration(self._budget)}.")
+        finished = self._run_methods(plan, entrants)
+        results += [result for result, _ in finished]
+        bootstrap = Bootstrap(results[0].rows["unit"].nunique(), rng)
+        verdict = judge(results, plan.shots, bootstrap, plan.unit, plan.per)
+        best = next((result for result in verdict.ranking if not result.baseline), None)
+        folds = next((folds for result, folds in finished if result is best), [])
+        showcase = self._closer_look(best.name, folds, typical_shots(verdict.shots), rng) if best else None
+        source = (
+            "" if study.table is None or study.table.path is None else f" in {Path(study.found.name).name}"
+        )
+        return Findings(
+            subject=f"Predicting {study.target}{source} from a few labels",
+            unit=plan.unit,
+            per=plan.per,
+            design=_design(plan, bootstrap.units),
+            columns=study.found.layout.describe(),
+            results=results,
+            bootstrap=bootstrap,
+            verdict=verdict,
+            left_out=self._left_out,
+            showcase=showcase,
+            seed=self._options["seed"],
+            budget=self._budget,
+            seconds=time.monotonic() - self._started,
+        )
+
+    def _run_methods(self, plan: Plan, entrants: list[Entrant]) -> list[tuple[Result, list[Learnt]]]:
+        finished: list[tuple[Result, list[Learnt]]] = []
+        late = []
+        for index, entrant in enumerate(entrants):
+            seconds = allowance(entrants[index:], self._methods_end)
+            with self._attempt(entrant.name, late):
+                check_time(self._methods_end)
+                inform(f"Fitting and scoring {entrant.name}.")
+                with self.notes_said_once(logging.WARNING):
+                    finished.append(run_method(entrant, plan, self._options, seconds, self._methods_end))
+        if cut := [result.name for result, _ in finished if result.cut_short]:
+            self._left_out.append(
+                f"Training was cut short for {joined(cut)}, which a larger budget may improve."
+            )
+        self._tell_of(late)
+        return finished
+
+    def _closer_look(self, name: str, folds: list[Learnt], shots: int, rng: np.random.Generator) -> Showcase:
+        showcase, late = Showcase(name, [], [], None), []
+        with self.notes_said_once(logging.WARNING), abandoned_at(self._ends):
+            with self._attempt("the example predictions", late):
+                check_time(self._ends)
+                examples = example_tasks(folds[0], shots, rng)
+                showcase = showcase._replace(examples=examples, guesses=guesses(folds[0], shots))
+            with self._attempt("the trial of chosen against random labels", late):
+                found = active_against_random(folds, self._ends, rng)
+                if found is None:
+                    self._left_out.append("There are too few rows to try chosen against random labels.")
+                showcase = showcase._replace(labelling=found)
+        self._tell_of(late)
+        return showcase
+
+    @contextmanager
+    def _attempt(self, name: str, late: list[str]) -> Iterator[None]:
+        """Whatever goes wrong with one part, the results of the others are kept."""
+        try:
+            yield
+        except OutOfTime:
+            late.append(name)
+        except Exception as error:
+            logger.debug("%s failed.", name, exc_info=True)
+            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            self._left_out.append(f"Failed: {name}. {sentence(' '.join(cause.split()))[:400]}")
+
+    def _tell_of(self, late: list[str]) -> None:
+        if late:
+            self._left_out.append(f"The budget of {duration(self._budget)} left no time for {joined(late)}.")
+
+
+def _design(plan: Plan, units: int) -> str:
+    found, plurals = plan.study.found, plural(plan.unit)
+    episodes = counted(sum(len(fold.groups) for fold in plan.folds), "episode")
+    if found.family:
+        held = f"{counted(units, plan.unit)} were drawn from the family for scoring, and others for learning."
+    else:
+        held = (
+            f"Of {counted(len(found.y), 'labelled row')} in "
+            f"{counted(int(plan.grouped.x.max()) + 1, plan.unit)}, {units:,} {plurals} were held out, in "
+            f"{counted(len(plan.folds), 'fold')}. Each method learnt from the {plurals} outside a fold, and "
+            "was scored on those in it."
+        )
+    queries = max(fold.query.shape[1] for fold in plan.folds)
+    shape = f"{plan.ways} classes" if plan.study.is_pool else "one task"
+    return (
+        f"{held} All faced the same {episodes} of {shape}: a few rows are given with their labels, and up to "
+        f"{queries} others are predicted. Every {plan.unit} counts equally."
+    )

@@ -1,0 +1,162 @@
+"""The labelled rows that a comparison works on, from data in any of its forms."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewbayes.data.arrays import ArrayLayout, Arrays
+from fewbayes.data.coding import Classes, class_indices, classes_in
+from fewbayes.data.episodes import Indices
+from fewbayes.data.reading import open_table
+from fewbayes.data.survey import Roles, Survey, is_table, survey
+from fewbayes.data.table import Table
+from fewbayes.data.table_layout import TableLayout
+from fewbayes.errors import InputError
+from fewbayes.evaluation.wording import counted
+from fewbayes.feedback import inform
+
+FEWEST_UNITS = 4
+MOST_ROWS = 200_000
+# Rows kept of each task or class. Embedding is what takes the time, where there is any.
+_ROWS_EACH = {"table": 5000, "text": 40, "image": 20}
+_FAMILY_TASKS = 400
+
+
+@dataclass(frozen=True)
+class Study:
+    found: Survey
+    table: Table | None  # the same rows, as the user's cells
+    task_names: list[str]
+    roles: Roles
+    remarks: tuple[str, ...] = ()  # on rows that were left out
+
+    @property
+    def numeric(self) -> bool:
+        return self.found.layout.kind == "regression"
+
+    @property
+    def is_pool(self) -> bool:
+        return _is_pool(self.found.layout, self.found.task)
+
+    @property
+    def classes(self) -> Classes:
+        return () if self.numeric else classes_in(self.found.y)
+
+    @property
+    def target(self) -> str:
+        return self.found.layout.target if isinstance(self.found.layout, TableLayout) else "y"
+
+    def rows(self, positions: Indices) -> Table | Arrays:
+        return Arrays(self.found.x[positions]) if self.table is None else self.table.take(positions)
+
+    def for_fit(self, positions: Indices) -> Any:
+        """Those rows, in the form that the data came in."""
+        found = self.found
+        if found.family:
+            return found.family
+        if self.table is not None:
+            return self.table.take(positions)
+        if found.task is None:
+            return found.x[positions], found.y[positions]
+        tasks = pd.Series(positions).groupby(found.task[positions])
+        return [(found.x[rows], found.y[rows]) for _, rows in tasks]
+
+
+def open_study(data: Any, roles: Roles, most_shots: int, ends: float, rng: np.random.Generator) -> Study:
+    """Embedding stops at the time `ends`, and the tasks or classes not reached by then are left out."""
+    if is_table(data):
+        study = _of_table(open_table(data), roles, most_shots, ends, rng)
+    else:
+        study = _of_arrays(survey(data, roles, 0, related=True), roles, rng)
+    if study.found.y.ndim > 1:
+        raise InputError(
+            f"compare scores one number or class a row, and y has rows of shape {study.found.y.shape[1:]}. "
+            "Score such predictions with fewbayes.metrics."
+        )
+    if study.numeric and study.found.task is None:
+        raise InputError(
+            "A numeric target needs related tasks: name the task column, or pass a list of (x, y)."
+        )
+    if len(distinct := pd.unique(study.found.y)) == 1:
+        raise InputError(
+            f"Every target in {study.found.name} is {distinct.tolist()[0]!r}: there is nothing to learn."
+        )
+    return replace(study, roles=replace(roles, kind=study.found.layout.kind))
+
+
+def _is_pool(layout: TableLayout | ArrayLayout, task: Indices | None) -> bool:
+    return layout.kind == "classification" and (task is None or layout.source in ("text", "image"))
+
+
+def _of_arrays(found: Survey, roles: Roles, rng: np.random.Generator) -> Study:
+    if found.family and isinstance(found.layout, ArrayLayout):
+        # From the comparison's own generator, so these are none of the tasks that a method will train on.
+        rows, task = Arrays.stacked([found.family(rng) for _ in range(_FAMILY_TASKS)], found.name)
+        found = replace(found, x=found.layout.inputs(rows), y=found.layout.targets(rows).values, task=task)
+    count = 0 if found.task is None else int(found.task.max()) + 1
+    return Study(found, None, [f"Task {number}" for number in range(count)], roles)
+
+
+def _of_table(table: Table, roles: Roles, most_shots: int, ends: float, rng: np.random.Generator) -> Study:
+    layout = TableLayout.infer(table, **vars(roles), pool=roles.task is None)
+    values, labelled = layout.targets(table)
+    table, y = table.take(labelled), values[labelled]
+    names = layout.tasks(table)
+    task = None if names is None else pd.factorize(names)[0]
+    group = groups_of(y, task, _is_pool(layout, task))
+    each = max(_ROWS_EACH[layout.source], most_shots + 10)
+    order = _in_order_of_use(group, group if task is None else task, each, rng)
+    x = _inputs(layout, table, order, group[order], ends)
+    kept, noun = order[: len(x)], "class" if _is_pool(layout, task) else "task"
+    remarks, reached, groups = [], len(np.unique(group[kept])), int(group.max()) + 1
+    if np.bincount(group).max() > each:
+        remarks.append(f"To save time, at most {each:,} rows of each {noun} were used.")
+    if len(kept) < len(order):
+        remarks.append(
+            f"There was time to embed {reached:,} of {counted(groups, noun)}. Embeddings are cached, "
+            "so another run gets further."
+        )
+        if reached < 2 * FEWEST_UNITS:
+            raise InputError(f"{remarks[-1]} That is too few to compare on: run again, or raise the budget.")
+    elif reached < groups:
+        remarks.append(f"To save time, {reached:,} of {counted(groups, noun)} were used, picked at random.")
+    x, kept = x[np.argsort(kept)], np.sort(kept)
+    task, tasks = (None, []) if names is None else pd.factorize(names[kept])
+    titles = [f"{layout.task} {name}" for name in tasks]
+    return Study(
+        Survey(table.name, layout, x, y[kept], task), table.take(kept), titles, roles, tuple(remarks)
+    )
+
+
+def groups_of(y: NDArray[Any], task: Indices | None, is_pool: bool) -> Indices:
+    """Each row's task or, in a pool, its class. The same label in two tasks is two classes."""
+    if task is not None and not is_pool:
+        return task
+    labels = class_indices(y, classes_in(y)).numpy() if is_pool else np.zeros(len(y), np.int64)
+    return labels if task is None else pd.factorize(task * (labels.max() + 1) + labels)[0]
+
+
+def _in_order_of_use(group: Indices, task: Indices, each: int, rng: np.random.Generator) -> Indices:
+    """Up to `each` random rows of a group, group after group and task after task, in random order."""
+    shuffled = rng.permutation(len(group))
+    rows = shuffled[pd.Series(shuffled).groupby(group[shuffled]).cumcount().to_numpy() < each]
+    return rows[np.lexsort((group[rows], rng.permutation(task.max() + 1)[task[rows]]))][:MOST_ROWS]
+
+
+def _inputs(layout: TableLayout, table: Table, order: Indices, group: Indices, ends: float) -> NDArray[Any]:
+    """Features of the rows in `order`, or of as many whole groups as there is time to embed."""
+    if layout.content_column is None:
+        return layout.inputs(table.take(order))
+    inform(f"Embedding up to {counted(len(order), layout.source)}.")
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    _, firsts = np.unique(starts // (200 if layout.source == "text" else 20), return_index=True)
+    parts = []
+    for rows in np.split(order, starts[firsts][1:]):
+        parts.append(layout.inputs(table.take(rows)))
+        if time.monotonic() > ends:
+            break
+    return np.concatenate(parts)

@@ -1,0 +1,112 @@
+"""Which method to use, and whether its gain is beyond noise, in plain words."""
+
+from dataclasses import dataclass
+
+from fewbayes.evaluation.resampling import Bootstrap, Estimate
+from fewbayes.evaluation.scoring import LEVEL, Result, estimate
+from fewbayes.evaluation.wording import counted, joined, number, percent, sentence
+
+# A baseline does as well if it is behind by less than the first, or within noise by less than the second.
+# A larger gap that is within noise shows only that there are too few tasks to tell.
+NEGLIGIBLE, SMALL = 0.01, 0.05
+COVERAGE_SLACK, CONFIDENCE_SLACK = 0.03, 0.03
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    reasons: list[str]
+    choice: Result
+    ranking: list[Result]  # best first
+    best_baseline: Result
+    shots: list[int]  # those that it rests on
+    level: float  # of the intervals of gains
+
+    def __str__(self) -> str:
+        return " ".join([self.headline, *self.reasons])
+
+
+def judged_shots(shots: list[int]) -> list[int]:
+    """Not every method can predict from no labels, so that case decides only when it is the only one."""
+    return [count for count in shots if count] or [0]
+
+
+def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: str, per: str) -> Verdict:
+    """`results` has the simplest baseline first. `unit` names what was held out, and `per` what has shots."""
+    shots = judged_shots(shots)
+    ranking = sorted(results, key=lambda result: result.losses(shots).mean())
+    methods = [result for result in ranking if not result.baseline]
+    rival = next(result for result in ranking if result.baseline)
+    # The best of several methods is partly the luckiest, so its interval is widened (Bonferroni).
+    level = 1 - 0.05 / max(len(methods), 1)
+    score = "error (CRPS)" if rival.numeric else "log loss"
+
+    def gain(of: Result, over: Result) -> Estimate:
+        return bootstrap.gain(of.losses(shots), over.losses(shots), level)
+
+    def does_as_well(result: Result) -> bool:
+        behind = gain(ranking[0], result)
+        return behind.value < (NEGLIGIBLE if behind.low > 0 else SMALL)
+
+    def versus(method: Result, baseline: Result) -> str:
+        found, sign = gain(method, baseline), 1 if gain(method, baseline).value >= 0 else -1
+        low, high = sorted([sign * found.low, sign * found.high])
+        size = f"{percent(sign * found.value)} {'lower' if sign > 0 else 'higher'}"
+        which = f"the best baseline, {baseline.phrase}" if baseline is rival else baseline.phrase
+        return (
+            f"The {score} of {method.name} is {size} than that of {which} "
+            f"(plausibly {percent(low)} to {percent(high)})."
+        )
+
+    choice = next((result for result in results if result.baseline and does_as_well(result)), ranking[0])
+    if not methods:
+        headline = "No method finished, so only the baselines were scored."
+        reasons = [f"Of those, {choice.phrase} is enough."]
+    elif choice.baseline:
+        found = gain(methods[0], choice)
+        better = found.high < 0 and found.value < -NEGLIGIBLE
+        headline = sentence(f"{choice.phrase} does {'better' if better else 'as well'} here.")
+        noise = "beyond noise" if found.low > 0 or found.high < 0 else "within noise"
+        matters = ", but too small to matter" if noise == "beyond noise" and not better else ""
+        reasons = [versus(methods[0], choice), f"That difference is {noise}{matters}: use the baseline."]
+    elif all(gain(choice, result).low > 0 for result in results if result.baseline):
+        headline = f"Use {choice.name}."
+        reasons = [versus(choice, rival), "That gain is beyond noise."]
+    else:
+        headline = f"Use {choice.name}, though its gain is within noise."
+        close = next(result for result in ranking if result.baseline and gain(choice, result).low <= 0)
+        reasons = [
+            versus(choice, close),
+            f"With {counted(bootstrap.units, unit)} that could be chance; more would settle it.",
+        ]
+    if not choice.baseline and (tied := [m.name for m in methods[1:] if gain(choice, m).low <= 0]):
+        reasons.append(f"Within noise of it: {joined(tied)}.")
+    reasons.append(_trust(choice, shots, bootstrap, per))
+    return Verdict(headline, reasons, choice, ranking, rival, shots, level)
+
+
+def typical_shots(shots: list[int]) -> int:
+    return min(shots, key=lambda count: abs(count - 5))
+
+
+def _trust(choice: Result, shots: list[int], bootstrap: Bootstrap, per: str) -> str:
+    """What to expect of the choice, and whether its own account of its errors can be believed."""
+    rows = choice.at([typical := typical_shots(shots)])
+    opening = f"With {counted(typical, 'label')} of a new {per}, {choice.phrase}"
+    if choice.numeric:
+        held = estimate(rows, "coverage", bootstrap)
+        warning = ": they are too narrow" if held.high < LEVEL and held.value < LEVEL - COVERAGE_SLACK else ""
+        if held.low > LEVEL and held.value > LEVEL + COVERAGE_SLACK:
+            warning = ": they are wider than they need be"
+        return (
+            f"{opening} is off by {number(estimate(rows, 'mae', bootstrap).value)} on average, and its "
+            f"{percent(LEVEL)} intervals hold {percent(held.value)} of the true values{warning}."
+        )
+    right, stated = (estimate(rows, score, bootstrap) for score in ("accuracy", "confidence"))
+    warning = ""
+    if not right.low <= stated.value <= right.high and abs(stated.value - right.value) > CONFIDENCE_SLACK:
+        warning = f": it is {'over' if stated.value > right.value else 'under'}confident"
+    return (
+        f"{opening} is right {percent(right.value)} of the time, "
+        f"and its mean confidence is {percent(stated.value)}{warning}."
+    )

@@ -1,0 +1,48 @@
+"""Numbers and lists as the verdict and the report write them."""
+
+import math
+from collections.abc import Iterable
+
+
+def number(value: float, like: float | None = None) -> str:
+    """Three significant digits; or the decimals of `like`, so that a column lines up."""
+    size = abs(value if like is None else like)
+    if size == 0:
+        return "0" if value == 0 else number(value)
+    if not 1e-4 <= size < 1e9:
+        return f"{value:.2e}".replace("-", "−")
+    return f"{value:z,.{max(0, 2 - math.floor(math.log10(size)))}f}".replace("-", "−")
+
+
+def percent(share: float, decimals: int | None = None) -> str:
+    if decimals is None:
+        decimals = 1 if abs(share) < 0.0995 or 0.99 < share < 1 else 0
+    return f"{share:z,.{decimals}%}".replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.095:
+        return f"{seconds * 1000:.2g} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:,.0f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith("s") else "s")
+
+
+def joined(items: Iterable[object]) -> str:
+    *first, last = (str(item) for item in items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def sentence(text: str) -> str:
+    """With a capital first, and the rest as it is."""
+    return text[0].upper() + text[1:]
+
+
+def labels_per(shots: list[int], unit: str) -> str:
+    return f"{joined(shots)} {'label' if shots == [1] else 'labels'} per {unit}"
