@@ -22,7 +22,7 @@ STRATEGIES = ("variance", "entropy", "bald", "random", "thompson")
 
 _DRAWS = 512
 _SHORTLIST = 1024  # rows compared jointly
-_SCREENED = 16_384  # rows that "variance" forms its shortlist from
+_SCREENED = 16_384  # rows of a large pool that stand for it, where a gain is summed over the pool
 _JOINT_PICKS = 256  # beyond which the draws have little more to say
 _ELEMENTS = 8  # of a target that is a vector or an image, which stand for the whole
 _NUMBERS_AT_ONCE = 2**24
@@ -98,21 +98,27 @@ def cover(x: Tensor, n: int, seed: int, labelled: Tensor, beliefs: Beliefs | Non
     """Typical rows unlike each other and the `labelled` ones, favouring those that `beliefs` doubts."""
 
     def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
-        order, weights = _priority_sample(copies, _SHORTLIST, seed)
-        shortlist = x[rows[order[:_SHORTLIST]]]
-        weights = weights * copies[order[:_SHORTLIST]]
+        rows, weights = _screened(rows, copies, count, seed)
         if beliefs is not None:
-            weights = weights * (_marginals(beliefs, shortlist).aleatoric + 1e-9)
-        coverage = Coverage(shortlist.cpu(), weights, labelled.cpu())
+            marginals = _marginals(beliefs, x, rows)
+            weights = weights * (marginals.epistemic + marginals.aleatoric).clamp(min=1e-6).sqrt()
+        order, stands_for = _priority_sample(weights, _SHORTLIST, seed + 1)
+        short = order[:_SHORTLIST]
+        coverage = Coverage(x[rows[short]].cpu(), stands_for * weights[short], labelled.cpu())
         return _completed(_greedy(lambda: coverage.gain, coverage.observe, count), rows[order], count)
 
     return _without_copies(x, n, choose)
 
 
+def _screened(rows: Tensor, copies: Tensor, n: int, seed: int) -> tuple[Tensor, Tensor]:
+    """A sample of a large pool, and how many of its rows each stands for."""
+    size = max(_SCREENED, n)
+    order, stands_for = _priority_sample(copies, size, seed)
+    return rows[order[:size]], stands_for * copies[order[:size]]
+
+
 def _least_variance(beliefs: Beliefs, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int) -> Choice:
-    screened = max(_SCREENED, n)
-    order, weights = _priority_sample(copies, screened, seed)
-    rows, weights = rows[order[:screened]], weights * copies[order[:screened]]
+    rows, weights = _screened(rows, copies, n, seed)
     marginals = _marginals(beliefs, x, rows)
     size = _shortlist_size(beliefs, x)
     order, stands_for = _priority_sample(weights * (marginals.epistemic + 1e-30), size, seed + 1)
@@ -156,8 +162,7 @@ def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
     return _sorted(rows[picks], values[torch.arange(n) % count, picks])
 
 
-def _marginals(beliefs: Beliefs, x: Tensor, rows: Tensor | None = None) -> Marginals:
-    rows = torch.arange(len(x)) if rows is None else rows
+def _marginals(beliefs: Beliefs, x: Tensor, rows: Tensor) -> Marginals:
     first = beliefs.predict(x[:1])
     width = (first.means if isinstance(first, Gaussians) else first.log_probs).numel()
     at_once = max(1, _NUMBERS_AT_ONCE // 8 // max(width, x[0].numel()))

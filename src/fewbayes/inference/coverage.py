@@ -1,4 +1,4 @@
-"""Choosing rows by their inputs alone, for when no posterior says what a label would teach."""
+"""Choosing rows by the distances between inputs, where draws cannot say what a label would teach."""
 
 import torch
 from torch import Tensor

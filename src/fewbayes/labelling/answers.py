@@ -1,0 +1,169 @@
+"""The file of answers that lies beside a data file, and how it fills that file's empty targets.
+
+It is JSON Lines. Each answer carries its row's cells, so it finds that row again after the data
+has been sorted or added to, and is never given to a different one.
+"""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fewbayes.data.atomic import replacing
+from fewbayes.data.cells import folded
+from fewbayes.data.read_options import ReadOptions
+from fewbayes.data.table import Table, Words
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, note
+
+
+@dataclass(frozen=True)
+class Answer:
+    target: str
+    answer: str | float | None  # a class, a number, or None for a skipped row
+    position: int  # among the data's rows, from 0, when it was given
+    cells: dict[str, str]  # the whole row at that time
+
+    def __post_init__(self) -> None:
+        is_number = isinstance(self.answer, int | float) and math.isfinite(self.answer)
+        if not (is_number or isinstance(self.answer, str | None)):
+            raise ValueError(f"{self.answer!r} is neither a class nor a number")
+        if not (isinstance(self.position, int) and self.position >= 0 and isinstance(self.cells, dict)):
+            raise ValueError("its row is not described")
+        if not all(isinstance(each, str) for each in (self.target, *self.cells.values())):
+            raise ValueError("its target and cells must be text")
+
+
+def answers_path(data: str | os.PathLike[str]) -> Path:
+    whole = Path(data).expanduser().resolve()
+    return whole.parent / f"{whole.name}.answers.jsonl"
+
+
+def read_answers(path: Path) -> list[Answer]:
+    try:
+        lines = path.read_bytes().splitlines() if path.exists() else []
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    answers = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                answers.append(Answer(**json.loads(line)))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{path}, line {number}, is not an answer ({error}). Correct or delete that line."
+            ) from None
+    return answers
+
+
+def as_line(answer: Answer) -> str:
+    return json.dumps(asdict(answer), ensure_ascii=False) + "\n"
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Returns once they are on disk. A kill at any moment leaves either the old file or the new."""
+    with replacing(path) as temporary:
+        # A file name that is not valid Unicode becomes the JSON escape that reads back as it.
+        temporary.write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+class Cells:
+    """A table's rows as text that does not depend on reading options or the working folder."""
+
+    def __init__(self, table: Table) -> None:
+        plain = replace(table, options=ReadOptions())
+        self._count = len(table)
+        self._columns: dict[str, Words] = {}
+        for name in table.headers:
+            with suppress(InputError):  # a column of lists, which nothing is learnt from
+                self._columns[name] = plain.words(name)
+        if table.is_image_folder and table.path is not None:
+            paths = [Path(each).relative_to(table.path).as_posix() for each in table.values("image")]
+            self._columns["image"] = Words(np.arange(len(table)), paths)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def has(self, names: Iterable[str]) -> bool:
+        return all(name in self._columns for name in names)
+
+    def row(self, position: int, names: Iterable[str] | None = None) -> dict[str, str]:
+        columns = self._columns if names is None else {name: self._columns[name] for name in names}
+        return {name: words.distinct[words.codes[position]] for name, words in columns.items()}
+
+
+def with_column(table: Table, target: str) -> Table:
+    """A table with no labels yet need not have their column."""
+    return table if table.has(target) else replace(table, cells=table.cells.assign(**{target: None}))
+
+
+def place(answers: Sequence[Answer], cells: Cells, target: str, source: Path) -> dict[int, int]:
+    """The row that each answer about `target` belongs to, by the answer's index. Says if some have none."""
+    mine = [index for index, each in enumerate(answers) if folded(each.target) == folded(target)]
+    rows: dict[int, int] = {}
+    moved = []
+    for index in mine:
+        position, then = answers[index].position, answers[index].cells
+        if not cells.has(then):
+            continue
+        now = cells.row(position, then) if position < len(cells) else {}
+        if now == then:
+            rows[index] = position
+        elif now | {target: ""} != then | {target: ""}:
+            moved.append(index)
+    taken = set(rows.values())
+    for names in {tuple(answers[index].cells) for index in moved}:
+        free = defaultdict(list)
+        for position in reversed(range(len(cells))):
+            if position not in taken:
+                free[tuple(cells.row(position, names).items())].append(position)
+        for index in moved:
+            if same := free.get(tuple(answers[index].cells.items())):
+                rows[index] = same.pop()
+                taken.add(rows[index])
+    if unused := [index for index in mine if index not in rows and answers[index].answer is not None]:
+        note(
+            f"Not used: {len(unused):,} of the answers in {source}, such as number {unused[0] + 1}. "
+            "Their rows have since been changed, removed or given a label in the data itself."
+        )
+    return dict(sorted(rows.items()))
+
+
+def filled(table: Table, target: str, labels: Mapping[int, str | float | None]) -> Table:
+    """`table` with those rows' targets set."""
+    position = table.position(target)
+    values = table.cells.iloc[:, position].to_numpy(dtype=object, copy=True)
+    for row, label in labels.items():
+        if label is not None:
+            values[row] = label
+    cells = table.cells.copy(deep=False)
+    column = pd.Series(values, cells.index, dtype=object)
+    cells.isetitem(position, column.astype("category") if table.is_categorical(target) else column)
+    return replace(table, cells=cells, taken_from=None)
+
+
+def with_answers(table: Table, path: str | os.PathLike[str], target: str) -> Table:
+    """`table`, read from `path`, with the targets that were given on the labelling page filled in."""
+    source = answers_path(path)
+    answers = read_answers(source)
+    if not any(folded(each.target) == folded(target) for each in answers):
+        return table
+    table = with_column(table, target)
+    target = table.headers[table.position(target)]
+    rows = place(answers, Cells(table), target, source)
+    labels = {row: answers[index].answer for index, row in rows.items() if answers[index].answer is not None}
+    inform(f"Answers read from {source}: {len(labels):,}.")
+    return filled(table, target, labels)
