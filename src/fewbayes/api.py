@@ -183,12 +183,9 @@ def _coding(found: Survey, method: Method | None) -> Coding:
     problem = Problem(layout.kind, layout.source, *shapes, precision="float64" if double else "float32")
     scales_target = layout.kind == "regression" and (method is None or method._scales_target)
     coding = Coding(layout, problem, Scaling.of(found.y.ravel()) if scales_target else Scaling.none())
-    if not isinstance(layout, ArrayLayout):
-        return coding
-    if found.x.ndim == 2 and (method is None or method._scales_inputs):
+    if isinstance(layout, ArrayLayout) and found.x.ndim == 2 and (method is None or method._scales_inputs):
         return replace(coding, features=Scaling.of(found.x))
-    embeds = network is not None and any(isinstance(part, nn.Embedding) for part in network.modules())
-    return replace(coding, tokens=layout.whole_inputs and embeds)
+    return coding
 
 
 def _related_coding(found: Survey, method: Method, ways: int | None) -> Coding:

@@ -23,7 +23,7 @@ def objection(traits: Traits, problem: Problem, related: bool) -> str | None:
     if problem.kind not in traits.kinds:
         return f"does not do {problem.kind}"
     if related and problem.new_classes and not traits.new_classes:
-        return "cannot learn from a pool of classes; it needs tasks that share their classes (name the task column)"
+        return "needs tasks that share their classes, not a pool of classes, so name the task column"
     if related and problem.kind == "classification" and not (problem.new_classes or traits.fixed_classes):
         return "learns from a pool of classes, given as one (x, y) pair or as a table"
     if len(problem.input_shape) > 1 and not traits.shaped_inputs:

@@ -56,8 +56,8 @@ class Fitted:
             checked = predictive.log_probs.exp()
         if not torch.isfinite(checked).all():
             raise InputError(
-                f"The predictions of {self.method.name} are not finite. The rows or labels may lie far outside "
-                "those it was trained on, or its step size may be too large; check them, or use method='auto'."
+                f"The predictions of {self.method.name} are not finite. The rows or labels may lie far "
+                "outside those it was trained on, or its step size may be too large."
             )
         return predictive
 
@@ -81,7 +81,7 @@ class Yardsticks:
             typical = self.fitted.calibration.typical_novelty(shots) if own is None else own
             if not len(typical):
                 raise InputError(
-                    f"This {self.fitted.method.name} has no held-out rows by which to set a false-alarm rate. "
+                    f"This {self.fitted.method.name} has no held-out rows to set a false-alarm rate by. "
                     "Rank the rows by their novelty instead."
                 )
             return float(typical.double().quantile(1 - rate, interpolation="higher"))

@@ -53,11 +53,12 @@ class Posterior:
 
     def update(self, examples: Any, *, head: Head = None) -> "Posterior":
         """A new posterior, from these examples too. A new `head` starts a new task."""
-        x, values = self._fitted.coding.examples(examples)
-        if not len(x):
-            return self
         if head is None:
             head = self._head(None)
+        _check_head(self.method, head)
+        x, values = self._fitted.coding.knowing(self._belief.heads.get(head, ())).examples(examples)
+        if not len(x):
+            return self
         return Posterior(self._fitted, condition(self._fitted, self._belief, x, values, head))
 
     @torch.no_grad()

@@ -80,7 +80,6 @@ class ArrayLayout:
     kind: Kind
     input_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
-    whole_inputs: bool  # x was integers, such as tokens
 
     @classmethod
     def infer(cls, rows: Arrays, kind: Kind | None) -> "ArrayLayout":
@@ -88,8 +87,7 @@ class ArrayLayout:
         inferred: Kind = "regression" if rows.y.dtype.kind == "f" else "classification"
         if rows.y.dtype.kind == "f" and rows.y.ndim == 1 and set(np.unique(rows.y)) == {0, 1}:
             inferred = "classification"
-        whole = rows.x.dtype.kind in "iu" and rows.x.dtype != np.uint8
-        return cls(kind or inferred, rows.x.shape[1:], rows.y.shape[1:], whole)
+        return cls(kind or inferred, rows.x.shape[1:], rows.y.shape[1:])
 
     @property
     def source(self) -> Source:
@@ -139,7 +137,7 @@ class ArrayLayout:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "ArrayLayout":
         shapes = tuple(saved["input_shape"]), tuple(saved["target_shape"])
-        return cls(saved["kind"], *shapes, saved["whole_inputs"])
+        return cls(saved["kind"], *shapes)
 
 
 def _refuse(rows: Arrays, name: str, values: NDArray[Any], bad: NDArray[np.bool_], wanted: str) -> None:

@@ -1,7 +1,7 @@
 """The translation between a user's rows and tensors, fixed when a model is made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,25 +93,28 @@ class Coding:
     target: Scaling
     features: Scaling | None = None  # of an array; a table's layout scales its own
     classes: Classes = ()  # where all tasks have the same ones
-    tokens: bool = False  # integer inputs stay integers
 
     def open(self, data: Any, labelled: bool) -> Table | Arrays:
         if isinstance(self.layout, TableLayout):
             if not is_table(data):
                 raise InputError(
-                    f"The model was made from a table, so pass a DataFrame or a path, not a {type(data).__name__}."
+                    f"The model was made from a table; pass a DataFrame or path, not a {type(data).__name__}."
                 )
             return open_table(data)
         if is_table(data) and not isinstance(data, pd.DataFrame):
             raise InputError("The model was made from arrays, so it cannot read a file; pass it arrays.")
         return Arrays.labelled(data, "the examples") if labelled else Arrays.unlabelled(data)
 
+    def knowing(self, classes: Classes) -> "Coding":
+        """The coding for further rows of a task with these classes: their spelling and type prevail."""
+        if not (classes and isinstance(self.layout, TableLayout)) or self.classes:
+            return self
+        return replace(self, layout=self.layout.knowing(classes))
+
     def x(self, inputs: NDArray[Any]) -> Tensor:
         """The layout's features as the model takes them."""
         values = self.features.apply(inputs) if self.features else inputs
-        return torch.tensor(
-            np.ascontiguousarray(values), dtype=torch.int64 if self.tokens else self.problem.dtype
-        )
+        return torch.tensor(np.ascontiguousarray(values), dtype=self.problem.dtype)
 
     def y(self, values: NDArray[Any], classes: Classes) -> Tensor:
         if self.problem.kind == "classification":
@@ -145,7 +148,6 @@ class Coding:
             "target": self.target.to_json(),
             "features": self.features and self.features.to_json(),
             "classes": self.classes,
-            "tokens": self.tokens,
         }
 
     @classmethod
@@ -155,4 +157,4 @@ class Coding:
         layout = (ArrayLayout if problem.source == "array" else TableLayout).from_json(saved["layout"])
         target, features = Scaling.from_json(saved["target"]), saved["features"]
         features = features and Scaling.from_json(features)
-        return cls(layout, problem, target, features, tuple(saved["classes"]), saved["tokens"])
+        return cls(layout, problem, target, features, tuple(saved["classes"]))

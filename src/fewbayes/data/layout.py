@@ -1,12 +1,13 @@
 """What the public objects need from any way of reading users' rows: tables or arrays."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbayes.data.batches import Kind, Source
+if TYPE_CHECKING:  # reading a table does not wait for PyTorch
+    from fewbayes.data.batches import Kind, Source
 
 
 class Targets(NamedTuple):
@@ -20,10 +21,10 @@ class Layout(Protocol):
     """How rows become numbers. It is inferred once, from the training data, and stored."""
 
     @property
-    def kind(self) -> Kind: ...
+    def kind(self) -> "Kind": ...
 
     @property
-    def source(self) -> Source: ...
+    def source(self) -> "Source": ...
 
     def inputs(self, rows: Any) -> NDArray[Any]:
         """Finite features, (rows, *input_shape). There may be no rows."""

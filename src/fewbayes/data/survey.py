@@ -71,9 +71,10 @@ def survey(data: Any, roles: Roles, seed: int, related: bool) -> Survey:
         rows, task = Arrays.stacked([data(rng) for _ in range(_TASKS_TO_SURVEY)], "the task family")
         return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task, data)
     if not (isinstance(data, list | tuple) and data):
+        found = "empty" if isinstance(data, list | tuple) else f"a {type(data).__name__}"
         raise InputError(
-            f"The data is {'empty' if isinstance(data, list | tuple) else f'a {type(data).__name__}'}. Pass a "
-            "path, a DataFrame, a list of (x, y) tasks, one (x, y) pool, or a function that draws a task."
+            f"The data is {found}. Pass a path, a DataFrame, a list of (x, y) tasks, one (x, y) pool, "
+            "or a function that draws a task."
         )
     rows, task = Arrays.stacked(list(data), "the list of tasks")
     return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task)

@@ -60,8 +60,8 @@ def _pool(found: Survey, x: torch.Tensor, ways: int, shots: tuple[int, int] | No
     if shots and pool.sizes[smallest] <= shots[1]:
         label: Any = found.y[pool.rows_of(smallest)[:1]].tolist()[0]
         raise InputError(
-            f"The class {label!r} has {pool.sizes[smallest]} examples, and an episode of {shots[1]} shots needs "
-            f"{shots[1] + 1}, with one to be scored on. Add examples, or ask for fewer shots."
+            f"The class {label!r} has {pool.sizes[smallest]} examples, and an episode of {shots[1]} shots "
+            f"needs {shots[1] + 1}, with one to be scored on. Add examples, or ask for fewer shots."
         )
     if pool.sizes.max() < 2:
         raise InputError(

@@ -14,7 +14,8 @@ from fewbayes.inference.calibration import Trial, shots_to_try
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
 from fewbayes.methods.base import Context, Method, Model
 from fewbayes.methods.settings import within
-from fewbayes.training.loop import Schedule, train
+from fewbayes.training.deadline import out_of_time
+from fewbayes.training.loop import Schedule, quicker_logarithms, train
 from fewbayes.training.run import Run
 
 
@@ -65,8 +66,8 @@ class EpisodicModel(Model):
             return torch.cat([trial.loss for trial in trials]).mean()
 
         schedule = self.schedule(training, shape)
-        loss = self.training_loss(run)
-        train(self, lambda rng: training.draw(rng, count, shape), loss, schedule, run, held_out_loss)
+        loss, groups = self.training_loss(run), quicker_logarithms(self, 10 * schedule.learning_rate)
+        train(self, lambda rng: training.draw(rng, count, shape), loss, schedule, run, held_out_loss, groups)
         return list(self._trials(held_out, shape, 128, run)) if self._calibrate else []
 
     @torch.no_grad()
@@ -81,3 +82,5 @@ class EpisodicModel(Model):
                 part = tree_map(lambda tensor: tensor[first : first + size].to(run.device), drawn)  # noqa: B023
                 predictive = self.predict(self.adapt(part.support, context), part.query.x)
                 yield Trial.of(part, predictive, max(shape.ways, 1))
+                if out_of_time():
+                    break

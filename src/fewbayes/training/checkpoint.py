@@ -9,6 +9,7 @@ from torch import nn
 from fewbayes.data.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
 from fewbayes.errors import InputError
 from fewbayes.feedback import inform, is_first_process
+from fewbayes.training.adam import Adam
 from fewbayes.training.processes import Team
 from fewbayes.training.run import Run
 from fewbayes.training.stopping import BestSoFar
@@ -19,9 +20,7 @@ SECONDS_BETWEEN_SAVES = 5.0
 class Checkpoint:
     """Does nothing where the run has no checkpoint file."""
 
-    def __init__(
-        self, run: Run, stage: str, model: nn.Module, optimiser: torch.optim.Optimizer, best: BestSoFar
-    ) -> None:
+    def __init__(self, run: Run, stage: str, model: nn.Module, optimiser: Adam, best: BestSoFar) -> None:
         self._path = Path(f"{run.checkpoint}.{stage}") if run.checkpoint and stage else run.checkpoint
         self._run, self._model, self._optimiser, self._best = run, model, optimiser, best
         self._saved_at = time.monotonic()
@@ -46,9 +45,8 @@ class Checkpoint:
         tensors = {name: tensor.to(self._run.device) for name, tensor in tensors.items()}
         self._model.load_state_dict(under("model", tensors))
         self._best.load(under("best", tensors))
-        adam = self._optimiser.state_dict()
-        adam["state"] = {index: under(f"adam.{index}", tensors) for index in header["moving"]}
-        self._optimiser.load_state_dict(adam)
+        for name, live in prefixed("adam", self._optimiser.state()).items():
+            live.copy_(tensors[name])
         inform(f"Resuming from step {header['step']:,} of {path}.")
         return header["step"]
 
@@ -60,9 +58,7 @@ class Checkpoint:
         if self._path is None or not is_first_process():
             return
         tensors = prefixed("model", self._model.state_dict()) | prefixed("best", self._best.state())
-        adam = self._optimiser.state_dict()["state"]
-        for index, moments in adam.items():
-            tensors |= prefixed(f"adam.{index}", moments)
-        header = {"fingerprint": self._run.fingerprint, "step": step, "moving": list(adam)}
+        tensors |= prefixed("adam", self._optimiser.state())
+        header = {"fingerprint": self._run.fingerprint, "step": step}
         write_tensor_file(self._path, "checkpoint", header, tensors)
         self._saved_at = time.monotonic()

@@ -19,7 +19,8 @@ _current: ContextVar[TimeLimit | None] = ContextVar("time_limit", default=None)
 @contextmanager
 def time_limit(seconds: float) -> Iterator[TimeLimit]:
     """Training inside stops after `seconds`, and keeps its best state."""
-    limit = TimeLimit(time.monotonic() + seconds)
+    outer, ends = _current.get(), time.monotonic() + seconds
+    limit = TimeLimit(min(ends, outer.ends) if outer else ends)
     token = _current.set(limit)
     try:
         yield limit

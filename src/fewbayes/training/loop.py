@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from fewbayes.feedback import note, progress
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
+from fewbayes.training.adam import Adam
 from fewbayes.training.checkpoint import Checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.processes import Team
@@ -37,6 +38,16 @@ class Schedule:
     stage: str = ""  # tells apart the checkpoints of a method that trains more than once
 
 
+def quicker_logarithms(model: nn.Module, rate: float) -> list[dict[str, Any]]:
+    """Adam's groups, with `rate` for parameters named log_...: a log variance has far to travel."""
+    weights: list[Tensor] = []
+    logarithms: list[Tensor] = []
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            (logarithms if name.rpartition(".")[2].startswith("log_") else weights).append(weight)
+    return [group for group in ({"params": weights}, {"params": logarithms, "lr": rate}) if group["params"]]
+
+
 def train(
     model: nn.Module,
     draw: Callable[[np.random.Generator], Batch],
@@ -58,8 +69,7 @@ def train(
     """
     steps = schedule.steps if run.steps is None else run.steps
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.Adam(groups or weights, schedule.learning_rate, schedule.betas, fused=True)
-    rates = [group["lr"] for group in optimiser.param_groups]
+    optimiser = Adam(groups or [{"params": weights}], schedule.learning_rate, schedule.betas)
     team, best = Team.of(run), BestSoFar(model)
     watch = held_out_loss if run.steps is None else None
     checkpoint = Checkpoint(run, schedule.stage, model, optimiser, best)
@@ -70,7 +80,7 @@ def train(
         advance(step)
         while step < steps and best.looks_without_gain < schedule.patience and not out_of_time():
             batch = draw(numpy_generator(run.seed, Stream.BATCHES, step))
-            optimiser.zero_grad()
+            _forget_gradients(weights)
             value = team.add_up(_backpropagate(batch, loss, step, team, schedule, run), weights)
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             norm = nn.utils.get_total_norm(gradients, foreach=True)
@@ -85,9 +95,7 @@ def train(
                 nn.utils.clip_grads_with_norm_(weights, schedule.clip, norm, foreach=True)
             _copy(last_good, weights)
             cosine = (1 + math.cos(math.pi * step / steps)) / 2
-            for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                group["lr"] = rate * (schedule.final_rate + (1 - schedule.final_rate) * cosine)
-            optimiser.step()
+            optimiser.step(schedule.final_rate + (1 - schedule.final_rate) * cosine)
             step += 1
             if watch and (step % schedule.check_every == 0 or step == steps):
                 with torch.no_grad():
@@ -96,7 +104,7 @@ def train(
             advance(1)
         else:
             checkpoint.save(step)
-    optimiser.zero_grad()
+    _forget_gradients(weights)
     best.restore()
 
 
@@ -119,6 +127,11 @@ def _backpropagate(
 
 def _part(batch: Batch, slots: range, device: str) -> Batch:
     return tree_map(lambda tensor: tensor[slots.start : slots.stop].to(device), batch)
+
+
+def _forget_gradients(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        weight.grad = None
 
 
 @torch.no_grad()
