@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -53,7 +55,9 @@ def exact_blocks(function, weights, x):
 
 def sums_of(function, weights, x, name, structure):
     total = None
-    for _, slopes in loss_slopes(function, weights, x, function.tappable(weights, x), True):
+    for _, slopes in loss_slopes(
+        partial(function.linearised, weights, function.tappable(weights, x)), x, True
+    ):
         total = added(total, gauss_newton(slopes[name], structure))
     return total
 
@@ -104,7 +108,7 @@ def test_a_block_acts_as_its_matrix_does(name, structure):
     torch.testing.assert_close(block.sums(), sums)
     precision = dense(block) + torch.eye(block.values.numel())
     jacobian, variances = jacobians(function, weights, x)["0.weight"], 1 / (block.values + 1)
-    slope = function.linearised(weights, x, function.tappable(weights, x), each_output)[1]["0.weight"]
+    slope = function.linearised(weights, function.tappable(weights, x), x, each_output)[1]["0.weight"]
     expected = (jacobian @ precision.inverse() * jacobian).sum(2)
     torch.testing.assert_close(block.variance(slope, variances), expected)
     size = block.values.shape[1]

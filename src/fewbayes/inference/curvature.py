@@ -5,12 +5,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fewbayes.inference.jacobians import Function, Slope, Weights, each_output, softmax_root
+from fewbayes.inference.jacobians import Function, Linearised, Slope, Weights, each_output, softmax_root
 
 Structure = Literal["diagonal", "kronecker", "full"]
 # What adds up over rows: "diagonal", or "full", or "outer", "inner" and "places".
@@ -40,6 +42,10 @@ class Block:
         (left, outer), (right, inner) = _eigen(sums["outer"]), _eigen(sums["inner"] / sums["places"])
         return cls(left.outer(right), None, outer, inner, right, sums["places"])
 
+    @property
+    def structure(self) -> Structure:
+        return "full" if self.basis is not None else "diagonal" if self.outer is None else "kronecker"
+
     def sums(self) -> Sums:
         """The inverse of `of`."""
         if self.basis is not None:
@@ -49,6 +55,14 @@ class Block:
         left = (self.values.sum(1) / self.inner_values.sum()).nan_to_num(0)
         inner = _matrix(self.inner_values * self.places, self.inner)
         return {"outer": _matrix(left, self.outer), "inner": inner, "places": self.places}
+
+    def grown(self, out: int) -> "Block":
+        """With no curvature in the further rows of a matrix that now has `out`, as when a class is new."""
+        more = out - len(self.values)
+        if not more:
+            return self
+        paddings = {"diagonal": (0, 0, 0, more), "full": (0, 0, 0, more) * 2, "outer": (0, more) * 2}
+        return Block.of({k: pad(v, paddings[k]) if k in paddings else v for k, v in self.sums().items()})
 
     def tensors(self) -> dict[str, Tensor]:
         """What `Block(**tensors)` is rebuilt from."""
@@ -91,35 +105,36 @@ class Block:
         return Slope(slope.outer @ self.outer, slope.inner @ self.inner)
 
 
+def affordable(structure: Structure, out: int, size: int) -> Structure:
+    """`structure`, or a coarser one if a matrix of weights (out, size) is too large for it."""
+    if structure == "full" and out * size <= WIDEST:
+        return "full"
+    return "diagonal" if structure == "diagonal" or max(out, size) > WIDEST else "kronecker"
+
+
 def gauss_newton(slope: Slope, structure: Structure) -> Sums:
     """Some rows' part of one block, from their slope along a root of Λ."""
-    out, size = slope.shape
-    if structure == "full" and out * size <= WIDEST:
+    if structure == "full":
         return {"full": _full(slope)}
-    if structure == "diagonal" or max(out, size) > WIDEST:
+    if structure == "diagonal":
         return {"diagonal": slope.squares()}
     outer, inner = slope.outer.flatten(0, 2), slope.inner.flatten(0, 1)
     return {"outer": outer.T @ outer, "inner": inner.T @ inner, "places": inner.new_tensor(len(inner))}
 
 
 def added(first: Mapping[str, Tensor] | None, second: Sums) -> Sums:
-    """The sums over both sets of rows. `second` may have more outputs, as when a class is new."""
-    if first is None:
-        return second
-    total = {name: value.clone() for name, value in second.items()}
-    for name, value in first.items():
-        total[name][tuple(map(slice, value.shape))] += value
-    return total
+    """The sums over both sets of rows."""
+    return second if first is None else {name: first[name] + value for name, value in second.items()}
 
 
 def loss_slopes(
-    function: Function, weights: Weights, x: Tensor, tapped: list[str], classes: bool
+    linearised: Linearised, x: Tensor, classes: bool
 ) -> Iterator[tuple[Tensor, dict[str, Slope]]]:
     """Outputs, and slopes along a root of Λ, for as many rows at a time as fit in modest memory."""
-    first, size = 0, 1 if x.ndim > 2 or len(tapped) < len(weights) else 256
+    first, size = 0, 1
     while first < len(x):
         rows = x[first : first + size]
-        outputs, slopes = function.linearised(weights, rows, tapped, softmax_root if classes else each_output)
+        outputs, slopes = linearised(rows, softmax_root if classes else each_output)
         yield outputs, slopes
         held = sum(slope.outer.numel() + slope.inner.numel() for slope in slopes.values())
         first, size = first + size, max(1, 2**22 * len(rows) // held)
@@ -128,7 +143,8 @@ def loss_slopes(
 def diagonal_curvature(function: Function, weights: Weights, x: Tensor, classes: bool) -> dict[str, Tensor]:
     """diag(G) in the shape of each weight: the number of rows times the mean diagonal Fisher."""
     total = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-    for _, slopes in loss_slopes(function, weights, x, function.tappable(weights, x), classes):
+    linearised = partial(function.linearised, weights, function.tappable(weights, x))
+    for _, slopes in loss_slopes(linearised, x, classes):
         for name, slope in slopes.items():
             total[name] += slope.squares().view_as(total[name])
     return total

@@ -55,6 +55,11 @@ class Slope(NamedTuple):
         return torch.stack([steps.flatten(1) @ (o.mT @ self.inner).flatten(1).T for o in self.outer], 2)
 
 
+# From outputs (rows, outputs), the combinations of them to differentiate: (directions, rows, outputs).
+Directions = Callable[[Tensor], Tensor]
+Linearised = Callable[[Tensor, Directions], tuple[Tensor, dict[str, Slope]]]
+
+
 @dataclass(frozen=True)
 class Function:
     """A network as a function of its weights. Rows must not affect each other."""
@@ -83,23 +88,15 @@ class Function:
 
     def last_layer(self, weights: Weights, x: Tensor) -> tuple[str, Tensor, Tensor] | None:
         """The name, inputs and outputs of the dense layer that is called last, if there is one."""
-        with self._tapping(weights) as taps:
+        with self._tapping([name for name, _ in self.module.named_parameters()]) as taps:
             self.forward(weights, x)
         dense = [name for name in taps if isinstance(self.module.get_submodule(name), nn.Linear)]
         return (dense[-1], *taps[dense[-1]][-1]) if dense else None
 
     def linearised(
-        self,
-        weights: Weights,
-        x: Tensor,
-        tapped: Collection[str],
-        directions: Callable[[Tensor], Tensor],
+        self, weights: Weights, tapped: Collection[str], x: Tensor, directions: Directions
     ) -> tuple[Tensor, dict[str, Slope]]:
-        """Outputs and every weight's slope, both differentiable by `x`.
-
-        Args:
-            directions: From the outputs, the combinations (directions, rows, outputs) to differentiate.
-        """
+        """Outputs and every weight's slope, both differentiable by `x`."""
         keep_graph = x.requires_grad and torch.is_grad_enabled()
         with torch.enable_grad(), self._tapping(tapped) as taps:
             outputs = self.forward(weights, x)

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import linprog, minimize
 from torch import Tensor
 
-from fewbayes.inference.curvature import Block, Sums, added, gauss_newton
+from fewbayes.inference.curvature import Block, Sums, added, affordable, gauss_newton
 from fewbayes.inference.jacobians import Slope, softmax_root
 from fewbayes.inference.mean_field import MeanField
 
@@ -25,8 +25,10 @@ def output_count(classes: int) -> int:
 
 
 def class_logits(outputs: Tensor, classes: int) -> Tensor:
-    """One logit a class, along the last axis."""
-    return torch.nn.functional.pad(outputs, (classes - outputs.shape[-1], 0))
+    """One logit a class, along the last axis, from log odds or from at least as many logits."""
+    if outputs.shape[-1] < classes:
+        return torch.nn.functional.pad(outputs, (1, 0))
+    return outputs[..., :classes]
 
 
 def normal_grid(like: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,13 +52,16 @@ class LinearClassifier:
     def shape(self) -> tuple[int, int]:
         return output_count(self.classes), self.features.shape[1]
 
+    def of_rows(self, rows: Tensor) -> "LinearClassifier":
+        return LinearClassifier(self.features[rows], self.y[rows], self.classes)
+
     def logits(self, weights: Tensor) -> Tensor:
         return class_logits(self.features @ weights.T, self.classes)
 
     def log_likelihood(self, weights: Tensor) -> Tensor:
         return -torch.nn.functional.cross_entropy(self.logits(weights), self.y, reduction="sum")
 
-    def mode(self, precision: float, start: Tensor | None = None) -> Tensor:
+    def mode(self, precision: float, start: Tensor | None = None, tolerance: float = 1e-7) -> Tensor:
         """By Newton's method with conjugate gradients, which never forms the curvature."""
         outputs = self.shape[0]
         truth = torch.nn.functional.one_hot(self.y, self.classes)[:, -outputs:]
@@ -84,7 +89,7 @@ class LinearClassifier:
             )
 
         first = np.zeros(self.shape) if start is None else (start / unit).numpy()
-        options = {"gtol": 1e-7, "maxiter": 200, "initial_trust_radius": 30.0, "max_trust_radius": 1e6}
+        options = {"gtol": tolerance, "maxiter": 200, "initial_trust_radius": 30.0, "max_trust_radius": 1e6}
         found = minimize(  # type: ignore[call-overload]
             objective, first.ravel(), method="trust-ncg", jac=True, hessp=curvature_times, options=options
         )
@@ -96,7 +101,7 @@ class LinearClassifier:
         sums: Sums | None = None
         for logits, rows in zip(self.logits(weights).split(size), self.features.split(size), strict=True):
             root = softmax_root(logits)[:, :, None, -self.shape[0] :]
-            sums = added(sums, gauss_newton(Slope(root, rows[:, None]), "full"))
+            sums = added(sums, gauss_newton(Slope(root, rows[:, None]), affordable("full", *self.shape)))
         assert sums is not None
         return Block.of(sums)
 

@@ -44,7 +44,9 @@ class Logistic(Method):
     """
 
     name: ClassVar[str] = "logistic"
-    _traits: ClassVar[Traits] = Traits(kinds=("classification",), learns_prior=False, stated_prior=True)
+    _traits: ClassVar[Traits] = Traits(
+        kinds=("classification",), learns_prior=False, stated_prior=True, shaped_inputs=True
+    )
 
     inference: Literal["laplace", "vi", "map", "ml"] = one_of("laplace", "vi", "map", "ml")
     prior_precision: float | None = within(None, 1e-8, 1e8)
@@ -56,10 +58,13 @@ class Logistic(Method):
     def _build(self, problem: Problem) -> "LogisticModel":
         return LogisticModel(self, problem)
 
+    def _likelihood(self, x: Tensor, y: Tensor, classes: int, precision: float) -> LinearClassifier:
+        """The constant feature is scaled so that one precision serves the intercept and the weights."""
+        intercept = self.intercept_precision or self.prior_precision or WIDE_INTERCEPT
+        return LinearClassifier(_with_constant(x, math.sqrt(precision / intercept)), y, classes)
+
 
 class LogisticModel(Model):
-    """The constant feature is scaled so that one precision serves the intercept and the weights."""
-
     def __init__(self, method: Logistic, problem: Problem) -> None:
         super().__init__(problem)
         self.method = method
@@ -69,17 +74,12 @@ class LogisticModel(Model):
         x, y = real_rows(examples)
         rows = x.flatten(1).cpu().double(), y.cpu(), context.classes
         found = self._most_likely(*rows) if self.method.inference == "ml" else self._posterior(*rows)
-        state = {name: value.to(x) for name, value in found.items()}
+        state = {name: value.to(x.device, self.problem.dtype) for name, value in found.items()}
         return state | {"classes": y.new_tensor(context.classes), "seed": y.new_tensor(context.run.seed)}
-
-    def _likelihood(self, x: Tensor, y: Tensor, classes: int, precision: float) -> LinearClassifier:
-        method = self.method
-        intercept = method.intercept_precision or method.prior_precision or WIDE_INTERCEPT
-        return LinearClassifier(_with_constant(x, math.sqrt(precision / intercept)), y, classes)
 
     def _posterior(self, x: Tensor, y: Tensor, classes: int) -> State:
         precision = self.method.prior_precision or self._precision_by_evidence(x, y, classes)
-        likelihood = self._likelihood(x, y, classes, precision)
+        likelihood = self.method._likelihood(x, y, classes, precision)
         mean = likelihood.mode(precision)
         if self.method.inference == "vi":
             belief, evidence = likelihood.factorised(precision, mean)
@@ -98,7 +98,7 @@ class LogisticModel(Model):
         def cost(log_precision: float) -> float:
             nonlocal mean
             precision = math.exp(log_precision)
-            likelihood = self._likelihood(x, y, classes, precision)
+            likelihood = self.method._likelihood(x, y, classes, precision)
             mean = likelihood.mode(precision, mean)
             evidence = likelihood.log_evidence(mean, likelihood.curvature(mean), precision)
             return ((log_precision - centre) / 3) ** 2 / 2 - float(evidence)
