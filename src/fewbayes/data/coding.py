@@ -125,6 +125,16 @@ class Coding:
         reader: Layout = self.layout
         return self.x(reader.inputs(rows))
 
+    def check_one_task(self, rows: Table | Arrays) -> None:
+        reader: Layout = self.layout
+        tasks = reader.tasks(rows)
+        if tasks is not None and len(names := pd.unique(tasks)) > 1:
+            raise InputError(
+                f"The rows of {rows.name} come from {len(names):,} tasks ({listing(names.tolist(), 3)}), and "
+                "a posterior is about one. Pass one task's rows, or give the whole table to a prior: "
+                "`Prior.fill`, or `fewbayes predict`."
+            )
+
     def examples(self, data: Any) -> tuple[Tensor, NDArray[Any]]:
         """One task's labelled rows: coded inputs, and targets as the user gave them."""
         reader: Layout = self.layout
@@ -132,12 +142,7 @@ class Coding:
         rows = None if empty else self.open(data, labelled=True)
         if rows is None or not len(rows):
             return self.x(np.zeros((0, *self.problem.input_shape))), np.zeros((0, *self.problem.target_shape))
-        tasks = reader.tasks(rows)
-        if tasks is not None and len(names := pd.unique(tasks)) > 1:
-            raise InputError(
-                f"The examples in {rows.name} come from {len(names):,} tasks ({listing(names.tolist(), 3)}). "
-                "Pass one task's rows, or use `Prior.fill` or `fewbayes predict` for many tasks at once."
-            )
+        self.check_one_task(rows)
         values, labelled = reader.targets(rows)
         return self.x(inputs_of(reader, rows, labelled)), values[labelled]
 

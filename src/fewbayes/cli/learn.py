@@ -1,0 +1,98 @@
+"""The commands that write a model: fit, adapt and update."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fewbayes.cli.options import (
+    Columns,
+    Data,
+    Learning,
+    ModelFile,
+    ModelOutput,
+    Reading,
+    Training,
+    check_output,
+)
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform
+
+Head = Annotated[str | None, typer.Option(metavar="NAME", help="The task, for methods with a head for each.")]
+
+
+def fit(
+    data: Data,
+    output: ModelOutput,
+    columns: Columns,
+    learning: Learning,
+    training: Training,
+    reading: Reading,
+) -> None:
+    """Learn a prior from related tasks, or from a pool of classes, and save it.
+
+    Example: fewbayes fit clinic.csv --task patient --target score -o clinic.fewbayes
+    """
+    check_output(output, data, training.checkpoint)
+    from fewbayes.cli import opening
+
+    opening.learn_prior(opening.open_data(data, reading, columns), columns, learning, training).save(output)
+    inform(f"Wrote {output}.")
+
+
+def adapt(
+    data: Data,
+    output: ModelOutput,
+    columns: Columns,
+    learning: Learning,
+    reading: Reading,
+    model: ModelFile = None,
+    head: Head = None,
+) -> None:
+    """Learn one task from its labelled rows, with a saved prior or none, and save the posterior.
+
+    Example: fewbayes adapt ada.csv --model clinic.fewbayes -o ada.fewbayes
+    """
+    check_output(output, data, model)
+    from fewbayes.cli import opening
+    from fewbayes.prior import Prior
+
+    if model is None:
+        posterior = opening.learn_alone(
+            opening.open_data(data, reading, columns), columns, learning, head=head
+        )
+    else:
+        prior = opening.open_model(model, columns, learning)
+        if not isinstance(prior, Prior):
+            raise InputError(f"{model} has already been adapted; add rows to it with `fewbayes update`.")
+        if head is not None:
+            raise InputError(f"{prior.method.name} has no heads; leave out --head.")
+        posterior = prior.adapt(opening.open_data(data, reading, columns, prior))
+    posterior.save(output)
+    inform(f"Wrote {output}, from {posterior._belief.count:,} examples.")
+
+
+def update(
+    file: Annotated[Path, typer.Argument(help="A posterior, from adapt or update.", metavar="FILE")],
+    data: Data,
+    output: ModelOutput,
+    reading: Reading,
+    head: Head = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or auto.")] = "auto",
+) -> None:
+    """Add newly labelled rows to a saved posterior. The output may replace it.
+
+    Example: fewbayes update ada.fewbayes next-visit.csv -o ada.fewbayes
+    """
+    check_output(output, data)
+    from fewbayes.cli import opening
+    from fewbayes.posterior import Posterior
+
+    before = opening.open_model(file, Columns(), Learning(device=device))
+    if not isinstance(before, Posterior):
+        raise InputError(f"{file} is a prior; give it a task's first rows with `fewbayes adapt --model`.")
+    after = before.update(opening.open_data(data, reading, Columns(), before), head=head)
+    if after is before:
+        raise InputError(f"{data} has no rows with a value of {opening.layout_of(before).target!r} to add.")
+    after.save(output)
+    inform(f"Wrote {output}, from {after._belief.count:,} examples in all.")

@@ -1,0 +1,107 @@
+"""The main job: filling the blanks of a table."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fewbayes.arguments import share
+from fewbayes.cli.learn import Head
+from fewbayes.cli.options import (
+    Columns,
+    Data,
+    Learning,
+    ModelFile,
+    Reading,
+    TableOutput,
+    Training,
+    check_output,
+)
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, is_first_process, note
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fewbayes.data.table import Table
+    from fewbayes.posterior import Posterior
+
+
+def predict(
+    data: Data,
+    columns: Columns,
+    learning: Learning,
+    training: Training,
+    reading: Reading,
+    model: ModelFile = None,
+    output: TableOutput = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw them: .png, .svg or .pdf.")
+    ] = None,
+    level: Annotated[float, typer.Option(metavar="SHARE", help="The share that intervals cover.")] = 0.9,
+    conformal: Annotated[
+        bool,
+        typer.Option("--conformal", help="Set intervals, or label sets, by held-out tasks' errors alone."),
+    ] = False,
+    reject: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Answer 'none of these' at this false-alarm rate.")
+    ] = None,
+    head: Head = None,
+) -> None:
+    """Predict the rows whose target is empty, each from the labelled rows of its own task.
+
+    Example: fewbayes predict clinic.csv --task patient --target score -o filled.csv
+    """
+    check_output(output, data, model, training.checkpoint)
+    check_output(plot, data, model, output)
+    share(level, "--level")
+    if reject is not None:
+        share(reject, "--reject")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot draw {plot}; name a .png, .svg or .pdf file.")
+    from fewbayes.cli import opening
+    from fewbayes.data.writing import check_table_path, write_table
+    from fewbayes.prior import Prior
+
+    check_table_path(output)
+    saved = opening.open_model(model, columns, learning, training) if model else None
+    table = opening.open_data(data, reading, columns, saved)
+    learnt = saved or opening.learn(table, columns, learning, training)
+    if isinstance(learnt, Prior):
+        if head is not None:
+            raise InputError(f"{learnt.method.name} has no heads; leave out --head.")
+        filled = learnt.fill(table, level=level, conformal=conformal, reject=reject)
+    else:
+        filled = _fill_one_task(learnt, table, saved is not None, head, level, conformal, reject)
+    if not is_first_process():
+        return
+    write_table(filled, output)
+    inform(f"Predicted {len(filled):,} rows" + (f", and wrote {output}." if output else "."))
+    if plot:
+        from fewbayes.cli.plotting import draw_filled
+
+        draw_filled(plot, opening.layout_of(learnt), table, filled, level)
+        inform(f"Drew {plot}.")
+
+
+def _fill_one_task(
+    posterior: "Posterior",
+    table: "Table",
+    was_saved: bool,
+    head: str | None,
+    level: float,
+    conformal: bool,
+    reject: float | None,
+) -> "pd.DataFrame":
+    from fewbayes.filling import beside, blank_rows
+
+    coding = posterior._fitted.coding
+    blanks = table.take(blank_rows(coding.layout, table))
+    coding.check_one_task(blanks)
+    if was_saved and len(blanks) < len(table):
+        note(
+            f"The {len(table) - len(blanks):,} labelled rows are not learnt from, as a saved posterior may "
+            "have seen them already. If they are new, add them with `fewbayes update`."
+        )
+    prediction = posterior.predict(blanks, head=head)
+    return beside(blanks.cells, prediction.to_frame(level, conformal=conformal, reject=reject))
