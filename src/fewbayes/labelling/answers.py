@@ -11,12 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fewbayes.data.atomic import replacing
+from fewbayes.data.batches import Kind
 from fewbayes.data.cells import folded
 from fewbayes.data.read_options import ReadOptions
 from fewbayes.data.table import Table, Words
@@ -39,6 +41,13 @@ class Answer:
             raise ValueError("its row is not described")
         if not all(isinstance(each, str) for each in (self.target, *self.cells.values())):
             raise ValueError("its target and cells must be text")
+
+    def is_about(self, target: str) -> bool:
+        return folded(self.target) == folded(target)
+
+    @cached_property
+    def line(self) -> str:
+        return json.dumps(asdict(self), ensure_ascii=False) + "\n"
 
 
 def answers_path(data: str | os.PathLike[str]) -> Path:
@@ -63,15 +72,13 @@ def read_answers(path: Path) -> list[Answer]:
     return answers
 
 
-def as_line(answer: Answer) -> str:
-    return json.dumps(asdict(answer), ensure_ascii=False) + "\n"
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
+def write_answers(path: Path, answers: Iterable[Answer]) -> None:
     """Returns once they are on disk. A kill at any moment leaves either the old file or the new."""
     with replacing(path) as temporary:
         # A file name that is not valid Unicode becomes the JSON escape that reads back as it.
-        temporary.write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(
+            "".join(each.line for each in answers), encoding="utf-8", errors="backslashreplace"
+        )
     if os.name == "posix":
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -110,9 +117,9 @@ def with_column(table: Table, target: str) -> Table:
     return table if table.has(target) else replace(table, cells=table.cells.assign(**{target: None}))
 
 
-def place(answers: Sequence[Answer], cells: Cells, target: str, source: Path) -> dict[int, int]:
-    """The row that each answer about `target` belongs to, by the answer's index. Says if some have none."""
-    mine = [index for index, each in enumerate(answers) if folded(each.target) == folded(target)]
+def place(answers: Sequence[Answer], cells: Cells, target: str) -> dict[int, int]:
+    """The row that each answer about `target` belongs to, by the answer's index."""
+    mine = [index for index, each in enumerate(answers) if each.is_about(target)]
     rows: dict[int, int] = {}
     moved = []
     for index in mine:
@@ -134,12 +141,21 @@ def place(answers: Sequence[Answer], cells: Cells, target: str, source: Path) ->
             if same := free.get(tuple(answers[index].cells.items())):
                 rows[index] = same.pop()
                 taken.add(rows[index])
-    if unused := [index for index in mine if index not in rows and answers[index].answer is not None]:
+    return dict(sorted(rows.items()))
+
+
+def tell_of_use(answers: Sequence[Answer], rows: Mapping[int, int], target: str, source: Path) -> None:
+    labels = [
+        index for index, each in enumerate(answers) if each.is_about(target) and each.answer is not None
+    ]
+    unused = [index for index in labels if index not in rows]
+    if labels:
+        inform(f"Answers read from {source}: {len(labels) - len(unused):,}.")
+    if unused:
         note(
             f"Not used: {len(unused):,} of the answers in {source}, such as number {unused[0] + 1}. "
             "Their rows have since been changed, removed or given a label in the data itself."
         )
-    return dict(sorted(rows.items()))
 
 
 def filled(table: Table, target: str, labels: Mapping[int, str | float | None]) -> Table:
@@ -155,15 +171,23 @@ def filled(table: Table, target: str, labels: Mapping[int, str | float | None]) 
     return replace(table, cells=cells, taken_from=None)
 
 
-def with_answers(table: Table, path: str | os.PathLike[str], target: str) -> Table:
+def with_answers(table: Table, path: str | os.PathLike[str], target: str, quietly: bool = False) -> Table:
     """`table`, read from `path`, with the targets that were given on the labelling page filled in."""
     source = answers_path(path)
     answers = read_answers(source)
-    if not any(folded(each.target) == folded(target) for each in answers):
+    if not any(each.is_about(target) for each in answers):
         return table
     table = with_column(table, target)
     target = table.headers[table.position(target)]
-    rows = place(answers, Cells(table), target, source)
-    labels = {row: answers[index].answer for index, row in rows.items() if answers[index].answer is not None}
-    inform(f"Answers read from {source}: {len(labels):,}.")
-    return filled(table, target, labels)
+    rows = place(answers, Cells(table), target)
+    if not quietly:
+        tell_of_use(answers, rows, target, source)
+    return filled(table, target, {row: answers[index].answer for index, row in rows.items()})
+
+
+def answered_kind(path: str | os.PathLike[str], target: str) -> Kind | None:
+    """Whether the latest answer about `target` was given as a number or as a class, such as 1, 2 or 3."""
+    for each in reversed(read_answers(answers_path(path))):
+        if each.is_about(target) and each.answer is not None:
+            return "classification" if isinstance(each.answer, str) else "regression"
+    return None

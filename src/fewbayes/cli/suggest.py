@@ -1,0 +1,59 @@
+"""Which rows to label next."""
+
+from typing import Annotated
+
+import typer
+
+from fewbayes.arguments import whole_number
+from fewbayes.cli.learn import Head
+from fewbayes.cli.options import Columns, Data, Learning, ModelFile, Reading, TableOutput, check_output
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, note
+
+Strategy = Annotated[
+    str, typer.Option(metavar="NAME", help="variance, entropy, bald, random, or thompson for a high target.")
+]
+
+
+def suggest(
+    data: Data,
+    columns: Columns,
+    learning: Learning,
+    reading: Reading,
+    n: Annotated[int, typer.Option("-n", metavar="N", help="How many rows, chosen together.")] = 5,
+    strategy: Strategy = "variance",
+    model: ModelFile = None,
+    output: TableOutput = None,
+    head: Head = None,
+) -> None:
+    """Pick, among the rows whose target is empty, those most worth labelling, best first.
+
+    Example: fewbayes suggest clinic.csv --task patient --target score -n 5
+    """
+    check_output(output, data, model)
+    whole_number(n, "-n")
+    import pandas as pd
+
+    from fewbayes.cli.choosing import open_pool
+    from fewbayes.data.writing import check_table_path, write_table
+    from fewbayes.filling import beside
+    from fewbayes.labelling.record import Record
+    from fewbayes.labelling.worklist import Worklist
+
+    check_table_path(output)
+    table, learner = open_pool(data, columns, learning, reading, model, head, strategy)
+    worklist = Worklist(table, learner, strategy, learning.seed)
+    picks = worklist.best(n, Record(data, worklist).given)
+    if not picks:
+        raise InputError(
+            f"Nothing to suggest in {table.name}: leave {learner.layout.target!r} empty in the rows to choose from."
+        )
+    if len(picks) < n:
+        note(f"{n:,} rows were asked for, and only {len(picks):,} are unlabelled: all of them are ranked.")
+    chosen = table.take([pick.row for pick in picks])
+    place = {} if chosen.row_numbers is None else {"row": chosen.row_numbers}
+    write_table(
+        beside(chosen.cells, pd.DataFrame({**place, "score": [pick.score for pick in picks]})), output
+    )
+    if output:
+        inform(f"Wrote {output}.")

@@ -1,0 +1,172 @@
+"""How a task's labels become a posterior, whether there is a model to start from or nothing at all."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fewbayes import auto
+from fewbayes.data.batches import Problem
+from fewbayes.data.cells import MISSING_WORDS
+from fewbayes.data.coding import Classes, Coding, Scaling, classes_in
+from fewbayes.data.survey import Roles
+from fewbayes.data.table import Table
+from fewbayes.data.table_layout import TableLayout
+from fewbayes.errors import InputError
+from fewbayes.feedback import inform, note
+from fewbayes.fitted import Fitted
+from fewbayes.inference.calibration import Calibration
+from fewbayes.inference.randomness import seeded_globally
+from fewbayes.labelling.answers import filled
+from fewbayes.methods.base import Method
+from fewbayes.methods.registry import resolve
+from fewbayes.posterior import Posterior, condition
+from fewbayes.prior import Prior
+from fewbayes.storage import Head
+from fewbayes.training.run import Run
+
+# A prior is learnt from the data itself once this many tasks have two labels each.
+_FEWEST_TASKS = 5
+
+
+class Learner(ABC):
+    layout: TableLayout
+    head: Head = None
+    reads_labels = True  # the table's own, as well as answers
+
+    @property
+    def classes(self) -> Classes:
+        """Those that are known before any label is read."""
+        return ()
+
+    @property
+    def takes_new_classes(self) -> bool:
+        return True
+
+    @abstractmethod
+    def inputs(self, table: Table) -> Tensor: ...
+
+    @abstractmethod
+    def posterior(self, x: Tensor, labels: NDArray[Any]) -> Posterior | None:
+        """From one task's coded examples; None while they are too few to predict from."""
+
+
+class FromModel(Learner):
+    def __init__(self, model: Prior | Posterior, head: Head = None) -> None:
+        self.model, self._fitted = model, model._fitted
+        assert isinstance(self._fitted.coding.layout, TableLayout)
+        self.layout = self._fitted.coding.layout
+        if isinstance(model, Posterior):
+            self.head, self.reads_labels = model._head(head), False
+        elif head is not None:
+            raise InputError(f"{model.method.name} has no heads; leave out --head.")
+
+    def check(self, table: Table) -> None:
+        if isinstance(self.model, Posterior):
+            self._fitted.coding.check_one_task(table)
+            if labelled := int(self.layout.targets(table).labelled.sum()):
+                note(
+                    f"The {labelled:,} labelled rows are not learnt from, as a saved posterior may have seen "
+                    "them already. If they are new, add them with `fewbayes update`."
+                )
+
+    @property
+    def classes(self) -> Classes:
+        return (
+            self.model._classes(self.head)
+            if isinstance(self.model, Posterior)
+            else self._fitted.coding.classes
+        )
+
+    @property
+    def takes_new_classes(self) -> bool:
+        return not self._fitted.coding.classes
+
+    def inputs(self, table: Table) -> Tensor:
+        return self._fitted.coding.inputs(table)
+
+    def posterior(self, x: Tensor, labels: NDArray[Any]) -> Posterior | None:
+        if isinstance(self.model, Posterior):
+            if not len(x):
+                return self.model
+            return Posterior(self._fitted, condition(self._fitted, self.model._belief, x, labels, self.head))
+        needs_examples = self._fitted.coding.problem.new_classes or not self.model.method._traits.no_examples
+        if needs_examples and not len(x):
+            return None
+        return Posterior(self._fitted, condition(self._fitted, None, x, labels, None))
+
+
+@dataclass(frozen=True)
+class FromScratch(Learner):
+    """Refits a method with a stated prior. Columns are coded once, from labelled and unlabelled rows alike."""
+
+    layout: TableLayout
+    method: Method
+    run: Run
+
+    def inputs(self, table: Table) -> Tensor:
+        x = torch.tensor(self.layout.inputs(table), dtype=torch.float32)
+        auto.check_suits(self.method, self._problem(x, 2), related=False)
+        return x
+
+    def _problem(self, x: Tensor, classes: int) -> Problem:
+        kind = self.layout.kind
+        return Problem(kind, self.layout.source, tuple(x.shape[1:]), (), classes * (kind == "classification"))
+
+    def posterior(self, x: Tensor, labels: NDArray[Any]) -> Posterior | None:
+        numeric = self.layout.kind == "regression"
+        different = len(np.unique(labels) if numeric else classes_in(labels))
+        if different < 2:
+            return None
+        problem = self._problem(x, different)
+        with seeded_globally(self.run.seed):
+            model = self.method._build(problem).to(self.run.device, problem.dtype)
+        coding = Coding(self.layout, problem, Scaling.of(labels) if numeric else Scaling.none())
+        fitted = Fitted(self.method, model, coding, Calibration.none(), self.run)
+        return Posterior(fitted, condition(fitted, None, x, labels, None))
+
+
+def has_related_tasks(table: Table, target: str, task: str | None) -> bool:
+    """Whether enough tasks have labels to learn a prior from."""
+    if task is None:
+        return False
+    tasks = table.words(task)
+    counts = np.bincount(tasks.codes[_is_labelled(table, target)], minlength=1)
+    return bool((counts >= 2).sum() >= _FEWEST_TASKS)
+
+
+def from_scratch(table: Table, roles: Roles, method: str, run: Run) -> FromScratch:
+    """For data with too few related tasks to learn a prior from, and perhaps with no labels at all."""
+    assert roles.target is not None
+    has_content = bool(roles.text or roles.image or table.is_image_folder)
+    if roles.task is not None and not has_content:
+        note(
+            f"Fewer than {_FEWEST_TASKS} tasks have two labels, which is too few to learn a prior from. "
+            f"For now {roles.task!r} is treated as one more column."
+        )
+        roles = replace(roles, task=None)
+    if not _is_labelled(table, roles.target).any():
+        if roles.kind is None and not has_content:
+            inform(
+                f"{roles.target!r} has no labels yet, and is taken to hold classes. For numbers: --kind regression."
+            )
+        # Only the kind of the stand-in label reaches the layout.
+        table = filled(table, roles.target, {0: 0.5 if roles.kind == "regression" else "a class"})
+    layout = TableLayout.infer(table, **vars(roles))
+    if method == "auto":
+        # The quickest of each kind, since it is refitted after every answer.
+        embedded = layout.content_column is not None and roles.encoder != "none"
+        method = "streaming-gp" if layout.kind == "regression" else "class-blend" if embedded else "logistic"
+    inform("\n".join(layout.describe()))
+    return FromScratch(layout, resolve(method), run)
+
+
+def _is_labelled(table: Table, target: str) -> NDArray[np.bool_]:
+    words = table.words(target)
+    return np.array([word.casefold() not in MISSING_WORDS for word in words.distinct], dtype=bool)[
+        words.codes
+    ]

@@ -1,0 +1,120 @@
+"""Serving the page to this computer alone."""
+
+import io
+import json
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from fewbayes.data.images import read_image
+from fewbayes.errors import InputError
+from fewbayes.labelling.session import Session
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_LARGEST_PICTURE = (1024, 1024)
+
+
+async def _only_our_page(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    """Other sites can make a browser call a loopback port, directly or by a name that they point at it."""
+    host = request.headers.get("host", "")
+    # Any port will do, so that the page works through a forwarded one.
+    is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) is not None
+    if not is_local or request.headers.get("origin", f"http://{host}") != f"http://{host}":
+        return PlainTextResponse("This page is served only to itself, at 127.0.0.1.", 403)
+    response = await call_next(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _json(content: dict[str, Any], status: int = 200) -> Response:
+    # In ASCII, since a file's name need not be valid Unicode.
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def application(session: Session) -> Starlette:
+    lock = threading.Lock()
+
+    def view_after(action: Callable[[], None]) -> Response:
+        with lock:
+            try:
+                action()
+            except InputError as error:
+                return _json({"view": session.view(), "problem": str(error)}, 409)
+            return _json({"view": session.view()})
+
+    def command(name: str, action: Callable[..., None], **fields: type) -> Route:
+        async def endpoint(request: Request) -> Response:
+            # A form on another site cannot send this type.
+            if request.headers.get("content-type", "").partition(";")[0] != "application/json":
+                return _json({"problem": "Send application/json."}, 415)
+            try:
+                body = await request.json()
+            except ValueError:
+                body = None
+            if not isinstance(body, dict) or any(type(body.get(key)) is not fields[key] for key in fields):
+                return _json({"problem": f"Send a JSON object with the fields {list(fields)}."}, 400)
+            return await run_in_threadpool(view_after, lambda: action(*(body[key] for key in fields)))
+
+        return Route(f"/{name}", endpoint, methods=["POST"])
+
+    def image(request: Request) -> Response:
+        if (path := session.image_path(request.path_params["row"])) is None:
+            return PlainTextResponse("There is no such picture.", 404)
+        try:
+            picture = read_image(path)
+        except InputError as error:
+            return PlainTextResponse(str(error), 404)
+        picture.thumbnail(_LARGEST_PICTURE)
+        picture.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+        return Response(encoded.getvalue(), media_type="image/jpeg")
+
+    routes = [
+        Route("/view", lambda _: view_after(lambda: None)),
+        command("answer", session.answer, row=int, answer=str),
+        command("skip", lambda row: session.answer(row, None), row=int),
+        command("undo", session.undo, row=int),
+        command("revisit", session.revisit),
+        Route("/image/{row:int}", image),
+        Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
+    ]
+    return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=_only_our_page)])
+
+
+def listen(port: int) -> socket.socket:
+    """On loopback. Port 0 is any free one."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(
+            f"Cannot serve on port {port}: {os.strerror(error.errno or 0)}. Give another --port."
+        ) from None
+    # Connections inherit this; without it each reply waits some 40 ms between its headers and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(session: Session, listener: socket.socket) -> None:
+    """Until Ctrl-C."""
+    config = uvicorn.Config(application(session), log_level="warning", lifespan="off", ws="none")
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,153 @@
+"""The rows of a table that are most worth labelling, across all of its tasks."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fewbayes.data.coding import Label
+from fewbayes.data.episodes import Indices
+from fewbayes.data.table import Table
+from fewbayes.feedback import note
+from fewbayes.filling import fill_blanks
+from fewbayes.inference.acquisition import at_random, cover
+from fewbayes.inference.randomness import Stream, numpy_generator
+from fewbayes.labelling.learners import FromModel, Learner
+from fewbayes.posterior import Posterior
+from fewbayes.prediction import Prediction
+from fewbayes.suggestion import caveat, ranked
+
+# Of more tasks than this, only those whose predictions look most promising are examined row by row.
+_TASKS_EXAMINED = 100
+
+# By row, beyond the table's own labels. None is a row passed over.
+Answers = Mapping[int, Label | None]
+
+
+class Pick(NamedTuple):
+    row: int  # in the table
+    score: float
+    is_urgent: bool  # its task has too few labels to be predicted at all
+
+
+class Worklist:
+    """Tasks are independent given the prior, so the best batch overall merges each task's own."""
+
+    def __init__(
+        self, table: Table, learner: Learner, strategy: str, seed: int, most_rows: int | None = None
+    ):
+        """With `most_rows`, each choice is made among a fresh sample of that many rows of a task."""
+        self._told: set[str] = set()
+        self.table, self.learner, self.strategy = table, learner, strategy
+        self._seed, self._most_rows = seed, most_rows
+        self.values, self.labelled = learner.layout.targets(table)
+        self._x = learner.inputs(table)
+        names = learner.layout.tasks(table)
+        self.task = np.zeros(len(table), np.intp) if names is None else pd.factorize(names)[0]
+        self._rows = np.split(np.argsort(self.task, kind="stable"), np.bincount(self.task).cumsum()[:-1])
+        self._promising = self._tasks_by_promise()
+        # Each task's latest, with what it was made from: an answer changes only its own task's.
+        self._last_picks: dict[int, tuple[object, list[Pick]]] = {}
+        self._last_posteriors: dict[int, tuple[object, Posterior | None]] = {}
+
+    def best(self, n: int, answers: Answers) -> list[Pick]:
+        """Up to n rows that have no label or answer, best first."""
+        by_task: dict[int, dict[int, Label | None]] = {}
+        for row, answer in answers.items():
+            by_task.setdefault(int(self.task[row]), {})[row] = answer
+        untouched = [task for task in self._promising if task not in by_task]
+        examined = untouched if self.strategy == "random" else untouched[: max(_TASKS_EXAMINED, 2 * n)]
+        picks = [
+            pick for task in [*by_task, *examined] for pick in self._picks(task, n, by_task.get(task, {}))
+        ]
+        return sorted(picks, key=lambda pick: (not pick.is_urgent, -pick.score))[:n]
+
+    def posterior_at(self, row: int, answers: Answers) -> Posterior | None:
+        """That of the row's task; None while it has too few labels."""
+        task = int(self.task[row])
+        return self._posterior(task, {at: each for at, each in answers.items() if self.task[at] == task})
+
+    def _posterior(self, task: int, answers: Answers) -> Posterior | None:
+        given = {row: answer for row, answer in answers.items() if answer is not None}
+        if task not in self._last_posteriors or self._last_posteriors[task][0] != given:
+            own = self._rows[task][self.labelled[self._rows[task]] & self.learner.reads_labels]
+            dtype = float if self.learner.layout.kind == "regression" else object
+            labels = np.array([*self.values[own].tolist(), *given.values()], dtype)
+            self._last_posteriors[task] = (
+                given,
+                self.learner.posterior(self._x[[*own.tolist(), *given]], labels),
+            )
+        return self._last_posteriors[task][1]
+
+    def _picks(self, task: int, n: int, answers: Answers) -> list[Pick]:
+        if task not in self._last_picks or self._last_picks[task][0] != (n, answers):
+            self._last_picks[task] = (n, answers), self._choose(task, n, answers)
+        return self._last_picks[task][1]
+
+    def _choose(self, task: int, n: int, answers: Answers) -> list[Pick]:
+        rows = self._rows[task]
+        is_open = ~self.labelled[rows] & ~np.isin(rows, list(answers))
+        pool, share = rows[is_open], 1.0
+        if not len(pool):
+            return []
+        # Tasks, and one task after each answer, draw their own functions: Thompson sampling depends on it.
+        seed = self._seed + len(self._rows) * len(answers) + task
+        if self._most_rows and len(pool) > self._most_rows:
+            share = self._most_rows / len(pool)
+            pool = numpy_generator(seed, Stream.SPLIT).choice(pool, self._most_rows, replace=False)
+        x, n, is_urgent = self._x[pool], min(n, len(pool)), False
+        scores: Tensor | NDArray[np.float64]
+        positions: Tensor | NDArray[np.int64]
+        if self.strategy == "random":
+            positions, scores = at_random(x, n, seed)
+        elif (posterior := self._posterior(task, answers)) is not None:
+            positions, scores = ranked(posterior, x, n, self.strategy, seed, self.learner.head)
+            self._tell(caveat(posterior, self.strategy, self.learner.head))
+        else:
+            positions, scores = cover(x, n, seed, self._x[rows[~is_open]])
+            is_urgent = True
+        factor = 1 / share if self.strategy == "variance" else 1
+        chosen = zip(positions.tolist(), scores.tolist(), strict=True)
+        return [
+            Pick(int(pool[at]), factor * score, is_urgent and not rank)
+            for rank, (at, score) in enumerate(chosen)
+        ]
+
+    def _tell(self, remark: str | None) -> None:
+        if remark and remark not in self._told:
+            self._told.add(remark)
+            note(remark)
+
+    def _tasks_by_promise(self) -> list[int]:
+        """The tasks with unlabelled rows, ordered by a cheap guess at their best score."""
+        blanks = np.flatnonzero(~self.labelled)
+        promise = pd.Series(self._promise(blanks)).groupby(self.task[blanks])
+        totals = promise.sum() if self.strategy == "variance" else promise.max()
+        return totals.sort_values(ascending=False, kind="stable").index.tolist()
+
+    def _promise(self, blanks: Indices) -> NDArray[np.float64]:
+        is_few = len(np.unique(self.task[blanks])) <= _TASKS_EXAMINED
+        if is_few or self.strategy == "random" or not isinstance(self.learner, FromModel):
+            return np.zeros(len(blanks))
+        fitted = self.learner.model._fitted
+        has_examples = np.bincount(self.task, self.labelled) > 0
+        needs_none = self.learner.posterior(self._x[:0], self.values[:0]) is not None
+        can_predict = (has_examples | needs_none)[self.task]
+        promise = np.full(len(self.table), np.inf)
+        if (can_predict & ~self.labelled).any():
+            frame = fill_blanks(fitted, self.table.take(can_predict), self._row_promise)
+            promise[can_predict & ~self.labelled] = frame.iloc[:, -1]
+        return promise[blanks]
+
+    def _row_promise(self, prediction: Prediction) -> pd.DataFrame:
+        numeric = self.learner.layout.kind == "regression"
+        epistemic, total = prediction.epistemic, prediction.epistemic + prediction.aleatoric
+        if self.strategy == "thompson":
+            promise = (prediction.mean if numeric else prediction.probs[:, -1]) + 2 * np.sqrt(epistemic)
+        else:
+            signal = epistemic / total if numeric else epistemic
+            promise = {"entropy": total, "bald": signal}.get(self.strategy, epistemic * signal)
+        return pd.DataFrame({"fewbayes_promise": promise})
