@@ -1,0 +1,29 @@
+"""Choosing the few rows that a continual learner keeps."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Rule = Literal["random", "k-centre"]
+
+
+def chosen_rows(x: Tensor, count: int, rule: Rule, rng: np.random.Generator) -> Tensor:
+    """A mask of `count` rows of `x`, or of all if there are no more."""
+    mask = torch.full((len(x),), count >= len(x), device=x.device)
+    if 0 < count < len(x):
+        mask[k_centre(x, count) if rule == "k-centre" else rng.choice(len(x), count, False).tolist()] = True
+    return mask
+
+
+def k_centre(x: Tensor, count: int) -> list[int]:
+    """The first row, then again and again the row farthest from its nearest chosen one."""
+    points = x.flatten(1) - x[0].flatten()  # so that large values do not swamp small distances
+    lengths = points.square().sum(1)
+    nearest, chosen = lengths.clone(), [0]
+    while len(chosen) < count:
+        nearest[chosen[-1]] = -torch.inf
+        chosen.append(row := int(nearest.argmax()))
+        nearest = torch.minimum(nearest, lengths - 2 * (points @ points[row]) + lengths[row])
+    return chosen
