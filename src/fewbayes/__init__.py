@@ -4,33 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fewbayes import methods
+    from fewbayes import methods, metrics
     from fewbayes.api import adapt, fit, load
     from fewbayes.data.reading import read
     from fewbayes.errors import InputError
+    from fewbayes.evaluation.attacks import attack, detection_auroc
+    from fewbayes.evaluation.comparison import Comparison, compare
     from fewbayes.posterior import Posterior
     from fewbayes.prediction import Prediction
     from fewbayes.prior import Prior
 
 __all__ = [
+    "Comparison",
     "InputError",
     "Posterior",
     "Prediction",
     "Prior",
     "adapt",
+    "attack",
+    "compare",
+    "detection_auroc",
     "fit",
     "load",
     "methods",
+    "metrics",
     "read",
 ]
 
 # Names load on first use, so that `fewbayes --help` does not wait for PyTorch.
 _HOMES = {
+    "Comparison": "evaluation.comparison",
     "InputError": "errors",
     "Posterior": "posterior",
     "Prediction": "prediction",
     "Prior": "prior",
     "adapt": "api",
+    "attack": "evaluation.attacks",
+    "compare": "evaluation.comparison",
+    "detection_auroc": "evaluation.attacks",
     "fit": "api",
     "load": "api",
     "read": "data.reading",
@@ -38,8 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "methods":
-        return import_module("fewbayes.methods")
+    if name in ("methods", "metrics"):
+        return import_module(f"fewbayes.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fewbayes' has no attribute {name!r}")
     return getattr(import_module(f"fewbayes.{_HOMES[name]}"), name)

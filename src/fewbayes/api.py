@@ -182,7 +182,10 @@ def _coding(found: Survey, method: Method | None) -> Coding:
     shapes = found.x.shape[1:], found.y.shape[1:]
     problem = Problem(layout.kind, layout.source, *shapes, precision="float64" if double else "float32")
     scales_target = layout.kind == "regression" and (method is None or method._scales_target)
-    coding = Coding(layout, problem, Scaling.of(found.y.ravel()) if scales_target else Scaling.none())
+    # A target that never varied is expected to stay put; one or two rows show no such thing.
+    constant_share = 1e-4 if len(found.y) > 2 else 1.0
+    target = Scaling.of(found.y.ravel(), constant_share) if scales_target else Scaling.none()
+    coding = Coding(layout, problem, target)
     if isinstance(layout, ArrayLayout) and found.x.ndim == 2 and (method is None or method._scales_inputs):
         return replace(coding, features=Scaling.of(found.x))
     return coding

@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
+from fewbayes.cli.compare import compare
 from fewbayes.cli.demo import demo
+from fewbayes.cli.label import label
 from fewbayes.cli.learn import adapt, fit, update
 from fewbayes.cli.options import with_flag_groups
 from fewbayes.cli.predict import predict
+from fewbayes.cli.suggest import suggest
 from fewbayes.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, predict, fit, adapt, update):
+for command in (demo, predict, fit, suggest, adapt, update, compare, label):
     app.command()(with_flag_groups(command))
 
 

@@ -69,11 +69,13 @@ class Scaling:
         return cls(np.array(0.0), np.array(1.0))
 
     @classmethod
-    def of(cls, values: NDArray[Any]) -> "Scaling":
-        """Standardises along the first axis. A constant is scaled by its own size."""
+    def of(cls, values: NDArray[Any], constant_share: float = 1.0) -> "Scaling":
+        """Standardises along the first axis. A constant is scaled by `constant_share` of its own size."""
         centre, spread = np.asarray(values.mean(0, dtype=float)), values.std(0, dtype=float)
         constant = spread <= 1e-13 * np.abs(centre)
-        return cls(centre, np.where(constant, np.where(centre == 0, 1, np.abs(centre)), spread))
+        return cls(
+            centre, np.where(constant, constant_share * np.where(centre == 0, 1, np.abs(centre)), spread)
+        )
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
         return (values - self.centre) / self.scale
