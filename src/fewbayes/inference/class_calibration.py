@@ -107,23 +107,10 @@ def fit_weights(data: Sequence[Choices], prior_mean: Tensor, prior_precision: Te
 
 
 def quantiles(sample: Tensor) -> Tensor:
-    """LEVELS evenly spaced quantiles, placed so that a new value exceeds the upper α of them α of the time."""
+    """Evenly spaced quantiles, placed so that a new value falls among the top α of them α of the time."""
     levels = (torch.arange(LEVELS).to(sample) + 0.5) / LEVELS
     return sample.quantile(((levels * (len(sample) + 1) - 1) / max(len(sample) - 1, 1)).clamp(0, 1))
 
 
 def normal_quantiles(like: Tensor) -> Tensor:
     return torch.special.ndtri((torch.arange(LEVELS).to(like) + 0.5) / LEVELS)
-
-
-def revised_quantiles(expected: Tensor, observed: Tensor, confidence: float) -> Tensor:
-    """Quantiles `expected`, worth `confidence` rows, moved to meet a few `observed` values.
-
-    A few values can tell the location, more the scale, and only many the shape of the tail.
-    """
-    rows, centre, scale = len(observed), expected.mean(), expected.std().clamp(min=1e-6)
-    new_centre = centre.lerp(observed.mean(), rows / (rows + confidence))
-    squares = (observed - new_centre).square().sum() + 5 * confidence * scale.square()
-    new_scale = (squares / (rows - 1 + 5 * confidence) * (1 + 1 / (rows + confidence))).sqrt()
-    moved = new_centre + (expected - centre) * new_scale / scale
-    return moved.lerp(quantiles(observed), rows / (rows + 50))

@@ -27,8 +27,7 @@ class Scatter(NamedTuple):
     @classmethod
     def of(cls, x: Tensor, y: Tensor) -> "Scatter":
         """From rows `x` (rows, features) of classes `y` = 0, 1, 2, ..., each of which occurs."""
-        counts = y.bincount().to(x)
-        means = x.new_zeros(len(counts), x.shape[1]).index_add(0, y, x) / counts[:, None]
+        counts, means = _class_means(x, y)
         residuals, offsets = x - means[y], means - means.mean(0)
         within = residuals.T @ residuals / (len(x) - len(counts))
         between = offsets.T @ offsets / (len(counts) - 1)
@@ -44,6 +43,21 @@ class Scatter(NamedTuple):
         spread, rotation = torch.linalg.eigh(whiten.T @ between @ whiten)
         spread = torch.maximum(spread - self.mean_error, spread / 10).clamp(min=_LEAST_BETWEEN)
         return (whiten @ rotation).to(self.within), spread.to(self.within)
+
+
+def _class_means(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    counts = y.bincount().to(x)
+    return counts, x.new_zeros(len(counts), x.shape[1]).index_add(0, y, x) / counts[:, None]
+
+
+def common_scale(x: Tensor, y: Tensor) -> Tensor:
+    """Factors (features,) that give each feature about the same spread within classes; 0 for a constant."""
+    counts, means = _class_means(x, y)
+    overall = x.var(0)
+    squares = (x - means[y]).square().sum(0) + _WITHIN_SHARE_ROWS * _WITHIN_SHARE * overall
+    within = squares / (len(x) - len(counts) + _WITHIN_SHARE_ROWS)
+    # A feature that is constant within every base class must not be trusted without limit.
+    return torch.where(x.amax(0) > x.amin(0), torch.maximum(within, overall / 1000).rsqrt(), 0)
 
 
 def shrunk(covariance: Tensor, amount: float) -> Tensor:

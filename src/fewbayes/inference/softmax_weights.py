@@ -13,10 +13,11 @@ _MOST_STEPS = 500
 
 
 def _gram(features: Tensor) -> Callable[[Tensor], Tensor]:
-    """Multiplication by ΦΦᵀ, which is formed only while it is the smaller matrix."""
+    """Multiplication of (tasks, any, rows) by ΦΦᵀ, which is formed only while it is the smaller matrix."""
     if features.shape[1] > 2 * features.shape[2]:
-        return lambda values: features @ (features.mT @ values)
-    return (features @ features.mT).matmul
+        return lambda values: values @ features @ features.mT
+    gram = features @ features.mT
+    return lambda values: values @ gram
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -33,13 +34,17 @@ def mode(features: Tensor, members: Tensor) -> Tensor:
 
     `members` is one-hot, times the weight of the row in the likelihood: 0 for padding.
     """
-    gram, row_weights = _gram(features), members.sum(2, keepdim=True)
-    tiny, tolerance = torch.finfo(members.dtype).tiny, torch.finfo(members.dtype).eps ** 1.3
+    # Classes go ahead of rows here, which makes the sums over them several times faster.
+    gram, logits, members = _gram(features), _absent(members).mT, members.mT.contiguous()
+    row_weights = members.sum(1, keepdim=True)
+    real = row_weights.sign()
+    tiny, tolerance = torch.finfo(members.dtype).tiny, torch.finfo(members.dtype).eps ** 1.2
     coefficients, direction, moved, last_descent = (torch.zeros_like(members) for _ in range(4))
-    logits, last_size = coefficients + _absent(members), members.new_ones(len(members), 1, 1)
+    logits, last_size = coefficients + logits, members.new_ones(len(members), 1, 1)
     for _ in range(_MOST_STEPS):
-        probs = logits.softmax(2)
-        descent = members - row_weights * probs - coefficients
+        probs = logits.softmax(1)
+        expected = row_weights * probs
+        descent = members - expected - coefficients
         descent_moved = gram(descent)
         size = _dot(descent, descent_moved)
         unsettled = size > tolerance * _dot(coefficients, logits).clamp(min=tiny)
@@ -47,15 +52,14 @@ def mode(features: Tensor, members: Tensor) -> Tensor:
             break
         momentum = ((size - _dot(last_descent, descent_moved)) / last_size).clamp(min=0)
         direction, moved = descent.addcmul(momentum, direction), descent_moved.addcmul(momentum, moved)
-        centred = moved - (probs * moved).sum(2, keepdim=True)
-        curvature = _dot(moved, direction.addcmul(row_weights * probs, centred)).clamp(min=tiny)
-        newton = _dot(descent, moved) / curvature
+        centred = moved - (probs * moved).sum(1, keepdim=True)
+        newton = _dot(descent, moved) / _dot(moved, direction.addcmul(expected, centred)).clamp(min=tiny)
         # Curvature grows at most exponentially with the change in the logits, so this step cannot overshoot.
-        reach = (centred * row_weights.sign()).abs().amax((1, 2), keepdim=True).clamp(min=1e-10)
+        reach = (centred * real).abs().amax((1, 2), keepdim=True).clamp(min=1e-10)
         step = torch.where(unsettled, newton.sign() * (reach * newton.abs()).log1p() / reach, 0)
         coefficients, logits = coefficients.addcmul(step, direction), logits.addcmul(step, moved)
         last_descent, last_size = descent, torch.where(unsettled, size, torch.inf)
-    return features.mT @ coefficients
+    return (coefficients @ features).mT
 
 
 def laplace_deviations(
@@ -86,7 +90,7 @@ def laplace_deviations(
     for _ in range(_MOST_STEPS):
         if not (unsettled := size > enough).any():
             break
-        moved = direction + root_transposed(gram(root(direction)))
+        moved = direction + root_transposed(gram(root(direction).mT).mT)
         step = torch.where(unsettled, size / dot(direction, moved), 0)
         solution, residual = solution + step * direction, residual - step * moved
         last_size, size = size, dot(residual, residual)

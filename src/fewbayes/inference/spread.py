@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _ROUNDS = 8
+_VALUES_AT_ONCE = 300_000
 # Far enough above float32's smallest number that products of two such terms do not vanish.
 _LEAST_LOG = -36.0
 
@@ -15,6 +16,12 @@ def spread_about(log_probs: Tensor, deviations: Tensor) -> Tensor:
     draws share, found by Sinkhorn's scaling. A last correction makes the mean exact (Altschuler, Weed
     and Rigollet 2017), so that a few draws cost no accuracy. Each row is treated alone.
     """
+    size = max(16, _VALUES_AT_ONCE * deviations.shape[2] // max(deviations.numel(), 1))
+    parts = zip(log_probs.split(size, 1), deviations.split(size, 2), strict=True)
+    return torch.cat([_spread(*part) for part in parts], 2)
+
+
+def _spread(log_probs: Tensor, deviations: Tensor) -> Tensor:
     # With draws and classes ahead of rows, every sum below runs over long contiguous stretches.
     wanted = log_probs.clamp(min=_LEAST_LOG).exp().mT[:, None].contiguous()
     deviations = deviations.mT.contiguous()

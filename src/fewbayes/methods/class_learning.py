@@ -14,6 +14,7 @@ from fewbayes.data.episodes import EpisodeShape, Pool
 from fewbayes.feedback import note
 from fewbayes.inference.calibration import Trial, shots_to_try
 from fewbayes.inference.class_calibration import Choices, Scores, fit_weights, quantiles
+from fewbayes.inference.class_gaussians import common_scale
 from fewbayes.inference.predictive import Categoricals
 from fewbayes.inference.randomness import Stream, numpy_generator, torch_generator
 from fewbayes.training.run import Run
@@ -48,9 +49,6 @@ class _Tried(NamedTuple):
 def learn_from_pool(model: "ClassScoringModel", pool: Pool, run: Run) -> list[Trial]:
     pool = _compact(pool, run)
     testable = np.flatnonzero(pool.sizes > 1)
-    if not len(testable):
-        note("No class has two rows, so nothing can be learnt of how classes vary: the stated prior is used.")
-        return []
     if len(testable) < _FEWEST_CLASSES_TO_HOLD_OUT:
         note(
             f"Holding out classes takes {_FEWEST_CLASSES_TO_HOLD_OUT} with two rows or more, and there are "
@@ -84,14 +82,11 @@ def _rows(pool: Pool) -> tuple[Tensor, np.ndarray]:
 def _learn_prior(model: "ClassScoringModel", pool: Pool, option: float, run: Run) -> None:
     rows, classes = _rows(pool)
     x = model.scaled(pool.x[rows])
+    y = torch.from_numpy(classes).to(x.device)
     model.centre.copy_(x.mean(0))
-    x = x - model.centre
-    scale = x.new_ones(x.shape[1])
-    if not model.unit_length:
-        # Shrinking towards the identity presumes that features share a scale.
-        deviation = x.std(0)
-        scale = torch.where(deviation > 1e-6 * model.centre.abs(), 1 / deviation, 0)
-    x, y = x * scale, torch.from_numpy(classes).to(x.device)
+    # Shrinking towards the identity presumes that features share a scale, as an embedding's do.
+    scale = x.new_ones(x.shape[1]) if model.unit_length else common_scale(x, y)
+    x = (x - model.centre) * scale
     if x.shape[1] > model.axes:
         axes = _principal_axes(x, model.axes, run)
         transform = axes @ model.learn_prior(x @ axes, y, option)

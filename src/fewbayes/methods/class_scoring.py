@@ -14,15 +14,12 @@ from torch import Tensor, nn
 from fewbayes.data.batches import Problem, Rows
 from fewbayes.data.episodes import Pool, Tasks
 from fewbayes.inference.calibration import Trial
-from fewbayes.inference.class_calibration import (
-    LEVELS,
-    TERMS,
-    Choices,
-    Scores,
-    fit_weights,
-    normal_quantiles,
+from fewbayes.inference.class_calibration import LEVELS, TERMS, Scores, normal_quantiles, shape_terms
+from fewbayes.inference.example_calibration import (
+    example_folds,
+    expected_sharpness,
     revised_quantiles,
-    shape_terms,
+    sharpness_shown,
 )
 from fewbayes.inference.predictive import Categoricals, equal_weights
 from fewbayes.inference.randomness import Stream, torch_generator
@@ -35,8 +32,6 @@ from fewbayes.training.run import Run
 MOST_AXES = 1024
 _FEWEST_EMBEDDING_FEATURES = 64
 _STATED_LIMITS = (20.0, 20.0)  # the most ways and shots that the stated weights were chosen for
-_FOLDS, _ENOUGH_HELD_OUT = 5, 300
-_SHARPNESS_PRECISION = 1 / 0.25**2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +63,23 @@ class ClassScoringMethod(Method):
 
 
 class Stated(NamedTuple):
-    """Calibration before any held-out class is seen. A row for each of the first few `shape_terms`."""
+    """Calibration before any held-out class is seen. A row for each of the first few `shape_terms`.
+
+    Each method's was fitted to episodes from half the classes of BANKING77, CLINC150 and CIFAR-100 and a
+    quarter of Caltech-101, under the default encoders. The documented scores use none of those classes.
+    """
 
     classes: tuple[tuple[float, ...], ...]  # weights of the scores and a constant
     novelty: tuple[tuple[float, ...], ...]  # likewise
     typical: tuple[tuple[float, float], ...]  # mean and deviation of novelty's log odds in known classes
 
 
+_UNCALIBRATED = Stated(classes=((1, 0),), novelty=((-1, 0),), typical=((-3, 3),))
+
+
 class ClassScoringModel(Model):
+    """Subclasses say how the prior is learnt, what examples make of it, and how a row is scored."""
+
     stated: ClassVar[Stated]
 
     learnt: Tensor
@@ -101,14 +105,15 @@ class ClassScoringModel(Model):
         def padded(rows: tuple[tuple[float, ...], ...]) -> Tensor:
             return nn.functional.pad(torch.tensor(rows, dtype=problem.dtype), (0, 0, 0, TERMS - len(rows)))
 
-        typical = padded(self.stated.typical)
+        stated = self.stated if calibrate else _UNCALIBRATED
+        typical = padded(stated.typical)
         buffers = {
             "learnt": torch.tensor(False),
             "unit_length": torch.tensor(self.lengths_to_try[0]),
             "centre": typical.new_zeros(width),
             "transform": typical.new_zeros(width, self.axes),
-            "class_weights": padded(self.stated.classes),
-            "novelty_weights": padded(self.stated.novelty),
+            "class_weights": padded(stated.classes),
+            "novelty_weights": padded(stated.novelty),
             "typical": typical[:, :1] + typical[:, 1:] * normal_quantiles(typical),
             "tested": typical.new_zeros(2),
         }
@@ -116,16 +121,16 @@ class ClassScoringModel(Model):
             self.register_buffer(name, buffer)
 
     def options(self) -> list[float]:
-        """Values of the prior's one free setting, for held-out classes to choose from; the usual one first."""
+        """Values of the prior's one free setting for held-out classes to choose from, the usual first."""
         return [1.0]
 
     @abstractmethod
     def learn_prior(self, x: Tensor, y: Tensor, option: float) -> Tensor:
-        """Learn from centred rows (rows, axes) of classes 0, 1, 2, ..., and return a map (axes, axes) of them."""
+        """Learn from centred rows (rows, axes), sorted by class. Returns their map to features."""
 
     @abstractmethod
     def condition(self, features: Tensor, members: Tensor) -> State:
-        """From `features` (tasks, rows, width) and one-hot `members` (tasks, rows, classes), 0 for padding."""
+        """From `features` (tasks, rows, width) and their `members` (tasks, rows, classes)."""
 
     @abstractmethod
     def raw_scores(self, state: State, features: Tensor) -> Tensor:
@@ -176,34 +181,29 @@ class ClassScoringModel(Model):
     def _refined(self, features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
         """One task's factor on its logits, and the quantiles of its own classes' novelty."""
         counts = members.sum(0)
-        each_class = self._terms(counts[None])[0, counts > 0] @ self.typical
         sharpness = counts.new_ones(())
-        if not len(each_class):
+        if not (present := counts > 0).any():
             return sharpness, self.typical[0]
+        each_class = self._terms(counts[None])[0, present] @ self.typical
         typical = each_class.flatten().sort().values.view(LEVELS, -1).mean(1)
-        vouched_for = counts[counts > 0].log().mean() <= (1.5 * self.tested[1]).log()
+        if self.calibrate and self.unit_length and not self.learnt:
+            one_of_each = features[members.argmax(0)[present]]
+            sharpness = expected_sharpness(one_of_each) ** counts[present].rsqrt().mean()
+        vouched_for = counts[present].log().mean() <= (1.5 * self.tested[1]).log()
         if vouched_for or counts.max() < 2:
             return sharpness, typical
-        rows, real = _folds(members)
-        kept = (
-            members
-            * (1 - torch.zeros_like(members[:, 0].expand(len(rows), -1)).scatter_add(1, rows, real))[
-                ..., None
-            ]
-        )
+        rows, held = example_folds(members)
+        kept = members.repeat(len(rows), 1, 1)
+        kept[held.nonzero()[:, 0], rows[held]] = 0
         scores = self.scores(self.conditioned(features.expand(len(rows), -1, -1), kept), features[rows])
-        held = real > 0
+        truth = members.argmax(1)[rows]
         if self.calibrate:
-            logits, truth = scores.logits(self.class_weights)[held], members[rows][held].argmax(1)
-            # Classes count alike in the rows to come, however many examples each has.
-            worth = (counts[counts > 1].median() / counts[truth]).clamp(max=1)
-            choices = Choices(logits[..., None], truth, worth)
-            fitted = fit_weights([choices], sharpness[None], counts.new_tensor([_SHARPNESS_PRECISION]))
-            sharpness = fitted[0].clamp(min=0.02)
+            logits = sharpness * scores.logits(self.class_weights)
+            sharpness = sharpness * sharpness_shown(logits[held], truth[held], counts)
         # Held-out rows met their class with an example fewer, and stand only for classes that have several.
-        usual = (scores.terms @ self.typical.mean(1)).gather(1, members[rows].argmax(2))
+        usual = (scores.terms @ self.typical.mean(1)).gather(1, truth)
         observed = (scores.novelty(self.novelty_weights) - usual)[held] + typical.mean()
-        return sharpness, revised_quantiles(typical, observed, confidence=2)
+        return sharpness, revised_quantiles(typical, observed)
 
     def _draws(
         self, state: State, x: Tensor, count: int, generator: torch.Generator
@@ -236,15 +236,3 @@ class ClassScoringModel(Model):
 
     def rows_at_once(self, state: State) -> int:
         return min(4096, max(16, 4_000_000 // (self._samples * max(state["counts"].shape[1], 1))))
-
-
-def _folds(members: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows that each fold holds out (folds, rows), and 1 for the real ones. No class is emptied."""
-    spare = (members @ members.sum(0) > 1).nonzero()[:, 0]
-    labels = members[spare].argmax(1)
-    first_seen = members.argmax(0)[labels]
-    spare = spare[first_seen.argsort(stable=True)]
-    size = -(-len(spare) // _FOLDS)
-    folds = min(_FOLDS, len(spare), -(-_ENOUGH_HELD_OUT // size))
-    places = torch.arange(size * _FOLDS, device=members.device).view(size, _FOLDS).T[:folds]
-    return spare[places.clamp(max=len(spare) - 1)], (places < len(spare)).to(members)

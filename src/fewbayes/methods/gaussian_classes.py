@@ -43,7 +43,11 @@ class GaussianClasses(ClassScoringMethod):
 
 
 class GaussianClassesModel(ClassScoringModel):
-    stated = Stated(classes=((1, 0),), novelty=((-1, 0),), typical=((-2, 2),))
+    stated = Stated(
+        classes=((0.63, 0.0), (0.2, 0.0), (0.02, 0.0), (0.34, -0.13)),
+        novelty=((-0.42, -0.51), (-0.12, -0.17), (0.1, 0.43), (-0.17, -0.07)),
+        typical=((-3.03, 2.39), (2.42, -0.83), (1.4, -0.68), (2.42, -0.83)),
+    )
 
     between: Tensor
 
@@ -59,7 +63,7 @@ class GaussianClassesModel(ClassScoringModel):
         self.register_buffer("between", torch.zeros(self.axes, dtype=problem.dtype))
 
     def options(self) -> list[float]:
-        """What the scaled identity is worth as a guess at the covariance within classes, in rows a feature."""
+        """What a scaled identity is worth as the covariance within classes, in rows for each feature."""
         return [10.0] if self._within_shrinkage is not None else [10.0, 3.0, 0.3]
 
     def learn_prior(self, x: Tensor, y: Tensor, option: float) -> Tensor:
@@ -69,8 +73,7 @@ class GaussianClassesModel(ClassScoringModel):
             within = option * width / (option * width + float((counts.clamp(max=_TELLING_ROWS) - 1).sum()))
         if between is None:
             between = (width / 5 + 2) / (width / 5 + 1 + len(counts))
-        scatter = Scatter.of(x, y)
-        transform, variances = scatter.diagonalise(within, between)
+        transform, variances = Scatter.of(x, y).diagonalise(within, between)
         self.between.copy_(variances)
         return transform
 

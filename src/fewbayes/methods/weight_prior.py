@@ -49,7 +49,11 @@ class WeightPrior(ClassScoringMethod):
 
 
 class WeightPriorModel(ClassScoringModel):
-    stated = Stated(classes=((1, 0),), novelty=((-1, 0),), typical=((-2, 2),))
+    stated = Stated(
+        classes=((2.95, 0.0), (1.15, 0.0), (-0.58, 0.0), (0.81, 5.54)),
+        novelty=((-5.04, 2.58), (-1.94, -3.7), (2.05, 0.35), (-0.13, -7.02)),
+        typical=((-3.24, 2.68), (5.98, -4.06), (0.23, -0.09), (5.98, -4.06)),
+    )
 
     def __init__(self, method: WeightPrior, problem: Problem) -> None:
         super().__init__(method, problem, method.calibrate)

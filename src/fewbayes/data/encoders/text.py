@@ -46,6 +46,9 @@ class TextEncoder:
             model, _ = load_model(transformers, files)
             self._model = model.get_encoder() if model.config.is_encoder_decoder else model
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(files.folder, **FILES_ONLY)
+            # Given no tokenizer files, transformers makes one to which every word is unknown.
+            if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
+                raise ValueError("it has no vocabulary")
             settings = _settings(files.folder / "sentence_bert_config.json")
             prompts = _settings(files.folder / "config_sentence_transformers.json")
             self._prompt = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
