@@ -21,6 +21,7 @@ from fewbayes.evaluation.contest import Contest
 from fewbayes.evaluation.entrants import Methods, asked_for, entrants_for
 from fewbayes.evaluation.episodes import plan
 from fewbayes.evaluation.findings import Findings
+from fewbayes.evaluation.notes import each_note_once
 from fewbayes.evaluation.scoring import score_table
 from fewbayes.evaluation.study import open_study
 from fewbayes.training.processes import choose_device
@@ -114,10 +115,10 @@ def compare(
     contest = Contest(float(budget), options)
     rng = np.random.default_rng([seed, _STREAM])
     roles = Roles(target, task, text, image, encoder, ignore, kind)
-    with contest.notes_said_once():
-        study = open_study(data, roles, counts[-1] if counts else 0, contest.after(0.5), rng)
-    episodes = plan(study, counts, ways, rng)
-    return Comparison(contest.run(episodes, *entrants_for(episodes, methods), rng))
+    with each_note_once():
+        study = open_study(data, roles, counts[-1] if counts else 0, contest.after(0.4), rng)
+        episodes = plan(study, counts, ways, rng)
+        return Comparison(contest.run(episodes, *entrants_for(episodes, methods), rng))
 
 
 def check_report_path(path: str | os.PathLike[str]) -> Path:

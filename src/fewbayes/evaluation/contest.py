@@ -1,25 +1,26 @@
 """The course of a comparison: baselines, methods, then a closer look at the best, each in its time."""
 
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from fewbayes.data.table_layout import TableLayout
 from fewbayes.errors import InputError
 from fewbayes.evaluation.active import active_against_random
 from fewbayes.evaluation.budget import OutOfTime, abandoned_at, check_time
-from fewbayes.evaluation.entrants import Entrant, Learnt
+from fewbayes.evaluation.entrants import Entrant
 from fewbayes.evaluation.episodes import Plan
 from fewbayes.evaluation.findings import Findings, Showcase
+from fewbayes.evaluation.notes import warnings_only
 from fewbayes.evaluation.resampling import Bootstrap
-from fewbayes.evaluation.running import allowance, run_baselines, run_method
-from fewbayes.evaluation.scoring import Result
+from fewbayes.evaluation.running import Record, run_baselines, run_method, turn
 from fewbayes.evaluation.showcase import example_tasks, guesses
+from fewbayes.evaluation.study import FEWEST_UNITS, Study
 from fewbayes.evaluation.verdict import judge, typical_shots
 from fewbayes.evaluation.wording import counted, duration, joined, plural, sentence
 from fewbayes.feedback import inform, logger
@@ -34,26 +35,10 @@ class Contest:
         self._ends = self.after(1) - min(5, 0.1 * budget)
         self._methods_end = self._ends - min(15, 0.1 * budget)
         self._left_out: list[str] = []
-        self._said: set[str] = set()
 
     def after(self, share: float) -> float:
         """The time when that share of the budget is spent."""
         return self._started + share * self._budget
-
-    @contextmanager
-    def notes_said_once(self, level: int = logging.INFO) -> Iterator[None]:
-        """Every fit reads the data afresh, and would repeat what the first reading said."""
-
-        def is_news(record: logging.LogRecord) -> bool:
-            new = record.getMessage() not in self._said
-            self._said.add(record.getMessage())
-            return new and record.levelno >= level
-
-        logger.addFilter(is_news)
-        try:
-            yield
-        finally:
-            logger.removeFilter(is_news)
 
     def run(
         self, plan: Plan, entrants: list[Entrant], refused: list[str], rng: np.random.Generator
@@ -65,23 +50,23 @@ class Contest:
         )  # the first optimiser imports for seconds; nobody is charged for that
         inform("Scoring the baselines.")
         now = time.monotonic()
-        plan, results = run_baselines(plan, now + (self._methods_end - now) * (0.3 if entrants else 1), rng)
-        if len(plan.folds) < planned:
-            self._left_out.append(f"There was time for {len(plan.folds)} of {planned} folds.")
+        baselines = run_baselines(plan, now + (self._methods_end - now) * (0.3 if entrants else 1), rng)
         if time.monotonic() > self.after(1):
             self._left_out.append(f"The baselines alone overran the budget of {duration(self._budget)}.")
+        plan = replace(plan, folds=plan.folds[: len(baselines[0].folds)])
         finished = self._run_methods(plan, entrants)
-        results += [result for result, _ in finished]
+        plan = replace(plan, folds=plan.folds[: len((finished or baselines)[0].folds)])
+        if len(plan.folds) < planned:
+            self._left_out.append(f"There was time for {len(plan.folds)} of {planned} folds.")
+        results = [record.result(len(plan.folds)) for record in (*baselines, *finished)]
         bootstrap = Bootstrap(results[0].rows["unit"].nunique(), rng)
         verdict = judge(results, plan.shots, bootstrap, plan.unit, plan.per)
-        best = next((result for result in verdict.ranking if not result.baseline), None)
-        folds = next((folds for result, folds in finished if result is best), [])
-        showcase = self._closer_look(best.name, folds, typical_shots(verdict.shots), rng) if best else None
-        source = (
-            "" if study.table is None or study.table.path is None else f" in {Path(study.found.name).name}"
+        best = next(
+            (record for each in verdict.ranking for record in finished if record.name == each.name), None
         )
+        showcase = self._closer_look(best, typical_shots(verdict.shots), rng) if best else None
         return Findings(
-            subject=f"Predicting {study.target}{source} from a few labels",
+            subject=_subject(study),
             unit=plan.unit,
             per=plan.per,
             design=_design(plan, bootstrap.units),
@@ -96,26 +81,34 @@ class Contest:
             seconds=time.monotonic() - self._started,
         )
 
-    def _run_methods(self, plan: Plan, entrants: list[Entrant]) -> list[tuple[Result, list[Learnt]]]:
-        finished: list[tuple[Result, list[Learnt]]] = []
-        late = []
-        for index, entrant in enumerate(entrants):
-            seconds = allowance(entrants[index:], self._methods_end)
+    def _run_methods(self, plan: Plan, entrants: list[Entrant]) -> list[Record]:
+        """Those that finished. If none did, the one that got furthest, provided it got through a fold."""
+        records = [Record(plan, entrant.name, entrant.needs_examples) for entrant in entrants]
+        late: list[str] = []
+        for index, (entrant, record) in enumerate(zip(entrants, records, strict=True)):
             with self._attempt(entrant.name, late):
                 check_time(self._methods_end)
                 inform(f"Fitting and scoring {entrant.name}.")
-                with self.notes_said_once(logging.WARNING):
-                    finished.append(run_method(entrant, plan, self._options, seconds, self._methods_end))
-        if cut := [result.name for result, _ in finished if result.cut_short]:
+                with warnings_only():
+                    run_method(
+                        entrant.method, record, self._options, *turn(entrants[index:], self._methods_end)
+                    )
+        finished = [record for record in records if len(record.folds) == len(plan.folds)]
+        started = [record for record in records if record.name in late and record.units >= FEWEST_UNITS]
+        if started and not finished:
+            finished = [max(started, key=lambda record: record.units)]
+            late.remove(finished[0].name)
+        if cut := [record.name for record in finished if record.cut_short]:
             self._left_out.append(
                 f"Training was cut short for {joined(cut)}, which a larger budget may improve."
             )
         self._tell_of(late)
         return finished
 
-    def _closer_look(self, name: str, folds: list[Learnt], shots: int, rng: np.random.Generator) -> Showcase:
-        showcase, late = Showcase(name, [], [], None), []
-        with self.notes_said_once(logging.WARNING), abandoned_at(self._ends):
+    def _closer_look(self, best: Record, shots: int, rng: np.random.Generator) -> Showcase:
+        showcase, folds = Showcase(best.name, [], [], None), [fold.learnt for fold in best.folds]
+        late: list[str] = []
+        with warnings_only(), abandoned_at(self._ends):
             with self._attempt("the example predictions", late):
                 check_time(self._ends)
                 examples = example_tasks(folds[0], shots, rng)
@@ -143,6 +136,12 @@ class Contest:
     def _tell_of(self, late: list[str]) -> None:
         if late:
             self._left_out.append(f"The budget of {duration(self._budget)} left no time for {joined(late)}.")
+
+
+def _subject(study: Study) -> str:
+    layout, path = study.found.layout, study.table and study.table.path
+    by = f" by {layout.task}" if isinstance(layout, TableLayout) and layout.task else ""
+    return f"Predicting {study.target}{by} from a few labels" + (f", in {path.name}" if path else "")
 
 
 def _design(plan: Plan, units: int) -> str:

@@ -32,7 +32,11 @@ _MOST_VALUES = 50_000_000  # of features that a baseline learns from
 class Entrant(NamedTuple):
     name: str
     method: Method
-    share: int = 1  # of the time
+    comes_first: bool = False  # has twice the time of the others, and all of theirs if it needs that
+
+    @property
+    def needs_examples(self) -> bool:
+        return not self.method._traits.no_examples
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,11 @@ def learn_baseline(baseline: Baseline, plan: Plan, fold: Fold, rng: np.random.Ge
         tasks: Groups | Pool = Pool.by(x, torch.from_numpy(task), group)
     else:
         tasks = Groups.by(x, torch.from_numpy(target.apply(y.numpy())) if plan.study.numeric else y, group)
-    return Learnt(plan, fold, held_out, target, baseline.learn(tasks, plan.classes, rng))
+    learnt = Learnt(plan, fold, held_out, target, baseline.learn(tasks, plan.classes, rng))
+    # Some tune themselves on first meeting a number of shots, and that time belongs to fitting.
+    for shots in filter(None, plan.shots):
+        learnt.predict(fold.groups[:1], fold.examples(shots)[:1], fold.query[:1])
+    return learnt
 
 
 def learn_method(method: Method, plan: Plan, fold: Fold, options: Mapping[str, Any]) -> Learnt:
@@ -149,7 +157,7 @@ def entrants_for(plan: Plan, methods: Methods) -> tuple[list[Entrant], list[str]
 
     if methods is None:
         others = suitable(_FOR_POOLS if plan.study.is_pool else _FOR_GROUPS)
-        return [Entrant(default.name, default, 2), *(Entrant(each.name, each) for each in others)], []
+        return [Entrant(default.name, default, True), *(Entrant(each.name, each) for each in others)], []
     chosen: list[tuple[str | None, Method]] = []
     for name, method in asked_for(methods):
         if method == "all":

@@ -46,11 +46,18 @@ def _embedded(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(as_svg(figure)).decode()
 
 
+def _top(curves: list[Curve]) -> float | None:
+    """Where to end the axis, if one very poor method would flatten all the others."""
+    highest = [float(np.max(curve.y)) for curve in curves]
+    usual = max(highest[0], float(np.median(highest)), *(float(np.min(curve.y)) for curve in curves[:3]))
+    return 1.4 * usual if max(highest) > 2 * usual > 0 else None
+
+
 class Figures:
     def __init__(self, found: Findings, table: pd.DataFrame) -> None:
         self._found, self._table = found, table
         ranking = found.verdict.ranking
-        styles = itertools.cycle(Pen(colour, marker) for marker in "oDv" for colour in _COLOURS)
+        styles = map(Pen, itertools.cycle(_COLOURS), itertools.cycle("oDvP*"))
         baselines = (result.name for result in found.results if result.baseline)
         self._pens = {result.name: next(styles) for result in ranking if not result.baseline}
         self._pens |= dict(zip(baselines, _GREYS, strict=False))
@@ -69,12 +76,15 @@ class Figures:
                 curves.append(
                     Curve(self._pens[result.name], own["shots"], own[score], band if chosen else None)
                 )
+            top = None if score in ("coverage", "accuracy") else _top(curves)
+            note += " Higher values run off the top." if top else ""
             figure = lines(
                 curves,
                 f"Labels per {self._found.per}",
                 axis,
                 percent="y" if score in ("coverage", "accuracy", "ece") else "",
                 ticks=ticks,
+                top=top,
                 goal=LEVEL if score == "coverage" else None,
             )
             alt = f"{title} by number of labels. The figures are in the tables under All scores."
@@ -90,7 +100,7 @@ class Figures:
             levels = np.r_[np.arange(1, 10) / 10, 0.95, 0.99]
             held = np.average(rows["level_needed"].to_numpy() <= levels[:, None], 1, row_weights(rows))
             figure = reliability_diagram(Curve(pen, levels, held), "Stated level", "Values inside")
-            note = f"90% holds {percent(estimate(rows, 'coverage', self._found.bootstrap).value)}"
+            note = f"90% intervals hold {percent(estimate(rows, 'coverage', self._found.bootstrap).value)}"
         else:
             sums = binned(rows).mean(1)
             share, right, stated = sums[:, sums[0] > 0]

@@ -1,12 +1,11 @@
-"""Running baselines and methods on the same episodes, within a budget."""
+"""Running one baseline or method over the folds, and the time that each is given."""
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,8 @@ from fewbayes.evaluation.entrants import Entrant, Learnt, baselines_for, learn_b
 from fewbayes.evaluation.episodes import Fold, Plan
 from fewbayes.evaluation.scoring import Result, score_rows
 from fewbayes.evaluation.study import FEWEST_UNITS
-from fewbayes.training.deadline import TimeLimit, time_limit
+from fewbayes.methods.base import Method
+from fewbayes.training.deadline import time_limit
 
 # Until the first fold has shown how long calibration and scoring take, training gets this much of its time.
 _FIRST_TRAINING_SHARE = 0.65
@@ -27,90 +27,103 @@ _GRACE = 1.4
 _LEAST_USEFUL_SECONDS = 12
 
 
+class Scored(NamedTuple):
+    learnt: Learnt
+    rows: pd.DataFrame
+    fit_seconds: float
+    predict_seconds: dict[int, float]  # for one episode, by shots
+
+
 @dataclass
 class Record:
-    """One entrant's scores and times, fold by fold."""
+    """One baseline's or method's scores, on the folds that it has got through."""
 
     plan: Plan
+    name: str
     needs_examples: bool
-    rows: list[pd.DataFrame] = field(default_factory=list)
-    fit_seconds: list[float] = field(default_factory=list)
-    predict_seconds: dict[int, float] = field(default_factory=lambda: defaultdict(float))
-    episodes: int = 0
+    baseline: Baseline | None = None
+    folds: list[Scored] = field(default_factory=list)
+    cut_short: bool = False
 
-    def run(self, learn: Callable[[], Learnt], ends: float = math.inf) -> Learnt:
+    @property
+    def units(self) -> int:
+        return sum(fold.rows["unit"].nunique() for fold in self.folds)
+
+    def add_fold(self, learn: Callable[[], Learnt], ends: float = math.inf) -> None:
         started = time.monotonic()
         learnt = learn()
-        self.fit_seconds.append(time.monotonic() - started)
-        self.episodes += len(learnt.fold.groups)
-        for shots in self.plan.shots:
-            if shots or not self.needs_examples:
-                self._score(learnt, shots, ends)
-        return learnt
+        fit_seconds = time.monotonic() - started
+        counts = [shots for shots in self.plan.shots if shots or not self.needs_examples]
+        rows, seconds = zip(*(_score(learnt, shots, ends) for shots in counts), strict=True)
+        self.folds.append(
+            Scored(learnt, pd.concat(rows), fit_seconds, dict(zip(counts, seconds, strict=True)))
+        )
 
-    def _score(self, learnt: Learnt, shots: int, ends: float) -> None:
-        fold, size = learnt.fold, learnt.at_once(shots * self.plan.ways)
-        everything = fold.groups, fold.examples(shots), fold.query, fold.mask
-        for first in range(0, len(fold.groups), size):
-            check_time(ends)
-            groups, examples, query, mask = (part[first : first + size] for part in everything)
-            started = time.monotonic()
-            predictive = learnt.predict(groups, examples, query)
-            self.predict_seconds[shots] += time.monotonic() - started
-            scores = score_rows(predictive, self.plan.targets(groups, query), torch.from_numpy(mask))
-            self.rows.append(scores.assign(shots=shots, unit=self.plan.units(query[mask])))
-
-    def result(self, name: str, baseline: Baseline | None = None, cut_short: bool = False) -> Result:
-        each = {shots: seconds / self.episodes for shots, seconds in self.predict_seconds.items()}
-        rows = pd.concat(self.rows, ignore_index=True)
-        return Result(name, rows, float(np.mean(self.fit_seconds)), each, baseline, cut_short)
+    def result(self, folds: int) -> Result:
+        """Over that many folds, from the first."""
+        _, rows, fit_seconds, predict_seconds = zip(*self.folds[:folds], strict=True)
+        times = float(np.mean(fit_seconds)), dict(pd.DataFrame(predict_seconds).mean())
+        return Result(self.name, pd.concat(rows, ignore_index=True), *times, self.baseline, self.cut_short)
 
 
-def run_baselines(plan: Plan, ends: float, rng: np.random.Generator) -> tuple[Plan, list[Result]]:
-    """On one fold, and on further ones while they can be done by `ends`. The plan keeps only those."""
-    records = {baseline: Record(plan, baseline.needs_examples) for baseline in baselines_for(plan)}
-    started, units = time.monotonic(), 0
-    done: list[Fold] = []
-    for fold in plan.folds:
+def _score(learnt: Learnt, shots: int, ends: float) -> tuple[pd.DataFrame, float]:
+    """Each query row's scores, and the seconds that an episode takes."""
+    plan, fold, size = learnt.plan, learnt.fold, learnt.at_once(shots * learnt.plan.ways)
+    everything = fold.groups, fold.examples(shots), fold.query, fold.mask
+    parts, seconds = [], 0.0
+    for first in range(0, len(fold.groups), size):
+        check_time(ends)
+        groups, examples, query, mask = (part[first : first + size] for part in everything)
+        started = time.monotonic()
+        predictive = learnt.predict(groups, examples, query)
+        seconds += time.monotonic() - started
+        parts.append(score_rows(predictive, plan.targets(groups, query), torch.from_numpy(mask)))
+    rows = pd.concat(parts).assign(shots=shots, unit=plan.units(fold.query[fold.mask]))
+    return rows, seconds / len(fold.groups)
+
+
+def run_baselines(plan: Plan, ends: float, rng: np.random.Generator) -> list[Record]:
+    """On one fold, and on further ones while they can be done by `ends`."""
+    records = {each: Record(plan, each.name, each.needs_examples, each) for each in baselines_for(plan)}
+    started, first = time.monotonic(), next(iter(records.values()))
+    for done, fold in enumerate(plan.folds):
         now = time.monotonic()
-        if units >= FEWEST_UNITS and now + (now - started) / len(done) > ends:
+        if first.units >= FEWEST_UNITS and now + (now - started) / done > ends:
             break
         for baseline, record in records.items():
-            record.run(partial(learn_baseline, baseline, plan, fold, rng))
-        done.append(fold)
-        units += len(np.unique(plan.units(fold.query)))
-    return replace(plan, folds=done), [record.result(each.name, each) for each, record in records.items()]
+            record.add_fold(partial(learn_baseline, baseline, plan, fold, rng))
+    return list(records.values())
 
 
-def allowance(waiting: list[Entrant], ends: float) -> float:
-    """Seconds for the first of those waiting. With too many for the time, the earlier ones get enough."""
-    left = ends - time.monotonic()
-    even = left * waiting[0].share / sum(entrant.share for entrant in waiting)
-    return max(even, min(left / 2, _LEAST_USEFUL_SECONDS))
+def turn(waiting: list[Entrant], ends: float) -> tuple[float, float]:
+    """When the first of those waiting should aim to finish, and when it is given up.
+
+    With too many for the time, the earlier ones get enough, rather than all too little.
+    """
+    now = time.monotonic()
+    left, shares = ends - now, [2 if entrant.comes_first else 1 for entrant in waiting]
+    seconds = min(0.9 * left, max(left * shares[0] / sum(shares), min(left / 2, _LEAST_USEFUL_SECONDS)))
+    return now + seconds, ends if waiting[0].comes_first else min(ends, now + _GRACE * seconds)
 
 
-def run_method(
-    entrant: Entrant, plan: Plan, options: Mapping[str, Any], seconds: float, ends: float
-) -> tuple[Result, list[Learnt]]:
-    """Raises `OutOfTime` if it cannot be scored on every fold in about `seconds`, and by `ends`."""
-    record = Record(plan, needs_examples=not entrant.method._traits.no_examples)
-    aim, ends = time.monotonic() + seconds, min(ends, time.monotonic() + _GRACE * seconds)
-    aim = min(aim, ends - 0.1 * seconds)
-    learnt: list[Learnt] = []
-    limits: list[TimeLimit] = []
+def run_method(method: Method, record: Record, options: Mapping[str, Any], aim: float, ends: float) -> None:
+    """Fill `record`, cutting training short so as to finish by `aim`. Raises `OutOfTime` at `ends`."""
+    plan, trained_until = record.plan, math.inf
 
     def learn(fold: Fold, seconds: float) -> Learnt:
+        nonlocal trained_until
         with time_limit(seconds) as limit:
-            limits.append(limit)
-            return learn_method(entrant.method, plan, fold, options)
+            learnt = learn_method(method, plan, fold, options)
+        record.cut_short |= limit.reached
+        trained_until = min(limit.ends, time.monotonic())
+        return learnt
 
     with abandoned_at(ends):
-        after_training = None
         for done, fold in enumerate(plan.folds):
             check_time(ends)
-            share = (aim - time.monotonic()) / (len(plan.folds) - done)
-            training = _FIRST_TRAINING_SHARE * share if after_training is None else share - after_training
-            began = time.monotonic()
-            learnt.append(record.run(partial(learn, fold, max(training, share / 5)), ends))
-            after_training = time.monotonic() - min(limits[-1].ends, began + record.fit_seconds[-1])
-    return record.result(entrant.name, cut_short=any(limit.reached for limit in limits)), learnt
+            now = time.monotonic()
+            share = (aim - now) / (len(plan.folds) - done)
+            training = share - (now - trained_until) if done else _FIRST_TRAINING_SHARE * share
+            # An untrained model would misrepresent the method, so some training comes before the aim.
+            least = (ends - now) / (len(plan.folds) - done) / 4
+            record.add_fold(partial(learn, fold, max(training, least)), ends)

@@ -16,6 +16,7 @@ from fewbayes.data.survey import Roles, Survey, is_table, survey
 from fewbayes.data.table import Table
 from fewbayes.data.table_layout import TableLayout
 from fewbayes.errors import InputError
+from fewbayes.evaluation.notes import warnings_only
 from fewbayes.evaluation.wording import counted
 from fewbayes.feedback import inform
 
@@ -156,7 +157,8 @@ def _inputs(layout: TableLayout, table: Table, order: Indices, group: Indices, e
     _, firsts = np.unique(starts // (200 if layout.source == "text" else 20), return_index=True)
     parts = []
     for rows in np.split(order, starts[firsts][1:]):
-        parts.append(layout.inputs(table.take(rows)))
+        with warnings_only():
+            parts.append(layout.inputs(table.take(rows)))
         if time.monotonic() > ends:
             break
     return np.concatenate(parts)

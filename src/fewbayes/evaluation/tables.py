@@ -41,11 +41,12 @@ def ranking_table(found: Findings) -> Table:
     for result in verdict.ranking:
         loss, *others = (_cell(scored(result, score), writers[score]) for score in scores)
         gain = bootstrap.gain(result.losses(verdict.shots), rival.losses(verdict.shots), verdict.level)
-        versus = ("–", "") if result is rival else _cell(gain, percent)
+        ratio = Estimate(1 - gain.value, max(0, 1 - gain.high), 1 - gain.low)
+        versus = ("1", "") if result is rival else _cell(ratio, "{:.2f}".format)
         lines.append(_line(found, result, [loss, versus, *others, (duration(result.fit_seconds), "")]))
     first, *rest = (_heading(score, numeric) for score in scores)
     caption = f"Averaged over {labels_per(verdict.shots, found.per)}"
-    return Table(caption, [first, "Gain on best baseline", *rest, "Time to fit"], lines)
+    return Table(caption, [first, "Ratio to best baseline", *rest, "Time to fit"], lines)
 
 
 def shots_table(found: Findings, table: pd.DataFrame) -> Table:

@@ -1,10 +1,11 @@
 """Which method to use, and whether its gain is beyond noise, in plain words."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from fewbayes.evaluation.resampling import Bootstrap, Estimate
 from fewbayes.evaluation.scoring import LEVEL, Result, estimate
-from fewbayes.evaluation.wording import counted, joined, number, percent, sentence
+from fewbayes.evaluation.wording import counted, joined, labels, number, percent, sentence
 
 # A baseline does as well if it is behind by less than the first, or within noise by less than the second.
 # A larger gap that is within noise shows only that there are too few tasks to tell.
@@ -33,7 +34,7 @@ def judged_shots(shots: list[int]) -> list[int]:
 
 def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: str, per: str) -> Verdict:
     """`results` has the simplest baseline first. `unit` names what was held out, and `per` what has shots."""
-    shots = judged_shots(shots)
+    every_count, shots = shots, judged_shots(shots)
     ranking = sorted(results, key=lambda result: result.losses(shots).mean())
     methods = [result for result in ranking if not result.baseline]
     rival = next(result for result in ranking if result.baseline)
@@ -81,12 +82,25 @@ def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: s
         ]
     if not choice.baseline and (tied := [m.name for m in methods[1:] if gain(choice, m).low <= 0]):
         reasons.append(f"Within noise of it: {joined(tied)}.")
+    reasons += _exceptions(choice, results, every_count, bootstrap)
     reasons.append(_trust(choice, shots, bootstrap, per))
     return Verdict(headline, reasons, choice, ranking, rival, shots, level)
 
 
 def typical_shots(shots: list[int]) -> int:
     return min(shots, key=lambda count: abs(count - 5))
+
+
+def _exceptions(choice: Result, results: list[Result], shots: list[int], bootstrap: Bootstrap) -> list[str]:
+    """An average can hide numbers of labels at which another does clearly better."""
+    level, wins = 1 - 0.05 / (len(shots) * len(results)), defaultdict(list)
+    for count in (count for count in shots if count in choice.predict_seconds):
+        able = [result for result in results if count in result.predict_seconds]
+        best = min(able, key=lambda result: result.losses([count]).mean())
+        gain = bootstrap.gain(best.losses([count]), choice.losses([count]), level)
+        if gain.low > 0 and gain.value >= SMALL:
+            wins[best.phrase].append(count)
+    return [f"With {labels(counts)}, though, {phrase} does better." for phrase, counts in wins.items()]
 
 
 def _trust(choice: Result, shots: list[int], bootstrap: Bootstrap, per: str) -> str:

@@ -44,5 +44,9 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
+def labels(shots: list[int]) -> str:
+    return f"{joined(shots)} {'label' if shots == [1] else 'labels'}"
+
+
 def labels_per(shots: list[int], unit: str) -> str:
-    return f"{joined(shots)} {'label' if shots == [1] else 'labels'} per {unit}"
+    return f"{labels(shots)} per {unit}"

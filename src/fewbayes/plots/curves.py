@@ -41,6 +41,7 @@ def lines(
     percent: str = "",
     ticks: Sequence[int] | None = None,
     goal: float | None = None,
+    top: float | None = None,
 ) -> Figure:
     """The first curve lies on top. `percent` names the axes that hold shares: "x", "y" or "xy"."""
     figure, axes = _blank(WIDE, x_label, y_label, percent)
@@ -48,6 +49,8 @@ def lines(
         axes.axhline(goal, color=INK, linewidth=0.8, linestyle=":")
     for curve in reversed(curves):
         _draw(axes, curve)
+    if top is not None:
+        axes.set_ylim(0, top)
     if ticks is not None and len(ticks) <= 12:
         axes.set_xticks(ticks)
     elif ticks is not None:

@@ -1,0 +1,48 @@
+import pytest
+from compared_data import clinic
+
+from fewbayes.cli import main
+
+ROLES = ["--task", "patient", "--target", "score"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    clinic(4).to_csv("clinic.csv", sep=";", decimal=",", index=False)
+
+    def run(*flags):
+        with pytest.raises(SystemExit) as stopped:
+            main(["compare", "clinic.csv", *ROLES, *flags])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_verdict_is_printed_and_the_report_written(run, tmp_path):
+    code, out, err = run(
+        "--methods", "auto,laplace", "--shots", "2", "--shots", "1", "--steps", "1", "-o", "r.html"
+    )
+    assert code == 0
+    assert "Averaged over 1 and 2 labels per task" in out
+    assert all(name in out for name in ("hierarchical-gp", "pooled", "random-intercept", "task-alone"))
+    assert "laplace learns one task" in err
+    assert f"<h1>{out.partition('.')[0]}.</h1>" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--shots", "two"], "--shots holds 'two'"),
+        (["--budget", "-5"], "budget is -5"),
+        (["--method", "mamel"], "Did you mean 'maml'"),
+        (["-o", "clinic.csv"], "would replace"),
+        (["-o", "scores.csv"], "ends in .html"),
+        (["-o", "absent/report.html"], "does not exist"),
+    ],
+)
+def test_bad_flags_exit_2_before_any_work(run, flags, message):
+    code, out, err = run(*flags)
+    assert (code, out) == (2, "")
+    assert message in err
+    assert "Scoring" not in err

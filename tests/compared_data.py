@@ -1,0 +1,19 @@
+"""Small data sets on which the outcome of a comparison is known."""
+
+import numpy as np
+import pandas as pd
+
+
+def clinic(patients=18, spread=1.0):
+    """Each patient has a level and a slope of their own, unless `spread` is 0."""
+    rng = np.random.default_rng(0)
+    patient, week = np.repeat(np.arange(patients), 12), np.tile(np.arange(12), patients)
+    level, slope = spread * rng.normal(size=(2, patients))[:, patient]
+    score = 50 + 3 * level + (1 + 2 * slope) * (week - 5.5) + rng.normal(size=len(week))
+    return pd.DataFrame({"patient": [f"p{each}" for each in patient], "week": week, "score": score})
+
+
+def classes_pool(classes=12):
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(classes), 12)
+    return 1.5 * rng.normal(size=(classes, 6))[y] + rng.normal(size=(len(y), 6)), y
