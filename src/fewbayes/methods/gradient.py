@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from fewbayes.data.batches import Problem, Rows
+from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Tasks
+from fewbayes.feedback import note
 from fewbayes.inference.calibration import Trial
 from fewbayes.inference.inner_loop import InnerLoop
 from fewbayes.inference.likelihoods import Likelihood, aligned
 from fewbayes.inference.predictive import Predictive
-from fewbayes.inference.randomness import Stream, numpy_generator
+from fewbayes.inference.randomness import Noise, Stream, numpy_generator
 from fewbayes.inference.step_sizes import StepSizes
 from fewbayes.methods.base import Context, State
 from fewbayes.methods.episodic import EpisodicMethod, EpisodicModel
 from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.base import Network
 from fewbayes.networks.building import build_network
+from fewbayes.networks.convolutional import Convolutional
 from fewbayes.training.loop import Schedule
 from fewbayes.training.run import Run
 
@@ -148,6 +150,16 @@ class GradientModel(EpisodicModel):
         support = tasks.draw(numpy_generator(run.seed, Stream.SPLIT, 1), count, shape).support
         self.choose_step_size(support.to(run.device))
         return super().learn(tasks, run)
+
+    def training_loss(self, run: Run) -> Callable[[Episodes, Noise], Tensor]:
+        if not run.compile:
+            return self.loss
+        if any(isinstance(part, Convolutional) for part in self.modules()):
+            note("The convolutional network runs uncompiled: its time goes to large matrix products.")
+            return self.loss
+        from fewbayes.training.compiling import CompiledLoss  # slow to import
+
+        return CompiledLoss(self, self.loss)
 
     def choose_step_size(self, support: Rows) -> None:
         share = 1 / max(self._settings.inner_steps, 2)

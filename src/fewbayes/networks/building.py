@@ -141,4 +141,13 @@ def _copied(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("The network has lazy layers with no weights yet; call it once on some rows first.")
     with torch.device("cpu"), blamed_on_module("The network must be one that copy.deepcopy can copy."):
-        return copy.deepcopy(module).to("cpu", dtype)
+        module = copy.deepcopy(module).to("cpu", dtype)
+    for layer in module.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.register_forward_pre_hook(_whole_tokens)
+    return module
+
+
+def _whole_tokens(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Rows arrive as floats, whatever the user gave."""
+    return (*(tokens.long() for tokens in inputs[:1]), *inputs[1:])

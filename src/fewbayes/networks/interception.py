@@ -19,7 +19,6 @@ MaskSource = Callable[[Sequence[int], float, Tensor], Tensor]
 # How many trailing axes one draw spans.
 _DROPOUTS = {functional.dropout: 0, functional.dropout1d: 1, functional.dropout2d: 2, functional.dropout3d: 3}
 _ATTENTION = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
-_TOKEN_READERS = (functional.embedding, functional.embedding_bag, functional.one_hot)
 
 
 class Interception(TorchFunctionMode):
@@ -45,7 +44,7 @@ class Interception(TorchFunctionMode):
         if func in _ATTENTION:
             with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative
                 return func(*args, **kwargs)
-        if func in _TOKEN_READERS and args:
+        if func is functional.one_hot and args:
             return func(args[0].long(), *args[1:], **kwargs)  # rows arrive as floats
         return func(*args, **kwargs)
 

@@ -32,7 +32,7 @@ class _Summed(torch.autograd.Function):
 
 
 def patches(images: Tensor) -> Tensor:
-    """From (..., height, width, channels) to (..., ⌈height/2⌉, ⌈width/2⌉, 9 × channels), padded with zeros."""
+    """From (..., height, width, channels) to (..., ⌈height/2⌉, ⌈width/2⌉, 9 × channels), zero-padded."""
     *leading, height, width, channels = images.shape
     if channels < 8 or not images.numel():  # too little in a pixel to be worth looking up
         return _windows(images, 0).flatten(-3)

@@ -1,0 +1,154 @@
+"""Time a whole training step of `fewbayes.fit` beside higher, plain vmap and jitted JAX.
+
+    pip install -r benchmarks/requirements.txt
+    python benchmarks/training_step.py {small,compiled,wide,convolutional,bmaml}
+
+First it checks that all give the same meta-gradient. Then they take turns, in one process.
+"""
+
+import argparse
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from maml_rivals import Higher, Jax, Vmap
+from maml_workloads import CONVOLUTIONAL, LARGEST_GRADIENT, SMALL, WIDE, Task, Workload, stacked
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+import fewbayes
+from fewbayes.methods import BMAML, MAML
+
+RIVALS = {"higher": Higher, "vmap": Vmap, "JAX": Jax}
+TOLERANCE = 2e-3  # float32 rounding can tip a ReLU; leaving out second derivatives gives 0.05 or more
+
+
+@dataclass(frozen=True)
+class Row:
+    work: Workload
+    steps: int  # that fewbayes takes in a turn; a rival takes as many as fit in about a second
+    method: Callable[..., object] = MAML
+    compile: bool = False
+
+
+ROWS = {
+    "small": Row(SMALL, 150),
+    "compiled": Row(SMALL, 300, compile=True),
+    "wide": Row(WIDE, 60),
+    "convolutional": Row(CONVOLUTIONAL, 7),
+    "bmaml": Row(SMALL, 25, partial(BMAML, particles=10)),
+}
+
+
+def fit(row: Row, steps: int, draw: Callable[[np.random.Generator], Task]) -> None:
+    work = row.work
+    settings = {"hidden": work.hidden, "inner_steps": work.inner_steps, "inner_lr": work.inner_lr}
+    fewbayes.fit(
+        draw,
+        method=row.method(**settings, standardise=False, calibrate=False),
+        steps=steps,
+        tasks_per_step=work.tasks,
+        shots=work.examples,
+        queries=work.examples,
+        device="cpu",
+        compile=row.compile,
+    )
+
+
+def first_step(row: Row) -> tuple[list[Task], list[Tensor], list[Tensor]]:
+    """The tasks of the first step of `fit`, and the network's weights and gradients, seen through hooks."""
+    drawn: list[Task] = []
+    seen: dict[Tensor, tuple[Tensor, Tensor] | None] = {}
+
+    def draw(rng: np.random.Generator) -> Task:
+        drawn.append(row.work.draw(rng))
+        return drawn[-1]
+
+    def look(weight: Tensor) -> None:
+        seen[weight] = weight.detach().clone(), weight.grad.clone()
+
+    def watch(layer: nn.Module, _name: str, weight: Tensor | None) -> None:
+        if weight is not None and isinstance(layer, nn.Linear | nn.Conv2d | nn.BatchNorm2d):
+            seen[weight] = None  # keeps the order of the layers
+            weight.register_post_accumulate_grad_hook(look)
+
+    with register_module_parameter_registration_hook(watch):
+        fit(row, 1, draw)
+    return drawn[-row.work.tasks :], *map(list, zip(*seen.values(), strict=True))
+
+
+def fewbayes_turn(row: Row) -> list[float]:
+    """Seconds from when each step draws its first task until the next does."""
+    times: list[float] = []
+
+    def draw(rng: np.random.Generator) -> Task:
+        times.append(time.perf_counter())
+        return row.work.draw(rng)
+
+    fit(row, row.steps, draw)
+    return list(np.diff(times[-row.steps * row.work.tasks :: row.work.tasks]))
+
+
+def turn(step: Callable[[], object]) -> list[float]:
+    ends = [time.perf_counter()]
+    while ends[-1] - ends[0] < 1:
+        step()
+        ends.append(time.perf_counter())
+    return list(np.diff(ends))
+
+
+def convolution_flops(work: Workload) -> float:
+    """Of a step. A gradient takes two products for each one that it passes back through."""
+    channels, side, layers = work.input_shape[0], work.input_shape[1], []
+    for filters in work.hidden:
+        side = math.ceil(side / 2)
+        layers.append(2 * side**2 * 9 * channels * filters)
+        channels = filters
+    # An inner step: 3 products, and 6 to differentiate them. Then 3 each for support and query.
+    # The first layer passes no gradient to its input, which leaves 4, 2 and 2.
+    per_example = (9 * work.inner_steps + 6) * sum(layers[1:]) + (4 * work.inner_steps + 4) * layers[0]
+    return work.tasks * work.examples * per_example
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    row = ROWS[arguments.row]
+
+    began = time.perf_counter()
+    tasks, weights, gradients = first_step(replace(row, method=MAML))
+    print(
+        f"{torch.get_num_threads()} threads; a first fit of one step took {time.perf_counter() - began:.1f} s"
+    )
+    rivals = {name: rival(row.work, weights) for name, rival in RIVALS.items()}
+    ours = torch.cat([gradient.flatten() for gradient in gradients])
+    ours *= min(1, LARGEST_GRADIENT / ours.norm())
+    for name, rival in rivals.items():
+        theirs = torch.cat([gradient.flatten() for gradient in rival.gradient(*stacked(tasks))])
+        error = float((theirs - ours).norm() / theirs.norm())
+        print(f"MAML's meta-gradient differs from {name}'s by {error:.0e} of its length")
+        if not error < TOLERANCE:
+            raise SystemExit("The meta-gradients disagree, so the times would mean nothing.")
+
+    rng, square = np.random.default_rng(0), torch.randn(2048, 2048)
+    turns = {"fewbayes": partial(fewbayes_turn, row)}
+    turns |= {name: partial(turn, partial(rival.step, rng)) for name, rival in rivals.items()}
+    if row.work.convolutional:
+        turns["matmul"] = partial(turn, lambda: square @ square)
+    rounds = [{name: take() for name, take in turns.items()} for _ in range(arguments.rounds)]
+    medians = {name: np.median(np.concatenate([each[name] for each in rounds])) for name in turns}
+    for name in ("fewbayes", *rivals):
+        print(f"{name:10}{1e3 * medians[name]:9.2f} ms a step{medians[name] / medians['fewbayes']:8.2f}x")
+    if row.work.convolutional:
+        rate, peak = convolution_flops(row.work) / medians["fewbayes"], 2 * 2048**3 / medians["matmul"]
+        print(f"{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of a large matrix product's {peak / 1e9:.0f}")
+
+
+if __name__ == "__main__":
+    main()
