@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewbayes.inference.task_process import Conditioned, Solver
 
-_DAMPING = 0.7
+_DAMPING = 0.8
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 LOG_NODE_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum())
 
@@ -44,8 +44,8 @@ def condition_on_labels(
                 moderation = _moderation(variance)
                 probs = (centre * moderation).sigmoid()
             else:
-                moderation = _moderation(variance + variance.mean(-2, keepdim=True))
-                probs = ((centre - centre.amax(-2, keepdim=True)) * moderation).softmax(-2)
+                logits, moderation = _moderated_logits(centre, variance)
+                probs = logits.softmax(-2)
             curvature = (moderation * probs * (1 - probs)).clamp(min=1e-3)
             rate = _DAMPING if iteration else 1.0
             precision = precision.lerp(curvature, rate)
@@ -62,9 +62,23 @@ def node_logits(mean: Tensor, variance: Tensor) -> Tensor:
     nodes = mean.new_tensor(_NODES)[:, None, None]
     if mean.shape[-1] == 1:
         return as_logits(mean + (variance + 1e-12).sqrt() * nodes)
-    top, leader = mean.max(-1, keepdim=True)
-    gaps = (mean - top - (variance.gather(-1, leader) + 1e-12).sqrt() * nodes) * _moderation(variance)
-    return gaps.masked_fill(torch.arange(mean.shape[-1], device=mean.device) == leader, 0)
+    lead = (3 * mean).softmax(-1)  # soft, so that predictions do not jump where the lead changes hands
+    moved = mean + lead * (variance + 1e-12).sqrt() * nodes
+    unmoved = variance * (1 - lead.square()) + (variance * lead * (1 - lead)).sum(-1, keepdim=True)
+    return (moved - (lead * moved).sum(-1, keepdim=True)) * _moderation(unmoved)
+
+
+def log_predictive(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
+    """Log probability (..., tasks, rows) of `y` (tasks, rows), for training: moderated, without nodes."""
+    if mean.shape[-2] == 1:
+        return torch.nn.functional.logsigmoid((mean * _moderation(variance))[..., 0, :] * (2 * y - 1))
+    log_probs = _moderated_logits(mean, variance)[0].log_softmax(-2)
+    return log_probs.gather(-2, y[:, None].expand(*mean.shape[:-2], 1, -1))[..., 0, :]
+
+
+def _moderated_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    moderation = _moderation(variance + variance.mean(-2, keepdim=True))
+    return (mean - mean.amax(-2, keepdim=True)) * moderation, moderation
 
 
 def as_logits(latent: Tensor) -> Tensor:

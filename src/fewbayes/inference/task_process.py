@@ -6,15 +6,16 @@ Leading axes are batch axes. An example with zero precision counts for nothing, 
 padding is passed.
 """
 
-import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from fewbayes.inference.kernels import Kernel, _Profile
+
 INDUCING_POINTS = 256
-_FREQUENCIES = 512
+_FREQUENCIES = 256
 
 
 class Points(NamedTuple):
@@ -26,10 +27,14 @@ class Points(NamedTuple):
 
     def covariance(self, other: "Points") -> Tensor:
         here, there = self.position, other.position
-        squares = here.square().sum(-1, keepdim=True) + there.square().sum(-1)[..., None, :]
-        distance = (squares - 2 * here @ there.mT).clamp(min=1e-24).sqrt()
-        matern = (1 + distance) * (-distance).exp() * (self.amplitude * other.amplitude.mT)
-        return self.features @ other.features.mT + matern
+        products = here @ there.mT
+        if other is self:
+            squares = others = products.diagonal(dim1=-2, dim2=-1)
+        else:
+            squares, others = (here * here).sum(-1), (there * there).sum(-1)
+        distances = (squares[..., None] + others[..., None, :]).add_(products, alpha=-2)
+        matern = _Profile.apply(distances, here.new_ones(()), "matern32")
+        return torch.addcmul(self.features @ other.features.mT, matern, self.amplitude * other.amplitude.mT)
 
     @property
     def variance(self) -> Tensor:
@@ -49,7 +54,7 @@ class Conditioned(NamedTuple):
 
 
 def moments(pull: Tensor, root: Tensor, cross: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """Shift of the mean and remaining variance, from the prior's `cross` (..., anchors, rows) and `variance`."""
+    """Shift of the mean and remaining variance, from the prior's `cross` (..., anchors, rows)."""
     return (pull[..., None] * cross).sum(-2), (variance - (root @ cross).square().sum(-2)).clamp(min=0)
 
 
@@ -134,20 +139,33 @@ def spread_rows(x: Tensor) -> Tensor:
 
 
 def misfit_and_log_det(covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    """rᵀK⁻¹r and log|K|, with first derivatives only: far cheaper than differentiating a Cholesky."""
-    with torch.no_grad():
+    """rᵀK⁻¹r and log|K|."""
+    return _GaussianTerms.apply(covariance, residual)
+
+
+class _GaussianTerms(torch.autograd.Function):
+    """Their gradients written out, which is far cheaper than differentiating a Cholesky factor."""
+
+    @staticmethod
+    def forward(ctx: Any, covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         lower = torch.linalg.cholesky_ex(covariance).L
         eye = torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device)
         root = solve_triangular(lower, eye, upper=False)
         inverse = root.mT @ root
         pull = (inverse * residual[..., None, :]).sum(-1)
-        log_det = 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    misfit = (pull * (2 * residual - (covariance * pull[..., None, :]).sum(-1))).sum(-1)
-    return misfit, log_det + (inverse * (covariance - covariance.detach())).sum((-2, -1))
+        ctx.save_for_backward(inverse, pull)
+        return (pull * residual).sum(-1), 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+    @staticmethod
+    def backward(ctx: Any, by_misfit: Tensor, by_log_det: Tensor) -> tuple[Tensor, Tensor]:
+        inverse, pull = ctx.saved_tensors
+        weighted = by_misfit[..., None] * pull
+        by_covariance = inverse * by_log_det[..., None, None]
+        return by_covariance.addcmul_(weighted[..., None], pull[..., None, :], value=-1), 2 * weighted
 
 
 def wander(anchors: Points, root: Tensor, at: Points, count: int, generator: torch.Generator) -> Tensor:
-    """Draws of the posterior process about its mean, (latents, rows, count), for points (latents, rows, ·).
+    """Draws of the posterior process about its mean, (latents, rows, count), for points (1, rows, ·).
 
     A prior function made of random Fourier features is corrected at the anchors (Wilson et al. 2020),
     so a generator's state gives the same functions at any rows.
@@ -156,19 +174,15 @@ def wander(anchors: Points, root: Tensor, at: Points, count: int, generator: tor
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator).to(root)
 
-    latents, width = len(root), at.features.shape[-1]
-    # The spectrum of Matérn-3/2 is Student's t with three degrees of freedom.
-    frequencies = normal(at.position.shape[-1], _FREQUENCIES) / normal(3, _FREQUENCIES).norm(dim=0)
-    phases = 2 * math.pi * torch.rand(_FREQUENCIES, generator=generator).to(root)
-    slopes, waves = normal(latents, width, count), normal(latents, _FREQUENCIES, count).float()
-
-    def prior(points: Points) -> Tensor:
-        angles = points.position.float() @ frequencies.float() + phases.float()
-        return points.features @ slopes + points.amplitude * math.sqrt(2 / _FREQUENCIES) * (
-            angles.cos() @ waves
-        )
-
+    latents, known = len(root), root.shape[-1]
+    both = Points(*(torch.cat(pair, dim=1) for pair in zip(anchors, at, strict=True)))
+    position = both.position[0].float()
+    kernel = Kernel("matern32", position.new_ones(()), position.new_ones(()))
+    waves = kernel.functions(position, latents * count, _FREQUENCIES, generator).unflatten(
+        0, (latents, count)
+    )
+    prior = both.features @ normal(latents, at.features.shape[-1], count) + both.amplitude * waves.mT
     eye = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
     shares, axes = torch.linalg.eigh(eye - root @ anchors.covariance(anchors) @ root.mT)
     noise = axes @ (shares.clamp(min=0).sqrt()[..., None] * (axes.mT @ normal(latents, len(eye), count)))
-    return prior(at) - at.covariance(anchors) @ (root.mT @ (root @ prior(anchors) + noise))
+    return prior[:, known:] - at.covariance(anchors) @ (root.mT @ (root @ prior[:, :known] + noise))

@@ -41,11 +41,11 @@ from fewbayes.training.loop import Schedule, quicker_logarithms, train
 from fewbayes.training.run import Run
 
 FOLDS = 5
-# Tasks with this many examples or more are summarised by inducing points. `fill` batches tasks
-# between powers of two, so no batch holds both kinds.
-LARGE_TASK = 512
+# Below the first number of examples, labels need few Newton steps; from the second, a task is summarised
+# by inducing points. `fill` batches tasks between powers of two, so no batch straddles either.
+SMALL_TASK, LARGE_TASK = 16, 512
 _SCALE_NODES, _SCALE_WEIGHTS = (-math.sqrt(3), 0.0, math.sqrt(3)), (1 / 6, 2 / 3, 1 / 6)
-TUNE = dict(steps=600, tasks=24, patience=6, temper=0.5, evidence=1.0)
+TUNE = dict(steps=600, tasks=24, patience=6, temper=0.25, avg=40, evidence=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class HierarchicalGP(Method):
     _traits = Traits(no_examples=True, ignores_class_order=True)
 
     width: int = within(32, 1, 4096)
-    stiffness: tuple[float, ...] = within((0.3, 10.0), 0)
+    stiffness: tuple[float, ...] = within((2.0, 40.0), 0)
     learning_rate: float = within(0.015, 0)
 
     def _build(self, problem: Problem) -> Model:
@@ -110,7 +110,15 @@ class HierarchicalGPModel(Model):
             return losses.view(-1, FOLDS).mean(1).repeat_interleave(FOLDS)
 
         rate = self._method.learning_rate
-        schedule = Schedule(TUNE["steps"], rate, 0.05, (0.9, 0.99), check_every=25, patience=TUNE["patience"])
+        schedule = Schedule(
+            TUNE["steps"],
+            rate,
+            0.05,
+            (0.9, 0.99),
+            check_every=25,
+            average_over=TUNE["avg"],
+            patience=TUNE["patience"],
+        )
         draw = lambda rng: groups.draw(rng, count, shape)  # noqa: E731
         train(self.prior, draw, loss, schedule, run, held_out_loss, quicker_logarithms(self.prior, 3 * rate))
         with torch.no_grad():
@@ -130,14 +138,15 @@ class HierarchicalGPModel(Model):
         """(members, tasks); minus the log probability of each task's query rows."""
         query = episodes.query
         if not self._numeric:
-            state = self._condition(episodes.support, iterations=3)
-            log_probs = latent_classes.node_logits(*self._moments(state, self.prior(query.x))).log_softmax(-1)
-            picked = log_probs.gather(-1, query.y[:, None, :, None].expand(*log_probs.shape[:-1], 1))[..., 0]
-            mixed = (picked + picked.new_tensor(latent_classes.LOG_NODE_WEIGHTS)[:, None]).logsumexp(2)
-            return -(mixed * query.mask).sum(-1)
+            # Labels are noisy enough for the kernel to be well conditioned without float64.
+            support, dtype = episodes.support, self.problem.dtype
+            state = self._condition(support, self.prior(support.x, dtype), iterations=2)
+            latent = self._moments(state, self.prior(query.x, dtype))
+            return -(latent_classes.log_predictive(*latent, query.y) * query.mask).sum(-1)
         mean, points, noise = self.prior(query.x)
-        real = query.mask[:, None]
-        kernel = points.covariance(points) * (real[..., None] & real[..., None, :])
+        real, kernel = query.mask[:, None], points.covariance(points)
+        if not real.all():
+            kernel = kernel * (real[..., None] & real[..., None, :])
         covariance = kernel + torch.diag_embed(torch.where(real, noise, 1))
         misfit, log_det = misfit_and_log_det(covariance, (query.y[:, None] - mean) * real)
         return -self._log_evidence(misfit[..., 0], log_det[..., 0], query.mask.sum(1))
@@ -163,10 +172,9 @@ class HierarchicalGPModel(Model):
             yield Trial.of(episodes, self._predict(state, episodes.query.x, chosen))
 
     def adapt(self, examples: Rows, context: Context) -> State:
-        return self._condition(examples, iterations=7)
+        return self._condition(examples, self.prior(examples.x), 3 if examples.x.shape[1] < SMALL_TASK else 8)
 
-    def _condition(self, examples: Rows, iterations: int) -> State:
-        process = self.prior(examples.x)
+    def _condition(self, examples: Rows, process: Process, iterations: int) -> State:
         if examples.x.shape[1] < LARGE_TASK:
             anchors = process.points
             found = self._solve(Exact(anchors), process, examples, iterations)
@@ -176,7 +184,7 @@ class HierarchicalGPModel(Model):
             for member in range(self._members):  # one at a time, to bound the memory
                 mean, points, noise = process
                 own = Process(mean[member], Points(*(part[member] for part in points)), noise[member])
-                parts.append(self._solve(Sparse(own.points, chosen), own, examples, 2 * iterations))
+                parts.append(self._solve(Sparse(own.points, chosen), own, examples, iterations))
             found = Conditioned(*map(torch.stack, zip(*parts, strict=True)))
         state = anchors._asdict() | {"pull": found.pull, "root": found.root}
         log_weights = self.log_shares.double()[:, None].expand(-1, len(examples.x))

@@ -15,7 +15,7 @@ _START = {"log_offset": -0.7, "log_gain": -2.0, "log_amplitude": -1.2, "log_nois
 
 
 class Process(NamedTuple):
-    """In float64, with leading axes (members, tasks, latents)."""
+    """With leading axes (members, tasks, latents)."""
 
     mean: Tensor  # (..., rows)
     points: Points
@@ -33,7 +33,7 @@ class ProcessPrior(nn.Module):
 
     def __init__(self, members: int, columns: int, latents: int, width: int) -> None:
         super().__init__()
-        self._sizes = [latents, _FEATURES, _WARPS, 1, 1]
+        self._sizes = [latents, _FEATURES, _WARPS, 2]
         self._per_column = -0.5 * math.log(max(columns, 1))
         outputs = sum(self._sizes)
         # Means start at zero, so that no class is special; features cannot, or they would stay there.
@@ -61,30 +61,29 @@ class ProcessPrior(nn.Module):
         """(members,); degrees of freedom of the inverse-gamma prior on each task's own scale."""
         return 3 + (self.log_scales[:, 0, -1].double() + _START["log_freedom"]).exp()
 
-    def forward(self, x: Tensor) -> Process:
+    def forward(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Process:
         """`x` is (tasks, rows, columns)."""
         flat, members = x.flatten(0, 1), len(self.first)
         each = flat.expand(members, -1, -1)
-        hidden = torch.baddbmm(self.first_bias, each, self.first).tanh()
-        hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh()
+        hidden = torch.baddbmm(self.first_bias, each, self.first).tanh_()
+        hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
         outputs = torch.baddbmm(torch.baddbmm(self.bias, each, self.linear), hidden, self.last)
-        mean, features, warps, amplitude, noise = outputs.split(self._sizes, dim=-1)
-        scales = (self.log_scales + self.log_scales.new_tensor(list(_START.values()))).exp()
-        offset, gain, amplitude_scale, noise_scale, _ = scales.split(1, dim=-1)
+        mean, features, warps, bends = outputs.split(self._sizes, dim=-1)
+        logarithms = self.log_scales + self.log_scales.new_tensor(list(_START.values()))
+        offset, gain = logarithms[..., :2].exp().split(1, dim=-1)
+        # The bends level off at e^±2, so that far-off rows stay finite and tied targets cannot run away.
+        sizes = torch.add(logarithms[..., 2:4], (bends / 2).tanh(), alpha=2).exp()
         varying = flat * (self.varies * math.exp(self._per_column))
-        parts = [offset.expand_as(noise), features, varying * (self.log_slopes - 1.2).exp()]
+        parts = [offset.expand(-1, len(flat), 1), features, varying * (self.log_slopes - 1.2).exp()]
         if mean.shape[-1] == 1:  # tasks may also follow the shared trend more or less strongly
             parts.append(gain * mean)
-
-        def shaped(values: Tensor) -> Tensor:
-            return values.double().unflatten(1, x.shape[:2])[:, :, None]
-
-        position = torch.cat([varying * self.log_rates.exp(), warps], dim=-1)
-        points = Points(
-            shaped(torch.cat(parts, -1)), shaped(position), shaped(amplitude_scale * _factor(amplitude))
+        position = torch.cat([varying * (self.log_rates - 0.5).exp(), warps], dim=-1)
+        mean, features, position, sizes = (
+            part.to(dtype).view(members, len(x), 1, x.shape[1], part.shape[-1])
+            for part in (mean.contiguous(), torch.cat(parts, -1), position, sizes)
         )
-        variance = shaped(noise_scale * _factor(noise))[..., 0].square() + _LEAST_NOISE
-        return Process(shaped(mean)[:, :, 0].mT, points, variance)
+        noise = sizes[..., 1].square() + _LEAST_NOISE
+        return Process(mean[:, :, 0].mT, Points(features, position, sizes[..., :1]), noise)
 
     def penalty(self, stiffness: Tensor, repeats: float) -> Tensor:
         """(members,); minus the log of the prior on all of this, up to a constant.
@@ -107,8 +106,3 @@ class ProcessPrior(nn.Module):
         return (
             stiffness * network + straight + within * logarithms + self.log_scales.square().sum((1, 2)) / 4
         ) / 2
-
-
-def _factor(values: Tensor) -> Tensor:
-    """exp, levelling off at e^±2 so that far-off rows stay finite and tied targets cannot run away."""
-    return (2 * (values / 2).tanh()).exp()

@@ -1,15 +1,16 @@
 """Saving a run's progress, so that it resumes and ends as an unbroken run would."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fewbayes.data.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
 from fewbayes.errors import InputError
 from fewbayes.feedback import inform, is_first_process
-from fewbayes.training.adam import Adam
 from fewbayes.training.processes import Team
 from fewbayes.training.run import Run
 from fewbayes.training.stopping import BestSoFar
@@ -17,12 +18,19 @@ from fewbayes.training.stopping import BestSoFar
 SECONDS_BETWEEN_SAVES = 5.0
 
 
+class Stateful(Protocol):
+    def state(self) -> dict[str, Tensor]:
+        """Live tensors, which resuming copies into."""
+
+
 class Checkpoint:
     """Does nothing where the run has no checkpoint file."""
 
-    def __init__(self, run: Run, stage: str, model: nn.Module, optimiser: Adam, best: BestSoFar) -> None:
+    def __init__(
+        self, run: Run, stage: str, model: nn.Module, best: BestSoFar, others: Mapping[str, Stateful]
+    ) -> None:
         self._path = Path(f"{run.checkpoint}.{stage}") if run.checkpoint and stage else run.checkpoint
-        self._run, self._model, self._optimiser, self._best = run, model, optimiser, best
+        self._run, self._model, self._best, self._others = run, model, best, others
         self._saved_at = time.monotonic()
 
     def resume(self) -> int:
@@ -45,10 +53,14 @@ class Checkpoint:
         tensors = {name: tensor.to(self._run.device) for name, tensor in tensors.items()}
         self._model.load_state_dict(under("model", tensors))
         self._best.load(under("best", tensors))
-        for name, live in prefixed("adam", self._optimiser.state()).items():
+        for name, live in self._live().items():
             live.copy_(tensors[name])
         inform(f"Resuming from step {header['step']:,} of {path}.")
         return header["step"]
+
+    def _live(self) -> dict[str, Tensor]:
+        parts = (prefixed(name, other.state()) for name, other in self._others.items())
+        return {name: tensor for part in parts for name, tensor in part.items()}
 
     def save_if_due(self, step: int) -> None:
         if self._path and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
@@ -58,7 +70,7 @@ class Checkpoint:
         if self._path is None or not is_first_process():
             return
         tensors = prefixed("model", self._model.state_dict()) | prefixed("best", self._best.state())
-        tensors |= prefixed("adam", self._optimiser.state())
+        tensors |= self._live()
         header = {"fingerprint": self._run.fingerprint, "step": step}
         write_tensor_file(self._path, "checkpoint", header, tensors)
         self._saved_at = time.monotonic()

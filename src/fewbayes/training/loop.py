@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from fewbayes.feedback import note, progress
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
 from fewbayes.training.adam import Adam
+from fewbayes.training.averaging import RecentAverage
 from fewbayes.training.checkpoint import Checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.processes import Team
@@ -34,6 +35,7 @@ class Schedule:
     check_every: int = 100  # steps between looks at the held-out loss
     patience: int = 8  # looks without a gain before stopping
     chunk: int | None = None  # most tasks in one backward pass
+    average_over: int = 0  # steps whose weights are averaged, for held-out looks and for the result
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
     stage: str = ""  # tells apart the checkpoints of a method that trains more than once
 
@@ -70,9 +72,9 @@ def train(
     steps = schedule.steps if run.steps is None else run.steps
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimiser = Adam(groups or [{"params": weights}], schedule.learning_rate, schedule.betas)
-    team, best = Team.of(run), BestSoFar(model)
+    team, best, average = Team.of(run), BestSoFar(model), RecentAverage(weights, schedule.average_over)
     watch = held_out_loss if run.steps is None else None
-    checkpoint = Checkpoint(run, schedule.stage, model, optimiser, best)
+    checkpoint = Checkpoint(run, schedule.stage, model, best, {"adam": optimiser, "average": average})
     last_good = [weight.detach().clone() for weight in weights]
 
     with progress("Training", steps) as advance, torch.enable_grad():
@@ -96,15 +98,17 @@ def train(
             _copy(last_good, weights)
             cosine = (1 + math.cos(math.pi * step / steps)) / 2
             optimiser.step(schedule.final_rate + (1 - schedule.final_rate) * cosine)
+            average.add(step)
             step += 1
             if watch and (step % schedule.check_every == 0 or step == steps):
-                with torch.no_grad():
+                with torch.no_grad(), average.in_place():
                     best.look(team.agree(watch()))
             checkpoint.save_if_due(step)
             advance(1)
         else:
             checkpoint.save(step)
     _forget_gradients(weights)
+    average.swap()
     best.restore()
 
 

@@ -1,0 +1,39 @@
+"""A running average of recent weights, which removes most of the noise of small batches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class RecentAverage:
+    """Over about `steps` steps. With 0 it does nothing."""
+
+    def __init__(self, weights: list[Any], steps: int) -> None:
+        self._weights, self._steps = weights if steps else [], steps
+        self._average = [weight.detach().clone() for weight in self._weights]
+
+    @torch.no_grad()
+    def add(self, step: int) -> None:
+        if self._weights:
+            # Early on the window is short, so that the starting point is soon forgotten.
+            torch._foreach_lerp_(self._average, self._weights, 1 / min(self._steps, 1 + step / 4))
+
+    def swap(self) -> None:
+        """Exchange the model's weights and their average."""
+        for index, weight in enumerate(self._weights):
+            weight.data, self._average[index] = self._average[index], weight.data
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors: copying into them restores the average."""
+        return {str(index): average for index, average in enumerate(self._average)}
