@@ -25,6 +25,7 @@ from fewbayes.training.run import Run
 
 FEWEST_ROWS, FEWEST_ROWS_FOR_NETWORKS, MOST_ROWS = 6, 40, 3000
 ENOUGH_SCORED = 130  # rows that a slow candidate is judged on, if three folds hold as many
+MOST_EXACT_ROWS = 500
 TEMPERATURES = (1.0, 0.3, 0.1, 0.0)
 LINEAR_REGRESSION = Laplace(hidden=(), structure="last-layer")
 
@@ -45,12 +46,7 @@ def choose_method(problem: Problem, examples: Rows, run: Run) -> Method:
         inform(f"auto chose {_described(forced[0])}: {forced[1]}.")
         return forced[0]
     trials = _trials(problem, x, y, run)
-    if problem.classes:
-        holder: Method = _tuned_logistic(trials)
-    else:
-        holder = min(
-            LINEAR_REGRESSION, StreamingGP(), key=lambda m: _loss(trials, m, _folds_for(trials, 400))
-        )
+    holder = _tuned_logistic(trials) if problem.classes else _plain_regression(trials, len(x))
     contests = [_contest(trials, variants, holder) for variants in _challengers(problem, len(x))]
     winners = [each for each in contests if each.won]
     shared = min((each.folds for each in winners), default=0)
@@ -104,9 +100,21 @@ def _contest(trials: CrossValidation, variants: list[Method], holder: Method) ->
     for folds in range(1, min(3, _folds_for(trials, ENOUGH_SCORED)) + 1):
         best = min(variants, key=lambda each: _loss(trials, each, folds))
         lead = trials.lead(best, holder, folds)
-        if not -1 < lead < 3:
+        if not 0 < lead < 2:
             break
     return _Contest(best, folds, lead > 1)
+
+
+def _plain_regression(trials: CrossValidation, rows: int) -> Method:
+    # The exact process is also the faster, while it has no inducing points to move.
+    process = (
+        StreamingGP(inducing=MOST_EXACT_ROWS)
+        if StreamingGP().inducing < rows <= MOST_EXACT_ROWS
+        else StreamingGP()
+    )
+    return min(
+        LINEAR_REGRESSION, process, key=lambda each: _loss(trials, each, _folds_for(trials, ENOUGH_SCORED))
+    )
 
 
 def _tuned_logistic(trials: CrossValidation) -> Logistic:

@@ -6,6 +6,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Literal
 
 import torch
@@ -83,7 +84,8 @@ class Block:
     def variance(self, slope: Slope, variances: Tensor) -> Tensor:
         """Of each output (rows, outputs), given the weights' `variances` (out, in) in this basis."""
         if self.basis is not None:
-            return ((slope.dense().flatten(2) @ self.basis).square() @ variances.flatten()).T
+            each = slope.inner[:, 0] @ self.basis.unflatten(0, self.values.shape)
+            return torch.einsum("kno,onp->nkp", slope.outer[:, :, 0], each).square() @ variances.flatten()
         return self._turned(slope).variance(variances)
 
     def change(self, slope: Slope, steps: Tensor) -> Tensor:
@@ -154,13 +156,19 @@ def _full(slope: Slope) -> Tensor:
     """(out, in, out, in), for a layer that is applied once a row."""
     outer, inner = slope.outer[:, :, 0], slope.inner[:, 0]
     couplings = torch.einsum("kno,knp->onp", outer, outer)
-    rows = [inner.T @ (each[:, :, None] * inner[:, None]).flatten(1) for each in couplings]
-    return torch.stack(rows).view(*slope.shape, *slope.shape)
+    full = inner.new_empty(slope.shape * 2)
+    for first, second in combinations_with_replacement(range(len(full)), 2):
+        full[first, :, second] = full[second, :, first] = inner.T @ (
+            couplings[first, :, second, None] * inner
+        )
+    return full
 
 
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    # In float32, the solver can fail on the many zero rows that blank pixels and dead units give.
-    values, vectors = torch.linalg.eigh(matrix.double())
+    try:
+        values, vectors = torch.linalg.eigh(matrix)
+    except torch.linalg.LinAlgError:  # in float32, on the many equal eigenvalues that dead units give
+        values, vectors = torch.linalg.eigh(matrix.double())
     return values.clamp(min=0).to(matrix), vectors.to(matrix).contiguous()
 
 

@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from fewbayes.data.tensor_file import prefixed, under
+from fewbayes.errors import InputError
 from fewbayes.inference.anchor import Anchor
 from fewbayes.inference.curvature import Block, Structure, Sums, added, affordable, gauss_newton, loss_slopes
 from fewbayes.inference.jacobians import Linearised, Slope, Weights
@@ -87,6 +88,12 @@ class Belief:
                 sums[name] = added(sums.get(name), gauss_newton(slope, own))
         found = torch.cat(outputs).double()
         misfit = (found[:, 0] - y).square() if self.target_variance else -2 * class_log_prob(found, y)
+        totals = [misfit, *(total for each in sums.values() for total in each.values())]
+        if not all(total.sum().isfinite() for total in totals):
+            raise InputError(
+                "The network's outputs or gradients are not finite on these rows. "
+                "Check its weights, and that the rows are on the scale that it expects."
+            )
         blocks = {name: Block.of(each) for name, each in sums.items()}
         return replace(self, blocks=blocks, misfit=self.misfit + float(misfit.sum()), rows=self.rows + len(y))
 

@@ -77,7 +77,8 @@ class LastLayer:
 
     def inputs(self, x: Tensor) -> Tensor:
         found = [
-            self.function.last_layer(self.weights, part) for part in x.split(2048 if x.ndim == 2 else 64)
+            self.function.last_layer(self.weights, part)
+            for part in x.split(max(16, 2**17 // max(64, x[0].numel())))
         ]
         features = torch.cat([each[1] for each in found if each])
         return torch.nn.functional.pad(features, (0, len(self.names) - 1), value=1)
