@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -21,11 +21,25 @@ if TYPE_CHECKING:
 _FEWEST_EMBEDDING_FEATURES = 64
 
 
+class Ranking(NamedTuple):
+    positions: NDArray[np.int64]
+    scores: NDArray[np.float64]
+    caveat: str | None  # where the strategy cannot mean quite what its name says
+
+
 @dataclass(frozen=True)
 class _Beliefs:
     posterior: "Posterior"
     seed: int
     head: Head
+
+    @property
+    def classes(self) -> int:
+        return len(self.posterior._classes(self.head))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.posterior._fitted.coding.problem.target_shape)
 
     def predict(self, x: Tensor) -> Predictive:
         return self.posterior._predictive(x, self.head)
@@ -43,9 +57,10 @@ def choose(
         raise InputError("The pool has no rows to choose from; pass at least one.")
     if n > len(x):
         note(f"{n:,} rows were asked for, and the pool has only {len(x):,}: all of them are ranked.")
-    if remark := caveat(posterior, strategy, head):
-        note(remark)
-    return ranked(posterior, x, min(n, len(x)), strategy, seed, head)
+    positions, scores, caveat = ranked(posterior, x, min(n, len(x)), strategy, seed, head)
+    if caveat:
+        note(caveat)
+    return positions, scores
 
 
 def check_strategy(strategy: str) -> None:
@@ -53,53 +68,56 @@ def check_strategy(strategy: str) -> None:
         raise InputError(f"There is no strategy {strategy!r}. {nearest(strategy, STRATEGIES)}")
 
 
-def caveat(posterior: "Posterior", strategy: str, head: Head = None) -> str | None:
-    """What the user should know where a strategy cannot mean quite what its name says."""
-    name, classes = posterior.method.name, posterior._classes(head)
-    if posterior._traits.point_estimate and strategy == "thompson":
-        return f"{name} is a point estimate, so 'thompson' takes its best guess and does not explore."
-    if posterior._traits.point_estimate and _goes_by_inputs(posterior, strategy, head):
-        return (
-            f"{name} is a point estimate, and cannot say what a label would teach it. The rows are chosen "
-            "to be typical, in doubt, and unlike the labelled ones. A Bayesian method chooses better."
+@torch.no_grad()
+def ranked(posterior: "Posterior", x: Tensor, n: int, strategy: str, seed: int, head: Head) -> Ranking:
+    """`choose`, without checks or notes."""
+    beliefs, coding = _Beliefs(posterior, seed, head), posterior._fitted.coding
+    weighs_labels = strategy in ("variance", "bald") or (strategy == "entropy" and beliefs.classes < 2)
+    caveat = _thompson_caveat(posterior, head) if strategy == "thompson" else None
+    goes_by_inputs = weighs_labels and beliefs.classes == 1
+    goes_by_inputs |= strategy == "variance" and _classifies_embeddings(posterior)
+    if weighs_labels and not goes_by_inputs and _is_point_estimate(beliefs, x):
+        goes_by_inputs = True
+        caveat = (
+            f"This {posterior.method.name} is a point estimate, and cannot say what a label would teach it. "
+            "The rows are chosen to be typical, in doubt, and unlike the labelled ones."
         )
-    if strategy == "thompson" and len(classes) > 2:
+    if goes_by_inputs:
+        examples = posterior._belief.examples
+        positions, scores = cover(x, n, seed, examples[0] if examples else x[:0], beliefs)
+        return Ranking(positions.numpy(), scores.numpy(), caveat)
+    positions, scores = acquire(beliefs, x, n, strategy, seed)
+    if coding.problem.kind == "regression":
+        centre, scale = float(coding.target.centre), float(coding.target.scale)
+        units = {"variance": (scale**2, 0.0), "entropy": (1.0, math.log(scale)), "thompson": (scale, centre)}
+        factor, shift = units.get(strategy, (1.0, 0.0))
+        scores = factor * scores + shift
+    return Ranking(positions.numpy(), scores.numpy(), caveat)
+
+
+def _thompson_caveat(posterior: "Posterior", head: Head) -> str | None:
+    if posterior._traits.point_estimate:
+        return f"{posterior.method.name} is a point estimate, so 'thompson' takes its best guess."
+    if len(classes := posterior._classes(head)) > 2:
         return f"With {len(classes)} classes, 'thompson' looks for rows of the last, {classes[-1]!r}."
     return None
 
 
-@torch.no_grad()
-def ranked(
-    posterior: "Posterior", x: Tensor, n: int, strategy: str, seed: int, head: Head = None
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """`choose`, without checks or notes."""
-    beliefs, coding = _Beliefs(posterior, seed, head), posterior._fitted.coding
-    if _goes_by_inputs(posterior, strategy, head):
-        examples = posterior._belief.examples
-        positions, scores = cover(x, n, seed, examples[0] if examples else x[:0], beliefs)
-        return positions.numpy(), scores.numpy()
-    positions, scores = acquire(beliefs, x, n, strategy, seed)
-    if coding.problem.kind == "regression":
-        centre, scale = float(coding.target.centre), float(coding.target.scale)
-        factor, shift = {
-            "variance": (scale**2, 0.0),
-            "entropy": (1.0, math.log(scale)),
-            "thompson": (scale, centre),
-        }.get(strategy, (1.0, 0.0))
-        scores = factor * scores + shift
-    return positions.numpy(), scores.numpy()
-
-
-def _goes_by_inputs(posterior: "Posterior", strategy: str, head: Head) -> bool:
-    """Whether distances between inputs stand in for the posterior's covariances."""
-    classes, traits = len(posterior._classes(head)), posterior._traits
-    if strategy in ("random", "thompson"):
-        return False
-    if classes == 1 or (traits.point_estimate and not (classes and strategy == "entropy")):
+def _is_point_estimate(beliefs: _Beliefs, x: Tensor) -> bool:
+    """By its trait, or by a setting such as inference="map", which makes all of its draws the same."""
+    if beliefs.posterior._traits.point_estimate:
         return True
-    # A classifier of embeddings is nearly linear, so by its draws a label informs rows far away, and
-    # nothing is known of classes yet to be met. What a label really settles is its neighbours.
+    drawn = beliefs.draw(x[:4], 32)
+    return bool((drawn == drawn[0]).all())
+
+
+def _classifies_embeddings(posterior: "Posterior") -> bool:
+    """There distances choose better than draws do.
+
+    Such a classifier is nearly linear, so by its draws a label informs rows far away, and nothing is
+    known of classes yet to be met. What a label really settles is its neighbours.
+    """
     problem = posterior._fitted.coding.problem
-    is_wide = traits.new_classes and math.prod(problem.input_shape) >= _FEWEST_EMBEDDING_FEATURES
+    is_wide = posterior._traits.new_classes and math.prod(problem.input_shape) >= _FEWEST_EMBEDDING_FEATURES
     embedded = len(problem.input_shape) == 1 and (problem.source in ("text", "image") or is_wide)
-    return strategy == "variance" and bool(classes and embedded and posterior._belief.examples)
+    return problem.kind == "classification" and embedded and posterior._belief.examples is not None

@@ -10,6 +10,8 @@ from fewbayes.inference.predictive import Categoricals, Gaussians
 class Linear:
     """Bayesian linear regression. Its draws have exactly the posterior's covariance, where they can."""
 
+    classes, elements = 0, 1
+
     def __init__(self, covariance, noise=0.25, mean=None, seed=0):
         self.covariance, self.noise, self.seed = covariance.double(), noise, seed
         self.mean = torch.zeros(len(covariance)).double() if mean is None else mean.double()
@@ -33,6 +35,7 @@ class Samples:
 
     def __init__(self, probs):
         self.probs = probs.double()
+        self.classes, self.elements = probs.shape[-1], probs[0, 0, ..., 0].numel()
 
     def predict(self, x):
         return Categoricals.of_samples(self.probs[None, :, x[:, 0].long()].log())

@@ -46,7 +46,7 @@ def suggest(
     picks = worklist.best(n, Record(data, worklist).given)
     if not picks:
         raise InputError(
-            f"Nothing to suggest in {table.name}: leave {learner.layout.target!r} empty in the rows to choose from."
+            f"Nothing to suggest in {table.name}: leave {learner.layout.target!r} empty in some rows."
         )
     if len(picks) < n:
         note(f"{n:,} rows were asked for, and only {len(picks):,} are unlabelled: all of them are ranked.")

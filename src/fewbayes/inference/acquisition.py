@@ -26,10 +26,19 @@ _SCREENED = 16_384  # rows of a large pool that stand for it, where a gain is su
 _JOINT_PICKS = 256  # beyond which the draws have little more to say
 _ELEMENTS = 8  # of a target that is a vector or an image, which stand for the whole
 _NUMBERS_AT_ONCE = 2**24
+_COMPONENTS = 1024  # room, in those numbers, for a predictive and the work of making it
 
 
 class Beliefs(Protocol):
     """One task's posterior, as functions of rows `x` (rows, *input_shape)."""
+
+    @property
+    def classes(self) -> int:
+        """0 for a numeric target."""
+
+    @property
+    def elements(self) -> int:
+        """Of one row's target: 1, unless that is a vector or an image."""
 
     def predict(self, x: Tensor) -> Predictive: ...
 
@@ -145,14 +154,13 @@ def _most_information(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int, strateg
 
 def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
     """Each of n functions takes the free row where it is highest. For classes, the last is the highest."""
-    numeric = isinstance(beliefs.predict(x[:1]), Gaussians)
     count = min(n, _JOINT_PICKS)
     values = torch.empty(count, len(rows))
     at_once = _rows_at_once(beliefs, x, count)
     for start in range(0, len(rows), at_once):
         drawn = beliefs.draw(x[rows[start : start + at_once]], count)
         values[:, start : start + at_once] = (
-            (drawn if numeric else drawn[..., -1])[..., None].flatten(2).mean(2)
+            (drawn[..., -1] if beliefs.classes else drawn)[..., None].flatten(2).mean(2)
         )
     free = torch.ones(len(rows), dtype=torch.bool)
     picks = []
@@ -163,17 +171,14 @@ def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
 
 
 def _marginals(beliefs: Beliefs, x: Tensor, rows: Tensor) -> Marginals:
-    first = beliefs.predict(x[:1])
-    width = (first.means if isinstance(first, Gaussians) else first.log_probs).numel()
-    at_once = max(1, _NUMBERS_AT_ONCE // 8 // max(width, x[0].numel()))
+    at_once = _rows_at_once(beliefs, x, _COMPONENTS)
     parts = [Marginals.of(beliefs.predict(x[part])) for part in rows.split(at_once)]
     epistemic = torch.cat([part.epistemic[0] for part in parts])
     return Marginals(epistemic, torch.cat([part.aleatoric[0] for part in parts]), parts[0].numeric)
 
 
 def _rows_at_once(beliefs: Beliefs, x: Tensor, count: int) -> int:
-    first = beliefs.predict(x[:1])
-    width = (first.mean if isinstance(first, Gaussians) else first.log_mean).numel()
+    width = beliefs.elements * max(beliefs.classes, 1)
     return max(1, _NUMBERS_AT_ONCE // max(count * width, x[0].numel()))
 
 

@@ -19,7 +19,7 @@ import pandas as pd
 
 from fewbayes.data.atomic import replacing
 from fewbayes.data.batches import Kind
-from fewbayes.data.cells import folded
+from fewbayes.data.cells import folded, spelling
 from fewbayes.data.read_options import ReadOptions
 from fewbayes.data.table import Table, Words
 from fewbayes.errors import InputError
@@ -144,11 +144,17 @@ def place(answers: Sequence[Answer], cells: Cells, target: str) -> dict[int, int
     return dict(sorted(rows.items()))
 
 
-def tell_of_use(answers: Sequence[Answer], rows: Mapping[int, int], target: str, source: Path) -> None:
+def tell_of_use(
+    answers: Sequence[Answer], rows: Mapping[int, int], cells: Cells, target: str, source: Path
+) -> None:
+    def is_in_the_data(each: Answer) -> bool:
+        copied = each.cells | {target: spelling(each.answer)}
+        return each.position < len(cells) and cells.has(copied) and cells.row(each.position, copied) == copied
+
     labels = [
         index for index, each in enumerate(answers) if each.is_about(target) and each.answer is not None
     ]
-    unused = [index for index in labels if index not in rows]
+    unused = [index for index in labels if index not in rows and not is_in_the_data(answers[index])]
     if labels:
         inform(f"Answers read from {source}: {len(labels) - len(unused):,}.")
     if unused:
@@ -179,9 +185,10 @@ def with_answers(table: Table, path: str | os.PathLike[str], target: str, quietl
         return table
     table = with_column(table, target)
     target = table.headers[table.position(target)]
-    rows = place(answers, Cells(table), target)
+    cells = Cells(table)
+    rows = place(answers, cells, target)
     if not quietly:
-        tell_of_use(answers, rows, target, source)
+        tell_of_use(answers, rows, cells, target, source)
     return filled(table, target, {row: answers[index].answer for index, row in rows.items()})
 
 

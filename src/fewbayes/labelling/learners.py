@@ -102,7 +102,7 @@ class FromModel(Learner):
 
 @dataclass(frozen=True)
 class FromScratch(Learner):
-    """Refits a method with a stated prior. Columns are coded once, from labelled and unlabelled rows alike."""
+    """Refits a method with a stated prior. Columns are coded once, from all rows, labelled or not."""
 
     layout: TableLayout
     method: Method
@@ -152,7 +152,8 @@ def from_scratch(table: Table, roles: Roles, method: str, run: Run) -> FromScrat
     if not _is_labelled(table, roles.target).any():
         if roles.kind is None and not has_content:
             inform(
-                f"{roles.target!r} has no labels yet, and is taken to hold classes. For numbers: --kind regression."
+                f"{roles.target!r} has no labels yet, and is taken to hold classes. "
+                "For numbers, pass --kind regression."
             )
         # Only the kind of the stand-in label reaches the layout.
         table = filled(table, roles.target, {0: 0.5 if roles.kind == "regression" else "a class"})

@@ -56,7 +56,7 @@ class Record:
         self._first_classes = tuple(dict.fromkeys((*learner.classes, *classes)))
         answers = read_answers(path)
         rows = place(answers, self._cells, self._target)
-        tell_of_use(answers, rows, self._target, path)
+        tell_of_use(answers, rows, self._cells, self._target, path)
         self._entries = [(rows.get(index), answer) for index, answer in enumerate(answers)]
         self.given: dict[int, Label | None] = {}  # by row, oldest first; None is a skipped row
         for index, row in rows.items():

@@ -30,7 +30,7 @@ class Session:
     """Calls must not overlap. All work on the posterior is done in one thread of its own.
 
     Args:
-        patience: Seconds to wait for the updated posterior before moving on with the last one; None is for ever.
+        patience: Seconds to wait for the updated posterior before going on with the last. None: no limit.
     """
 
     def __init__(self, worklist: Worklist, record: Record, patience: float | None = 0.14) -> None:

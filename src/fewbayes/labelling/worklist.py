@@ -18,7 +18,7 @@ from fewbayes.inference.randomness import Stream, numpy_generator
 from fewbayes.labelling.learners import FromModel, Learner
 from fewbayes.posterior import Posterior
 from fewbayes.prediction import Prediction
-from fewbayes.suggestion import caveat, ranked
+from fewbayes.suggestion import ranked
 
 # Of more tasks than this, only those whose predictions look most promising are examined row by row.
 _TASKS_EXAMINED = 100
@@ -104,8 +104,8 @@ class Worklist:
         if self.strategy == "random":
             positions, scores = at_random(x, n, seed)
         elif (posterior := self._posterior(task, answers)) is not None:
-            positions, scores = ranked(posterior, x, n, self.strategy, seed, self.learner.head)
-            self._tell(caveat(posterior, self.strategy, self.learner.head))
+            positions, scores, caveat = ranked(posterior, x, n, self.strategy, seed, self.learner.head)
+            self._tell(caveat)
         else:
             positions, scores = cover(x, n, seed, self._x[rows[~is_open]])
             is_urgent = True

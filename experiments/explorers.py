@@ -1,0 +1,64 @@
+"""The agents of the exploration experiments. Each picks one of some options, then sees a reward."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+import fewbayes
+from fewbayes.methods import StreamingGP
+
+EPSILON = 0.1
+REFERENCE = "Thompson, learnt prior"
+
+
+class Agent:
+    """With a learnt prior. It takes the best guess, but for a share `epsilon` of random picks."""
+
+    def __init__(self, prior: fewbayes.Prior, epsilon: float = 0) -> None:
+        self.posterior, self.epsilon = prior.adapt(), epsilon
+
+    def pick(self, options: np.ndarray, rng: np.random.Generator) -> int:
+        if rng.random() < self.epsilon:
+            return int(rng.integers(len(options)))
+        return int(self.posterior.predict(options).mean.argmax())
+
+    def see(self, row: np.ndarray, reward: float) -> None:
+        self.posterior = self.posterior.update((row[None], np.array([reward])))
+
+
+class Thompson(Agent):
+    def pick(self, options: np.ndarray, rng: np.random.Generator) -> int:
+        return int(
+            self.posterior.suggest(options, strategy="thompson", seed=int(rng.integers(2**31))).index[0]
+        )
+
+
+class StatedThompson(Thompson):
+    """With a Gaussian process whose settings are stated, about the family's `usual` reward."""
+
+    def __init__(self, usual: float, length_scale: float, signal: float, noise: float) -> None:
+        self.method = StreamingGP(length_scale=length_scale, signal=signal, noise=noise, standardise=False)
+        self.posterior, self.usual = None, usual
+
+    def pick(self, options: np.ndarray, rng: np.random.Generator) -> int:
+        return int(rng.integers(len(options))) if self.posterior is None else super().pick(options, rng)
+
+    def see(self, row: np.ndarray, reward: float) -> None:
+        if self.posterior is None:
+            self.posterior = fewbayes.adapt((row[None], np.array([reward - self.usual])), method=self.method)
+        else:
+            super().see(row, reward - self.usual)
+
+
+def regrets(
+    play: Callable[[Agent, int], float], prior: fewbayes.Prior, stated: dict[str, float], seeds: range
+) -> pd.DataFrame:
+    """A row for each seed's task, which every agent plays from the start."""
+    agents = {
+        REFERENCE: lambda: Thompson(prior),
+        "greedy, learnt prior": lambda: Agent(prior),
+        "ε-greedy, learnt prior": lambda: Agent(prior, EPSILON),
+        "Thompson, stated prior": lambda: StatedThompson(**stated),
+    }
+    return pd.DataFrame([{name: play(make(), seed) for name, make in agents.items()} for seed in seeds])
