@@ -138,6 +138,7 @@ def test_a_pool_of_arrays_holds_out_classes():
     table = found.table.set_index(["method", "shots"])
     assert set(found.table["method"]) == {"prototypes", "tuned-logistic", "nearest-mean"}
     assert (table["accuracy"] > 0.6).all()
+    assert "With 3 labels of each of 3 new classes" in found.verdict
     assert table.loc[("nearest-mean", 3), "nll"] < table.loc[("nearest-mean", 1), "nll"]
     assert found.left_out == []
 

@@ -20,7 +20,7 @@ def verdict(baselines, coverage=0.9, **methods):
 
     results = [result(each.name, loss, each) for each, loss in zip(FOR_GROUPS, baselines, strict=True)]
     results += [result(name, loss) for name, loss in methods.items()]
-    return judge(results, [5], Bootstrap(TASKS, np.random.default_rng(0)), "task", "task")
+    return judge(results, [5], Bootstrap(TASKS, np.random.default_rng(0)), "task")
 
 
 def test_a_clear_winner_is_measured_against_the_best_baseline():
@@ -39,7 +39,24 @@ def test_a_small_difference_goes_to_the_simplest_baseline(loss):
 def test_a_baseline_that_wins_is_said_to():
     found = verdict([3, 1, 2], maml=1.5)
     assert found.headline == "A random-intercept model does better here."
-    assert "50% higher" in str(found)
+    assert "50% higher than" in str(found)
+    assert "4.00 times that of" in str(verdict([3, 1, 2], maml=4))
+
+
+def test_a_draw_on_little_evidence_says_so():
+    assert "could still be hidden" in str(verdict([1, 1, 2], maml=0.98 + 0.5 * SWING))
+    assert "could still be hidden" not in str(verdict([1, 1, 2], maml=0.98 + 0.1 * SWING))
+
+
+def test_numbers_of_labels_at_which_another_wins_are_named():
+    def result(name, losses, baseline=None):
+        rows = [{"shots": k, "unit": u, "crps": losses[k]} for k in losses for u in range(TASKS)]
+        return Result(name, pd.DataFrame(rows).assign(mae=1, coverage=0.9), 1, losses, baseline)
+
+    results = [result("pooled", {0: 3, 1: 3, 5: 3}, FOR_GROUPS[0]), result("maml", {0: 9, 1: 4, 5: 1})]
+    found = judge(results, [0, 1, 5], Bootstrap(TASKS, np.random.default_rng(0)), "task")
+    assert found.headline == "Use maml."
+    assert "With 0 and 1 labels, though, a pooled model does better." in found.reasons
 
 
 def test_a_large_but_noisy_gain_is_not_called_a_draw_or_a_win():

@@ -60,7 +60,7 @@ class Contest:
             self._left_out.append(f"There was time for {len(plan.folds)} of {planned} folds.")
         results = [record.result(len(plan.folds)) for record in (*baselines, *finished)]
         bootstrap = Bootstrap(results[0].rows["unit"].nunique(), rng)
-        verdict = judge(results, plan.shots, bootstrap, plan.unit, plan.per)
+        verdict = judge(results, plan.shots, bootstrap, plan.unit, plan.ways)
         best = next(
             (record for each in verdict.ranking for record in finished if record.name == each.name), None
         )
@@ -141,7 +141,7 @@ class Contest:
 def _subject(study: Study) -> str:
     layout, path = study.found.layout, study.table and study.table.path
     by = f" by {layout.task}" if isinstance(layout, TableLayout) and layout.task else ""
-    return f"Predicting {study.target}{by} from a few labels" + (f", in {path.name}" if path else "")
+    return f"Methods compared for predicting {study.target}{by}" + (f", in {path.name}" if path else "")
 
 
 def _design(plan: Plan, units: int) -> str:
@@ -150,9 +150,10 @@ def _design(plan: Plan, units: int) -> str:
     if found.family:
         held = f"{counted(units, plan.unit)} were drawn from the family for scoring, and others for learning."
     else:
+        total = int(plan.grouped.x.max()) + 1
         held = (
-            f"Of {counted(len(found.y), 'labelled row')} in "
-            f"{counted(int(plan.grouped.x.max()) + 1, plan.unit)}, {units:,} {plurals} were held out, in "
+            f"There are {counted(len(found.y), 'labelled row')} in {counted(total, plan.unit)}, and "
+            f"{'all' if units == total else units} of the {plurals} were held out, in "
             f"{counted(len(plan.folds), 'fold')}. Each method learnt from the {plurals} outside a fold, and "
             "was scored on those in it."
         )

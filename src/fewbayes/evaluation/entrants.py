@@ -127,14 +127,12 @@ def asked_for(methods: Methods) -> list[tuple[str | None, Method | str]]:
         pairs: list[tuple[str | None, Any]] = [(str(name), method) for name, method in methods.items()]
     else:
         pairs = [(None, each) for each in (methods if isinstance(methods, list | tuple) else [methods])]
-    taken = {baseline.name for baseline in (*FOR_GROUPS, *FOR_POOLS)}
-    if clash := next((name for name, _ in pairs if name in taken), None):
+    baselines = [baseline.name for baseline in (*FOR_GROUPS, *FOR_POOLS)]
+    if clash := next((name for name, _ in pairs if name in baselines), None):
         raise InputError(f"{clash!r} is the name of a baseline; give your method another.")
-    return [
-        (name, each if each in ("auto", "all") else resolve(each))
-        for name, each in pairs
-        if each not in [*taken]
-    ]
+    # Baselines always run, so asking for one adds nothing.
+    pairs = [(name, each) for name, each in pairs if each not in baselines]
+    return [(name, each if each in ("auto", "all") else resolve(each)) for name, each in pairs]
 
 
 def entrants_for(plan: Plan, methods: Methods) -> tuple[list[Entrant], list[str]]:

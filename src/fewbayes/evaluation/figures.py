@@ -112,9 +112,11 @@ class Figures:
     def curves(self, showcase: Showcase) -> list[Picture]:
         pictures = []
         for task in showcase.examples:
-            draws = Curve(self._pens[showcase.name], task.x, task.draws, task.band)
+            mean = Curve(self._pens[showcase.name], task.x, task.mean, task.band)
             shares = "" if self._numeric else "y"
-            figure = sampled_curves(draws, task.labelled, task.hidden, task.x_label, task.y_label, shares)
+            figure = sampled_curves(
+                mean, task.draws, task.labelled, task.hidden, task.x_label, task.y_label, shares
+            )
             pictures.append(Picture(task.name, "", _embedded(figure), f"Sampled curves for {task.name}."))
         return pictures
 
@@ -146,7 +148,7 @@ class Figures:
         )
         gain = bootstrap.gain(found.chosen[:, 1:].mean(1), found.random[:, 1:].mean(1))
         noun = "held-out task" if self._found.unit == "task" else "episode"
-        answer = "Yes." if gain.low > 0 else "No." if gain.high < 0 else "Not beyond noise."
+        answer = "Yes." if gain.low > 0 else "No." if gain.high < 0 else "Not clearly."
         note = (
             f"{answer} When {name} chooses the rows to label, its {axis.lower()} is "
             f"{percent(abs(gain.value))} {'lower' if gain.value >= 0 else 'higher'} than with as many random "

@@ -19,6 +19,7 @@ class ExampleTask(NamedTuple):
     y_label: str
     x: NDArray[Any]  # (points,)
     draws: Floats  # (draws, points)
+    mean: Floats
     band: tuple[Floats, Floats] | None
     labelled: tuple[NDArray[Any], Floats]
     hidden: tuple[NDArray[Any], Floats]

@@ -69,15 +69,15 @@ class Record:
 def _score(learnt: Learnt, shots: int, ends: float) -> tuple[pd.DataFrame, float]:
     """Each query row's scores, and the seconds that an episode takes."""
     plan, fold, size = learnt.plan, learnt.fold, learnt.at_once(shots * learnt.plan.ways)
-    everything = fold.groups, fold.examples(shots), fold.query, fold.mask
     parts, seconds = [], 0.0
     for first in range(0, len(fold.groups), size):
         check_time(ends)
-        groups, examples, query, mask = (part[first : first + size] for part in everything)
+        part = slice(first, first + size)
+        groups, examples, query = fold.groups[part], fold.examples(shots)[part], fold.query[part]
         started = time.monotonic()
         predictive = learnt.predict(groups, examples, query)
         seconds += time.monotonic() - started
-        parts.append(score_rows(predictive, plan.targets(groups, query), torch.from_numpy(mask)))
+        parts.append(score_rows(predictive, plan.targets(groups, query), torch.from_numpy(fold.mask[part])))
     rows = pd.concat(parts).assign(shots=shots, unit=plan.units(fold.query[fold.mask]))
     return rows, seconds / len(fold.groups)
 

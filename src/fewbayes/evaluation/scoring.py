@@ -108,7 +108,7 @@ def binned(rows: pd.DataFrame) -> NDArray[np.float64]:
     confidence, weights = rows["confidence"].to_numpy(), row_weights(rows)
     unit = pd.factorize(rows["unit"], sort=True)[0]
     sums = np.zeros((3, unit.max() + 1, metrics.BINS))
-    for total, values in zip(sums, (1, rows["accuracy"].to_numpy(), confidence), strict=True):
+    for total, values in zip(sums, np.array([np.ones(len(rows)), rows["accuracy"], confidence]), strict=True):
         np.add.at(total, (unit, metrics.bin_of(confidence)), weights * values)
     return sums
 

@@ -63,11 +63,14 @@ def _example(learnt: Learnt, episode: int, shots: int, rng: np.random.Generator)
     if isinstance(predictive := predicted(grid), Gaussians):
         y_label, draws = study.target, draws * learnt.target.scale + learnt.target.centre
         low, high = predictive.quantile(torch.tensor([1 - LEVEL, 1 + LEVEL]).double() / 2)[0].T.numpy()
-        band = low, high
+        mean, band = predictive.mean[0].numpy(), (low, high)
     else:
         y_label, draws, y = f"Chance of {study.classes[shown]}", draws[..., shown], (y == shown).astype(float)
+        mean = predictive.log_mean[0, :, shown].exp().numpy()
     labelled, hidden = (places[:shots], y[:shots]), (places[shots:], y[shots:])
-    return ExampleTask(study.task_names[groups[0]], x_label, y_label, points, draws, band, labelled, hidden)
+    return ExampleTask(
+        study.task_names[groups[0]], x_label, y_label, points, draws, mean, band, labelled, hidden
+    )
 
 
 def _axis(learnt: Learnt, rows: Indices, x: Tensor) -> tuple[str, NDArray[Any], Tensor, NDArray[Any]] | None:

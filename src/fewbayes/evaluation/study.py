@@ -126,8 +126,8 @@ def _of_table(table: Table, roles: Roles, most_shots: int, ends: float, rng: np.
     elif reached < groups:
         remarks.append(f"To save time, {reached:,} of {counted(groups, noun)} were used, picked at random.")
     x, kept = x[np.argsort(kept)], np.sort(kept)
-    task, tasks = (None, []) if names is None else pd.factorize(names[kept])
-    titles = [f"{layout.task} {name}" for name in tasks]
+    task = None if task is None else pd.factorize(task[kept])[0]
+    titles = [] if names is None else [f"{layout.task} {name}" for name in pd.unique(names[kept])]
     return Study(
         Survey(table.name, layout, x, y[kept], task), table.take(kept), titles, roles, tuple(remarks)
     )

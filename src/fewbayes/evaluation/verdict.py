@@ -32,8 +32,8 @@ def judged_shots(shots: list[int]) -> list[int]:
     return [count for count in shots if count] or [0]
 
 
-def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: str, per: str) -> Verdict:
-    """`results` has the simplest baseline first. `unit` names what was held out, and `per` what has shots."""
+def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: str, ways: int = 1) -> Verdict:
+    """`results` has the simplest baseline first. `unit` is "task" or "class"; `ways` is 1 but in a pool."""
     every_count, shots = shots, judged_shots(shots)
     ranking = sorted(results, key=lambda result: result.losses(shots).mean())
     methods = [result for result in ranking if not result.baseline]
@@ -50,14 +50,9 @@ def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: s
         return behind.value < (NEGLIGIBLE if behind.low > 0 else SMALL)
 
     def versus(method: Result, baseline: Result) -> str:
-        found, sign = gain(method, baseline), 1 if gain(method, baseline).value >= 0 else -1
-        low, high = sorted([sign * found.low, sign * found.high])
-        size = f"{percent(sign * found.value)} {'lower' if sign > 0 else 'higher'}"
+        size, span = _difference(gain(method, baseline))
         which = f"the best baseline, {baseline.phrase}" if baseline is rival else baseline.phrase
-        return (
-            f"The {score} of {method.name} is {size} than that of {which} "
-            f"(plausibly {percent(low)} to {percent(high)})."
-        )
+        return f"The {score} of {method.name} is {size} that of {which} (plausibly {span})."
 
     choice = next((result for result in results if result.baseline and does_as_well(result)), ranking[0])
     if not methods:
@@ -70,6 +65,8 @@ def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: s
         noise = "beyond noise" if found.low > 0 or found.high < 0 else "within noise"
         matters = ", but too small to matter" if noise == "beyond noise" and not better else ""
         reasons = [versus(methods[0], choice), f"That difference is {noise}{matters}: use the baseline."]
+        if found.high > 2 * SMALL:
+            reasons.append(f"With {counted(bootstrap.units, unit)}, a real gain could still be hidden.")
     elif all(gain(choice, result).low > 0 for result in results if result.baseline):
         headline = f"Use {choice.name}."
         reasons = [versus(choice, rival), "That gain is beyond noise."]
@@ -83,8 +80,17 @@ def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: s
     if not choice.baseline and (tied := [m.name for m in methods[1:] if gain(choice, m).low <= 0]):
         reasons.append(f"Within noise of it: {joined(tied)}.")
     reasons += _exceptions(choice, results, every_count, bootstrap)
-    reasons.append(_trust(choice, shots, bootstrap, per))
+    reasons.append(_trust(choice, shots, bootstrap, ways))
     return Verdict(headline, reasons, choice, ranking, rival, shots, level)
+
+
+def _difference(gain: Estimate) -> tuple[str, str]:
+    """Its size and its interval, in words."""
+    if gain.value >= 0:
+        return f"{percent(gain.value)} lower than", f"{percent(gain.low)} to {percent(gain.high)}"
+    if gain.value > -1:
+        return f"{percent(-gain.value)} higher than", f"{percent(-gain.high)} to {percent(-gain.low)}"
+    return f"{number(1 - gain.value)} times", f"{number(max(0, 1 - gain.high))} to {number(1 - gain.low)}"
 
 
 def typical_shots(shots: list[int]) -> int:
@@ -103,10 +109,11 @@ def _exceptions(choice: Result, results: list[Result], shots: list[int], bootstr
     return [f"With {labels(counts)}, though, {phrase} does better." for phrase, counts in wins.items()]
 
 
-def _trust(choice: Result, shots: list[int], bootstrap: Bootstrap, per: str) -> str:
+def _trust(choice: Result, shots: list[int], bootstrap: Bootstrap, ways: int) -> str:
     """What to expect of the choice, and whether its own account of its errors can be believed."""
     rows = choice.at([typical := typical_shots(shots)])
-    opening = f"With {counted(typical, 'label')} of a new {per}, {choice.phrase}"
+    whose = "a new task" if ways == 1 else f"each of {ways} new classes"
+    opening = f"With {labels([typical])} of {whose}, {choice.phrase}"
     if choice.numeric:
         held = estimate(rows, "coverage", bootstrap)
         warning = ": they are too narrow" if held.high < LEVEL and held.value < LEVEL - COVERAGE_SLACK else ""

@@ -70,21 +70,23 @@ def reliability_diagram(curve: Curve, x_label: str, y_label: str, shares: ArrayL
 
 
 def sampled_curves(
-    draws: Curve,
+    mean: Curve,
+    draws: ArrayLike,
     labelled: tuple[ArrayLike, ArrayLike],
     hidden: tuple[ArrayLike, ArrayLike],
     x_label: str,
     y_label: str,
     percent: str = "",
 ) -> Figure:
-    """Functions `draws.y` (draws, points), among the (x, y) that the model saw and those it did not."""
+    """`draws` (draws, points) about their mean, among the (x, y) that the model saw and did not see."""
     figure, axes = _blank(WIDE, x_label, y_label, percent)
-    if draws.band is not None:
-        axes.fill_between(draws.x, *draws.band, color=draws.pen.colour, alpha=0.12, linewidth=0)
-    axes.plot(draws.x, np.transpose(draws.y), color=draws.pen.colour, alpha=0.45, linewidth=0.7)
+    if mean.band is not None:
+        axes.fill_between(mean.x, *mean.band, color=mean.pen.colour, alpha=0.12, linewidth=0)
+    axes.plot(mean.x, np.transpose(draws), color=mean.pen.colour, alpha=0.3, linewidth=0.6)
+    axes.plot(mean.x, mean.y, color=mean.pen.colour, linewidth=1.8)
     axes.scatter(*hidden, s=13, facecolors="none", edgecolors="#5b6672", linewidths=0.7, zorder=3)
     axes.scatter(*labelled, s=38, color=INK, edgecolors="white", linewidths=0.8, zorder=4)
-    if np.asarray(draws.x).dtype.kind == "M":
+    if np.asarray(mean.x).dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return figure
