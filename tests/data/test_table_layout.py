@@ -344,3 +344,9 @@ def test_labels_come_back_as_they_were_written():
     labels = ["是（否）", "two  spaces", "1.0", "cafe\u0301"]
     layout = layout_of(frame_with(y=labels))
     assert layout.labels_of(["是(否)", "Two spaces", 1, "café"]).tolist() == labels
+
+
+def test_a_stray_full_stop_makes_no_new_category():
+    layout = layout_of(frame_with(c=["male", "male.", "Inc."] * 4))
+    assert names(layout) == ["c=Inc.", "c=male"]
+    assert coded(layout, c=["Male.", "inc."]).tolist() == [[0, 1], [1, 0]]

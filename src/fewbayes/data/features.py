@@ -122,7 +122,9 @@ class Category:
     def _slot(self, key: str) -> int:
         if key in self._slots:
             return self._slots[key]
-        return self._slots.get("", -1) if key in MISSING_WORDS else self._aliases.get(_alias(key), -1)
+        if key in MISSING_WORDS:
+            return self._slots.get("", -1)
+        return self._slots.get(key.removesuffix("."), self._aliases.get(_alias(key), -1))
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -203,6 +205,8 @@ def learn_category(name: str, words: Words) -> Category:
     for word, count in zip(words.distinct, words.counts().tolist(), strict=True):
         key = word.casefold()
         key = "" if key in MISSING_WORDS and key not in names else key
+        if key.endswith(".") and key[:-1] in spellings and key[:-1] not in MISSING_WORDS:
+            key = key[:-1]
         counts[key] = counts.get(key, 0) + count
     kept = sorted(counts, key=lambda key: (-counts[key], key))
     if len(kept) > MOST_LEVELS:

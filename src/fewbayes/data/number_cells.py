@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from fewbayes.data.cells import MISSING_WORDS, TRUTH, YES_OR_NO
+from fewbayes.data.cells import MISSING_WORDS, TRUTH, YES_OR_NO, spelling
 from fewbayes.data.read_options import option
 from fewbayes.data.table import Table, Words
 from fewbayes.errors import InputError
@@ -100,9 +100,8 @@ def _read_each(table: Table, name: str) -> Numbers:
     words = table.words(name)
     cells = table.values(name)
     # A cell that was a number already has no other reading: 1.234 in a workbook, among texts.
-    typed = {
-        words.distinct[code] for code in words.codes[[isinstance(cell, float | Decimal) for cell in cells]]
-    }
+    only_text = infer_dtype(cells) == "string"
+    typed = set() if only_text else {spelling(cell) for cell in cells if isinstance(cell, float | Decimal)}
     values = np.full(len(words.distinct), np.nan)
     stray = np.zeros(len(values), dtype=bool)
     mark = table.options.decimal

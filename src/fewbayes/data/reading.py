@@ -121,7 +121,7 @@ def _typed(table: Table, name: str, orders: dict[str, str]) -> Any:
             return np.round(days * 86400e3).astype("datetime64[ms]").astype("datetime64[us]")
     if infer_dtype(cells) == "integer":
         return pd.array(cells)
-    texts = [None if pd.isna(cell) else str(cell).strip() or None for cell in cells]
+    texts = [str(cell).strip() or None for cell in np.where(pd.isna(cells), "", cells.astype(object))]
     first = next(filter(None, texts), "")
     if table.path is not None and is_image_path(first) and (table.path.parent / first).is_file():
         texts = [str(table.path.parent / text) if text else None for text in texts]

@@ -39,10 +39,14 @@ class ContentColumn:
     content: "Content"
 
     def inputs(self, table: Table) -> NDArray[Any]:
-        items = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
+        return self.content.encode(self.items(table), table.where)
+
+    def items(self, table: Table) -> list[str]:
+        """Each row's text, or the path at which its image is found."""
+        items: list[str] = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
         if self.source == "image" and table.path is not None and not table.is_image_folder:
             items = [str(table.path.parent / Path(item).expanduser()) if item else "" for item in items]
-        return self.content.encode(items, table.where)
+        return items
 
 
 @dataclass(frozen=True)
