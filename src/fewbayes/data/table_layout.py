@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fewbayes.data.content_column import ContentColumn
 from fewbayes.data.feature_choice import LeftOut, choose_features
 from fewbayes.data.features import Boolean, Category, Date, Feature, Floats, Number, standardised
 from fewbayes.data.layout import Targets
@@ -24,29 +24,9 @@ from fewbayes.feedback import note
 
 if TYPE_CHECKING:
     from fewbayes.data.batches import Kind, Source
-    from fewbayes.data.content import Content
 
 
-_FAR = 100
-
-
-@dataclass(frozen=True)
-class ContentColumn:
-    """The one column of texts, or of paths to images, that is learnt from in place of features."""
-
-    name: str
-    source: "Source"
-    content: "Content"
-
-    def inputs(self, table: Table) -> NDArray[Any]:
-        return self.content.encode(self.items(table), table.where)
-
-    def items(self, table: Table) -> list[str]:
-        """Each row's text, or the path at which its image is found."""
-        items: list[str] = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
-        if self.source == "image" and table.path is not None and not table.is_image_folder:
-            items = [str(table.path.parent / Path(item).expanduser()) if item else "" for item in items]
-        return items
+_FAR = 100  # standard deviations from the mean, at which a value is likely in another unit
 
 
 @dataclass(frozen=True)
