@@ -9,7 +9,7 @@ import pandas as pd
 import fewbayes
 from fewbayes.methods.registry import method_class, names
 
-SMALL = {"hidden": (16,), "width": 8, "particles": 3, "members": 3, "samples": 6}
+SMALL = {"hidden": (16,), "width": 8, "particles": 3, "members": 3}
 CLASSES = ["ash", "birch", "cedar"]
 
 
@@ -28,7 +28,8 @@ class Case:
 
     def small(self):
         method = method_class(self.name)
-        return method(**{field.name: SMALL[field.name] for field in fields(method) if field.name in SMALL})
+        small = SMALL | ({"samples": 6} if self.related else {})  # only in training are samples costly
+        return method(**{field.name: small[field.name] for field in fields(method) if field.name in small})
 
     def task(self, number, rows):
         """One task's rows. In any three running rows, each class comes once."""

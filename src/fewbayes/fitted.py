@@ -9,7 +9,7 @@ from torch import Tensor
 from fewbayes.data.coding import Classes, Coding
 from fewbayes.errors import InputError, listing
 from fewbayes.inference.calibration import Calibration
-from fewbayes.inference.predictive import Gaussians, Predictive, join_rows
+from fewbayes.inference.predictive import Gaussians, Predictive, first_rows, join_rows
 from fewbayes.methods.base import Method, Model, State
 from fewbayes.training.run import Run
 
@@ -41,6 +41,8 @@ class Fitted:
 
     def predict(self, state: State, x: Tensor, shots: Tensor) -> Predictive:
         """Calibrated predictions, in coded units, for `x` (tasks, rows, *input_shape)."""
+        if not x.shape[1]:  # one made-up row shows the shapes, so that no method need handle none
+            return first_rows(self.predict(state, x.new_zeros(len(x), 1, *x.shape[2:]), shots), 0)
         size = max(1, self.model.rows_at_once(state) // len(x))
         parts = [self.model.predict(state, part.to(self.run.device)) for part in x.split(size, dim=1)]
         return self.calibration.apply(join_rows(parts), shots)

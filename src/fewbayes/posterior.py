@@ -142,8 +142,6 @@ class Posterior:
 
     def _predictive(self, x: Tensor, head: Head = None) -> Predictive:
         """Calibrated, in coded units, for coded rows `x` (rows, *input_shape)."""
-        if not len(x):
-            raise InputError("There are no rows to predict; pass at least one.")
         return self._fitted.predict(self._state(head), x[None], self._shots(head))
 
     def _predict_tensor(self, x: Tensor, head: Head = None) -> Predictive:
@@ -158,7 +156,7 @@ class Posterior:
         model, state = self._fitted.model, self._state(head)
         factor = float(self._fitted.calibration.widening(self._shots(head)))
         if not len(x):
-            raise InputError("There are no rows to draw functions at; pass at least one.")
+            return self._functions(x.new_zeros(1, *x.shape[1:]), count, seed, head)[:, :0]
 
         def calibrated(part: Tensor) -> Tensor:
             drawn = model.draw(state, part, count, seed)

@@ -161,6 +161,8 @@ class Coding:
     def from_json(cls, saved: Mapping[str, Any]) -> "Coding":
         shapes = {name: tuple(saved["problem"][name]) for name in ("input_shape", "target_shape")}
         problem = Problem(**saved["problem"] | shapes)
+        if not 0 <= problem.classes <= MOST_CLASSES:
+            raise InputError(f"it claims {problem.classes} classes, and the limit is {MOST_CLASSES:,}.")
         layout = (ArrayLayout if problem.source == "array" else TableLayout).from_json(saved["layout"])
         target, features = Scaling.from_json(saved["target"]), saved["features"]
         features = features and Scaling.from_json(features)

@@ -93,7 +93,9 @@ class Calibration:
         return cls(found.log_widening, *map(torch.cat, zip(*columns, strict=True)))
 
     def widening(self, shots: Tensor) -> Tensor:
-        return _widening(self.log_widening.to(shots.device), shots)
+        """Never extrapolated beyond the most examples that a held-out task had."""
+        within = shots.float().clamp(max=float(self.shots.max())) if len(self.shots) else shots
+        return _widening(self.log_widening.to(shots.device), within)
 
     def apply(self, predictive: Predictive, shots: Tensor) -> Predictive:
         """Recalibrate predictions made from `shots` (tasks,) examples."""

@@ -174,3 +174,11 @@ def join_rows(parts: Sequence[Predictive]) -> Predictive:
         return Gaussians(first.log_weights, joined("means"), joined("latent"), joined("noise"))
     novelty = None if first.own_novelty is None else joined("own_novelty", 1)
     return Categoricals(first.log_weights, joined("log_probs"), novelty)
+
+
+def first_rows(whole: Predictive, count: int) -> Predictive:
+    if isinstance(whole, Gaussians):
+        return Gaussians(
+            whole.log_weights, *(p[:, :, :count] for p in (whole.means, whole.latent, whole.noise))
+        )
+    return Categoricals(whole.log_weights, whole.log_probs[:, :, :count], whole.novelty[:, :count])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from fewbayes.inference.kernels import Kernel, _Profile
+from fewbayes.inference.kernels import Kernel, of_squared_distance
 
 INDUCING_POINTS = 256
 _FREQUENCIES = 256
@@ -33,7 +33,7 @@ class Points(NamedTuple):
         else:
             squares, others = (here * here).sum(-1), (there * there).sum(-1)
         distances = (squares[..., None] + others[..., None, :]).add_(products, alpha=-2)
-        matern = _Profile.apply(distances, here.new_ones(()), "matern32")
+        matern = of_squared_distance(distances, here.new_ones(()), "matern32")
         return torch.addcmul(self.features @ other.features.mT, matern, self.amplitude * other.amplitude.mT)
 
     @property

@@ -160,8 +160,9 @@ class HierarchicalGPModel(Model):
 
     def _trials(self, groups: Groups, folds: "_Folds", run: Run) -> Iterator[Trial]:
         """Each task is predicted only by the members that left it out."""
-        count = int(np.clip(2 * len(groups), 128, 400))
-        for shots in shots_to_try(*(run.shots or (0, min(10, int(groups.sizes.max()) - 1)))):
+        most = 30 if np.median(groups.sizes) > 40 else min(10, int(groups.sizes.max()) - 1)
+        for shots in shots_to_try(*(run.shots or (0, most))):
+            count = int(np.clip(2 * len(groups), 128, max(128, min(400, 4000 // (shots + 1)))))
             rng = numpy_generator(run.seed, Stream.HELD_OUT, shots)
             shape = EpisodeShape((shots, shots), min(16, int(groups.sizes.max())))
             support, query, task = groups.draw(rng, count, shape)

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+from clinic import clinic
+from torch import nn
+
+import fewbayes
+from fewbayes import InputError
+from fewbayes.training import checkpoint, loop
+from fewbayes.training.deadline import time_limit
+from fewbayes.training.loop import Schedule, train
+from fewbayes.training.run import Run
+
+
+def draw(rng):
+    return torch.from_numpy(rng.normal(3, 1, (10, 2)))
+
+
+def point():
+    return nn.ParameterDict({"at": nn.Parameter(torch.zeros(2, dtype=torch.float64))})
+
+
+def noisy_loss(model):
+    return lambda batch, noise: (model["at"] - batch - noise.normal(batch.shape, batch)).square().mean()
+
+
+def test_steps_equal_those_of_pytorchs_adam():
+    ours, theirs = point(), point()
+    train(ours, draw, lambda *_: (ours["at"] - 1).cosh().sum(), Schedule(20, 0.1), Run())
+    optimiser = torch.optim.Adam(theirs.parameters(), 0.1)
+    for _ in range(20):
+        optimiser.zero_grad()
+        (theirs["at"] - 1).cosh().sum().backward()
+        optimiser.step()
+    torch.testing.assert_close(ours["at"], theirs["at"])
+
+
+def test_chunks_give_the_same_result_noise_included():
+    whole, chunked = point(), point()
+    train(whole, draw, noisy_loss(whole), Schedule(5, 0.1), Run())
+    train(chunked, draw, noisy_loss(chunked), Schedule(5, 0.1, chunk=3), Run())
+    torch.testing.assert_close(whole["at"], chunked["at"])
+
+
+def test_each_member_keeps_its_best_state_unless_the_steps_are_given():
+    stopped, exact, best = point(), point(), torch.tensor([0.5, 1.5])
+    schedule = Schedule(1000, 0.02, check_every=1, patience=5)
+    train(stopped, draw, noisy_loss(stopped), schedule, Run(), lambda: (stopped["at"] - best).abs())
+    train(exact, draw, noisy_loss(exact), schedule, Run(steps=400), lambda: (exact["at"] - best).abs())
+    assert stopped["at"].tolist() == pytest.approx([0.5, 1.5], abs=0.02)
+    assert exact["at"].tolist() == pytest.approx([3, 3], abs=0.3)
+
+
+def test_a_loss_that_is_not_finite_stops_training_at_the_last_good_state(caplog):
+    model = point()
+    train(
+        model,
+        draw,
+        lambda *_: (0.25 - model["at"]).sqrt().sum(),
+        Schedule(50, 0.1, suspect="inner_lr"),
+        Run(),
+    )
+    assert model["at"].tolist() == pytest.approx([0.2, 0.2], abs=0.01)
+    assert "step 4" in caplog.text
+    assert "inner_lr" in caplog.text
+
+
+def test_a_time_limit_stops_training():
+    model = point()
+    with time_limit(0) as limit:
+        train(model, draw, noisy_loss(model), Schedule(50), Run())
+    assert limit.reached
+    assert not model["at"].any()
+
+
+@pytest.mark.parametrize(("method", "steps"), [("hierarchical-gp", None), ("maml-noise", 40)])
+def test_an_interrupted_fit_resumes_to_the_same_result(method, steps, tmp_path, monkeypatch):
+    table = clinic(6, 4)
+    options = {"task": "patient", "target": "score", "method": method, "steps": steps}
+    unbroken = fewbayes.fit(table, **options)
+    backpropagate, taken = loop._backpropagate, []
+
+    def interrupted_once(batch, loss, step, *rest):
+        taken.append(step)
+        if len(taken) == 31:
+            raise KeyboardInterrupt
+        return backpropagate(batch, loss, step, *rest)
+
+    monkeypatch.setattr(loop, "_backpropagate", interrupted_once)
+    with monkeypatch.context() as eager, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        eager.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+        fewbayes.fit(table, **options, checkpoint=tmp_path / "run")
+    resumed = fewbayes.fit(table, **options, checkpoint=tmp_path / "run")
+    assert taken[29:33] == [29, 30, 30, 31]
+    np.testing.assert_array_equal(
+        *(each.adapt(table[:2]).predict(table).mean for each in (unbroken, resumed))
+    )
+
+
+@pytest.mark.parametrize(
+    "other", [{"seed": 1}, {"steps": 3}, {"method": "maml"}, {"data": clinic(6, seed=1)}]
+)
+def test_a_checkpoint_from_other_data_or_settings_is_refused(other, tmp_path):
+    options = {
+        "data": clinic(6),
+        "task": "patient",
+        "target": "score",
+        "steps": 2,
+        "checkpoint": tmp_path / "run",
+    }
+    fewbayes.fit(**options)
+    with pytest.raises(InputError, match="other data or settings"):
+        fewbayes.fit(**options | other)
