@@ -83,6 +83,13 @@ def test_built_in_networks_take_any_vector_or_image(shape):
     assert network(x[:, :0], network.fresh(2)).shape == (2, 0)
 
 
+def test_for_new_classes_every_initialisation_starts_undecided():
+    network = build_network(Problem("classification", "array", (4,), classes=3, new_classes=True))
+    weights = torch.cat([network.weights(), network.fresh(2)])
+    assert not network(torch.randn(1, 5, 4), weights).any()
+    assert not torch.equal(weights[1], weights[2])
+
+
 def test_rows_with_four_axes_need_the_users_own_network():
     with pytest.raises(InputError, match="pass your own module"):
         build_network(Problem("regression", "array", (2, 2, 2, 2)))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fewbayes.data.batches import Rows
 from fewbayes.inference.inner_loop import Rates
 from fewbayes.inference.likelihoods import SupportLoss
-from fewbayes.networks.base import Network, Parts
+from fewbayes.networks.base import Network
 
 
 class StepSizes(nn.Module):
@@ -47,16 +47,20 @@ class StepSizes(nn.Module):
         )
 
     @torch.no_grad()
-    def choose(self, network: Network, start: Parts, support: Rows, share: float) -> None:
+    def choose(self, network: Network, support: Rows, share: float, chunk: int) -> None:
         """Unless it was given, set the common rate so that a step removes about `share` of the loss.
 
         That is Polyak's step, share × loss / ‖gradient‖², so it suits any network and scale of input.
+        It is measured on `chunk` tasks at a time.
         """
         if self._rate is not None:
             return
-        loss = SupportLoss(support)
-        outputs, pull_back = network.vjp_by_part(support.x, start, support.mask, None)
-        steepness = sum(float(part.square().sum()) for part in pull_back(loss.slope(outputs)))
-        rate = share * float(loss(outputs).sum()) / steepness if steepness else 0
+        total = steepness = 0.0
+        for rows in map(Rows, *(tensor.split(chunk) for tensor in support)):
+            loss = SupportLoss(rows)
+            outputs, pull_back = network.vjp_by_part(rows.x, network.parts(), rows.mask, None)
+            total += float(loss(outputs).sum())
+            steepness += sum(float(part.square().sum()) for part in pull_back(loss.slope(outputs)))
+        rate = share * total / steepness if steepness else 0
         if 0 < rate < math.inf:
             self.chosen_rate.fill_(rate)

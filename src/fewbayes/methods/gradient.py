@@ -145,10 +145,8 @@ class GradientModel(EpisodicModel):
         return self.likelihood.predictive(self.outputs(state, x), state["shots"])
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
-        shape = self.episode_shape(run)
-        count = min(32, self.tasks_within_memory(self._rows(shape)))
-        support = tasks.draw(numpy_generator(run.seed, Stream.SPLIT, 1), count, shape).support
-        self.choose_step_size(support.to(run.device))
+        rng = numpy_generator(run.seed, Stream.SPLIT, 1)
+        self.choose_step_size(tasks.draw(rng, 32, self.episode_shape(run)).support.to(run.device))
         return super().learn(tasks, run)
 
     def training_loss(self, run: Run) -> Callable[[Episodes, Noise], Tensor]:
@@ -163,7 +161,7 @@ class GradientModel(EpisodicModel):
 
     def choose_step_size(self, support: Rows) -> None:
         share = 1 / max(self._settings.inner_steps, 2)
-        self.step_sizes.choose(self.network, self.network.parts(), support, share)
+        self.step_sizes.choose(self.network, support, share, self.tasks_at_once(support.x.shape[1]))
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         return Schedule(

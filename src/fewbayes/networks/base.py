@@ -154,7 +154,21 @@ def count_entries(x: Tensor, parts: Parts) -> int:
     return max(x.shape[0], *(part.shape[0] for part in parts), 1) if parts else x.shape[0]
 
 
+def start_at_zero(head: nn.Module) -> None:
+    """Zero a last layer, now and in every `fresh` initialisation.
+
+    Where class indices mean nothing, a random head is only noise. From zero, the first inner step
+    compares queries with the examples' features, and meta-training gets going many times sooner.
+    """
+    vars(head)["starts_at_zero"] = True
+    _reset(head)
+
+
 def _reset(layer: nn.Module) -> None:
+    if "starts_at_zero" in vars(layer):
+        for weight in layer.parameters():
+            nn.init.zeros_(weight)
+        return
     for name in ("reset_parameters", "_reset_parameters"):  # attention has the second
         if hasattr(layer, name):
             getattr(layer, name)()

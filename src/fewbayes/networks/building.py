@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fewbayes.data.batches import Problem
 from fewbayes.errors import InputError
 from fewbayes.networks.any_module import AnyModule
-from fewbayes.networks.base import Network
+from fewbayes.networks.base import Network, start_at_zero
 from fewbayes.networks.built_in import Blocks, convolutional, perceptron
 from fewbayes.networks.convolutional import Convolutional
 from fewbayes.networks.dense import Dense
@@ -35,6 +35,8 @@ def build_network(
         output_shape = (*problem.target_shape, problem.classes) if problem.classes else problem.target_shape
     if module is None:
         module = _built_in(problem, hidden, math.prod(output_shape), dropout)
+        if problem.new_classes:
+            start_at_zero(module.get_submodule("head"))
     else:
         module = _copied(module, problem.dtype)
     network = as_network(module, problem.input_shape, problem.dtype, output_shape, bool(problem.classes))

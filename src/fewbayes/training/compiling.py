@@ -103,10 +103,33 @@ class CompiledLoss(Generic[Batch]):
             return value, *torch.autograd.grad(value, self._weights, allow_unused=True)
 
         inputs = [*own, *(leaf.clone(memory_format=torch.contiguous_format) for leaf in leaves), *samples]
-        program = _compiled(make_fx(loss_and_gradients)(*inputs))
+        program = _compiled(make_fx(loss_and_gradients, _THIN_PRODUCTS)(*inputs))
         with torch.no_grad():
             program(*inputs)  # the first call is what compiles
         return program, requests
+
+
+def _thin_product(left: Tensor, right: Tensor) -> Any:
+    """A product with a side of 1 as plain arithmetic, which fuses with its neighbours as a call cannot."""
+    if 1 not in (*left.shape[-2:], right.shape[-1]):
+        return NotImplemented
+    if right.shape[-1] == 1:
+        return (left * right.mT).sum(-1, keepdim=True)
+    return (left[..., None] * right[..., None, :, :]).sum(-2)
+
+
+def _thin_sum(start: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Any:
+    """`baddbmm` would first copy `start`, where an addition is fused."""
+    product = _thin_product(left, right)
+    return beta * start + alpha * (left @ right if product is NotImplemented else product)
+
+
+_THIN_PRODUCTS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.mm.default: _thin_product,
+    torch.ops.aten.bmm.default: _thin_product,
+    torch.ops.aten.addmm.default: _thin_sum,
+    torch.ops.aten.baddbmm.default: _thin_sum,
+}
 
 
 def _compiled(graph: torch.fx.GraphModule) -> Program:
