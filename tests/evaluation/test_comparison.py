@@ -9,9 +9,9 @@ from compared_data import classes_pool, clinic
 from tiny_encoders import WORDS, save_text_encoder
 from torch import nn
 
-from fewbayes import InputError
+from fewbayes import InputError, compare
 from fewbayes.evaluation import entrants
-from fewbayes.evaluation.comparison import compare
+from fewbayes.evaluation.budget import already_spent
 from fewbayes.methods import MAML
 
 ROLES = {"task": "patient", "target": "score"}
@@ -109,6 +109,13 @@ def test_a_slow_method_is_cut_short_to_keep_the_budget(clock):
     assert 50 < clock[0] <= 100
     assert found.table.query("method == 'maml'")["cut_short"].item()
     assert "Training was cut short for maml" in str(found)
+    assert "try a larger one before you settle on the baseline" in found.verdict
+
+
+def test_time_spent_before_the_call_counts(clock):
+    with already_spent(25):
+        compare(clinic(6), **ROLES, methods=taking(0.5, clock), shots=2, budget=100)
+    assert 30 < clock[0] <= 75
 
 
 def test_a_hopeless_method_is_given_up_and_the_next_still_runs(clock):

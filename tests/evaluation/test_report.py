@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from compared_data import clinic
+from headless_browser import browser  # noqa: F401
 
-from fewbayes import InputError
-from fewbayes.evaluation.comparison import compare
+from fewbayes import InputError, compare
 from fewbayes.methods import MAML
 
 SCRIPT, MATHS = "<script>alert(1)</script>", "cost $\\x^{$ 体"
@@ -56,6 +56,20 @@ def test_names_stay_text_and_nothing_is_fetched(report):
     assert "{{ 7 * 7 }}" in page
     assert all(link.startswith("data:") for link in re.findall('(?:src|href)="([^"]*)"', page))
     assert sum({MATHS, "<b>week"} <= texts for texts in pictures(page)) == 2
+
+
+def test_in_a_browser_it_fits_a_phone_and_draws_every_picture(report, browser):  # noqa: F811
+    browser.get(report.as_uri())
+    for width in (360, 1200):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        assert browser.execute_script(
+            "const r = document.querySelector('.scroll'); return r.scrollWidth <= r.clientWidth"
+        )
+    assert min(browser.execute_script("return [...document.images].map(image => image.naturalWidth)")) > 0
+    assert SCRIPT in browser.execute_script("return document.body.innerText")
+    assert browser.get_log("browser") == []
 
 
 @pytest.mark.parametrize(

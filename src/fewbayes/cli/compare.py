@@ -1,5 +1,6 @@
 """The command that compares methods with simple baselines."""
 
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,27 +44,31 @@ def compare(
 
     Example: fewbayes compare clinic.csv --task patient --target score -o report.html
     """
+    started = time.monotonic()
     check_output(output, data)
     counts = _listed(shots)
     if odd := [count for count in counts or () if not count.isdecimal()]:
         raise InputError(f"--shots holds {odd[0]!r}; pass whole numbers, such as --shots 1,5.")
     from fewbayes.cli import opening
     from fewbayes.evaluation import comparison
+    from fewbayes.evaluation.budget import already_spent
     from fewbayes.evaluation.tables import ranking_table
 
     if output:
         comparison.check_report_path(output)
-    found = comparison.compare(
-        opening.open_data(data, reading, columns),
-        **asdict(columns),
-        methods=_listed(methods),
-        shots=None if counts is None else map(int, counts),
-        ways=ways,
-        seed=seed,
-        budget=budget,
-        steps=steps,
-        device=device,
-    )
+    table = opening.open_data(data, reading, columns)
+    with already_spent(time.monotonic() - started):
+        found = comparison.compare(
+            table,
+            **asdict(columns),
+            methods=_listed(methods),
+            shots=None if counts is None else map(int, counts),
+            ways=ways,
+            seed=seed,
+            budget=budget,
+            steps=steps,
+            device=device,
+        )
     for line in found.left_out:
         note(line)
     _print(found.verdict, ranking_table(found._findings))

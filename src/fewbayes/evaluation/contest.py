@@ -12,7 +12,7 @@ import torch
 from fewbayes.data.table_layout import TableLayout
 from fewbayes.errors import InputError
 from fewbayes.evaluation.active import active_against_random
-from fewbayes.evaluation.budget import OutOfTime, abandoned_at, check_time
+from fewbayes.evaluation.budget import OutOfTime, abandoned_at, check_time, start_of
 from fewbayes.evaluation.entrants import Entrant
 from fewbayes.evaluation.episodes import Plan
 from fewbayes.evaluation.findings import Findings, Showcase
@@ -30,7 +30,7 @@ class Contest:
     """Its clock starts when it is made. `options` go to `fit`."""
 
     def __init__(self, budget: float, options: Mapping[str, Any]) -> None:
-        self._started, self._budget, self._options = time.monotonic(), budget, options
+        self._started, self._budget, self._options = start_of(budget), budget, options
         # Time is kept back for drawing the report, and before that for the closer look.
         self._ends = self.after(1) - min(5, 0.1 * budget)
         self._methods_end = self._ends - min(15, 0.1 * budget)

@@ -32,7 +32,7 @@ _MOST_VALUES = 50_000_000  # of features that a baseline learns from
 class Entrant(NamedTuple):
     name: str
     method: Method
-    comes_first: bool = False  # has twice the time of the others, and all of theirs if it needs that
+    comes_first: bool = False  # takes the time that it needs, and the others share what is left
 
     @property
     def needs_examples(self) -> bool:

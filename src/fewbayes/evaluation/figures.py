@@ -100,7 +100,7 @@ class Figures:
             levels = np.r_[np.arange(1, 10) / 10, 0.95, 0.99]
             held = np.average(rows["level_needed"].to_numpy() <= levels[:, None], 1, row_weights(rows))
             figure = reliability_diagram(Curve(pen, levels, held), "Stated level", "Values inside")
-            note = f"90% intervals hold {percent(estimate(rows, 'coverage', self._found.bootstrap).value)}"
+            note = f"At 90%: {percent(estimate(rows, 'coverage', self._found.bootstrap).value)} inside"
         else:
             sums = binned(rows).mean(1)
             share, right, stated = sums[:, sums[0] > 0]

@@ -101,9 +101,9 @@ def turn(waiting: list[Entrant], ends: float) -> tuple[float, float]:
     With too many for the time, the earlier ones get enough, rather than all too little.
     """
     now = time.monotonic()
-    left, shares = ends - now, [2 if entrant.comes_first else 1 for entrant in waiting]
-    seconds = min(0.9 * left, max(left * shares[0] / sum(shares), min(left / 2, _LEAST_USEFUL_SECONDS)))
-    return now + seconds, ends if waiting[0].comes_first else min(ends, now + _GRACE * seconds)
+    left, sharing = ends - now, 1 if waiting[0].comes_first else len(waiting)
+    seconds = min(0.9 * left, max(left / sharing, min(left / 2, _LEAST_USEFUL_SECONDS)))
+    return now + seconds, min(ends, now + _GRACE * seconds)
 
 
 def run_method(method: Method, record: Record, options: Mapping[str, Any], aim: float, ends: float) -> None:

@@ -65,6 +65,12 @@ def judge(results: list[Result], shots: list[int], bootstrap: Bootstrap, unit: s
         noise = "beyond noise" if found.low > 0 or found.high < 0 else "within noise"
         matters = ", but too small to matter" if noise == "beyond noise" and not better else ""
         reasons = [versus(methods[0], choice), f"That difference is {noise}{matters}: use the baseline."]
+        if methods[0].cut_short:
+            headline = headline.replace(" here.", " in the time given.")
+            reasons[1] = (
+                f"That difference is {noise}, but the budget cut the training of {methods[0].name} short: "
+                "try a larger one before you settle on the baseline."
+            )
         if found.high > 2 * SMALL:
             reasons.append(f"With {counted(bootstrap.units, unit)}, a real gain could still be hidden.")
     elif all(gain(choice, result).low > 0 for result in results if result.baseline):

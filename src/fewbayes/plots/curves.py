@@ -116,6 +116,7 @@ def _blank(size: tuple[float, float], x_label: str, y_label: str, percent: str) 
     axes = figure.add_subplot()
     for name, axis, label in (("x", axes.xaxis, x_label), ("y", axes.yaxis, y_label)):
         axis.set_label_text(_plain(label), color=INK, fontsize=9.5, parse_math=False, usetex=False)
+        axis.labelpad = 7
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if name in percent:
             axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:z.4g}%"))
