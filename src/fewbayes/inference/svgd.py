@@ -16,7 +16,9 @@ NARROWEST = 1e-4
 
 def inner_products(particles: Tensor) -> Tensor:
     """(tasks, particles, particles). Those of a particle's blocks add up to those of the whole."""
-    return torch.bmm(particles, particles.mT)
+    # The same value and gradient as particles @ particles.mT, for one large product going back, not two.
+    one_sided = torch.bmm(particles, particles.detach().mT)
+    return one_sided + (one_sided - one_sided.detach()).mT
 
 
 def median_bandwidth(squared_distances: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ R = ½‖μ‖² + Σ [bτ − (a − 1) log τ] with τ = 1/σ², the Normal-Ga
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,8 @@ class ABML(LearntStepsMethod):
     By default it is measured, and shrinks as the examples and their precision grow.
 
     Attributes:
-        kl_weight: κ. With 1, F is the negative evidence lower bound.
+        kl_weight: κ. With 1, F is the negative evidence lower bound. A weight can move only σ²/κ times
+            its gradient, and classes have weak gradients: so by default 0.1 for numbers, 0.001 for classes.
         initial_std: σ before training.
         precision_prior: Shape a and rate b of the Gamma prior on each weight's precision.
         samples: Networks to predict with.
@@ -45,7 +46,8 @@ class ABML(LearntStepsMethod):
     name = "abml"
     _traits = TRAITS
 
-    kl_weight: float = within(0.1, 0)
+    learning_rate: float = within(3e-3, 0)
+    kl_weight: float | None = within(None, 0)
     initial_std: float = within(0.03, 1e-12, 1e3)
     precision_prior: tuple[float, ...] = within((1.0, 0.01), 0)
     samples: int = within(20, 1, 10_000)
@@ -62,7 +64,9 @@ class ABML(LearntStepsMethod):
 class ABMLModel(GradientModel):
     def __init__(self, method: ABML, problem: Problem) -> None:
         super().__init__(method, problem, copies=max(method.samples, method.training_samples))
-        self._kl_weight, self._precision_prior = method.kl_weight, method.precision_prior
+        usual = 0.001 if problem.classes else 0.1
+        self._kl_weight = usual if method.kl_weight is None else method.kl_weight
+        self._precision_prior = method.precision_prior
         self._samples, self._training_samples = method.samples, method.training_samples
         self._scaled = method.inner_lr is None
         self._task_count = math.inf
@@ -131,7 +135,7 @@ class ABMLModel(GradientModel):
         if not isinstance(tasks, Family):
             count = math.comb(len(tasks), shape.ways) if isinstance(tasks, Pool) else len(tasks)
             self._task_count = float(min(max(count, 1), 10**15))
-        return super().schedule(tasks, shape)
+        return replace(super().schedule(tasks, shape), steps=800)
 
     def adapt(self, examples: Rows, context: Context) -> State:
         seed, own = context.run.seed, repeated(examples, self._samples)

@@ -31,6 +31,7 @@ class FeatureMethod(EpisodicMethod):
         memory_mb: A step whose tasks would need more is split into chunks, with the same gradient.
     """
 
+    learning_rate: float = within(3e-3, 0)
     network: nn.Module | None = None
     hidden: tuple[int, ...] | None = within(None, 1, 65_536, whole=True)
     dropout: float = within(0.0, 0, 0.99)
@@ -57,7 +58,7 @@ class FeatureModel(EpisodicModel):
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         rows = max(shape.ways, 1) * (shape.shots[1] + shape.queries)
         return Schedule(
-            3000, self._learning_rate, final_rate=0.05, clip=10.0, chunk=self.tasks_at_once(2 * rows)
+            2000, self._learning_rate, final_rate=0.05, clip=10.0, chunk=self.tasks_at_once(2 * rows)
         )
 
     def tasks_at_once(self, examples: int) -> int:

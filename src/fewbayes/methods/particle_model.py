@@ -1,12 +1,13 @@
 """What the particle methods share: starting particles, their noise, and layers that do not adapt."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
+from fewbayes.data.episodes import EpisodeShape, Tasks
 from fewbayes.inference.likelihoods import aligned, class_log_prob, gaussian_log_prob, per_row
 from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
 from fewbayes.methods.base import Context, State
@@ -14,6 +15,7 @@ from fewbayes.methods.gradient import GradientMethod, GradientModel
 from fewbayes.methods.settings import within
 from fewbayes.networks.building import build_network, split_last_layer
 from fewbayes.networks.features import embedded, embedded_episodes
+from fewbayes.training.loop import Schedule
 
 JITTER = 0.01  # identical particles never separate, and not every layer can be initialised afresh
 
@@ -27,6 +29,7 @@ class ParticleMethod(GradientMethod):
         last_layer: Particles are only the last linear layer. They share the rest, which does not adapt.
     """
 
+    learning_rate: float = within(3e-3, 0)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
 
@@ -69,6 +72,9 @@ class ParticleModel(GradientModel):
 
     def choose_step_size(self, support: Rows) -> None:
         super().choose_step_size(support if self.body is None else embedded(self.body, support)[0])
+
+    def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
+        return replace(super().schedule(tasks, shape), steps=700)
 
     @abstractmethod
     def adapt_features(self, examples: Rows, context: Context) -> State:

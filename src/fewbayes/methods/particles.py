@@ -51,12 +51,13 @@ class SteinMethod(ParticleMethod):
     By default it is measured, and shrinks as the examples and their precision grow.
 
     Attributes:
-        prior_precision: λ of the weights' Gaussian prior, at the start.
+        prior_precision: λ of the weights' Gaussian prior, at the start. γ starts at 1, so the
+            default is the published λ/γ. Near 1, BMAML can take everything for noise.
         precision_prior: Shape and rate of the Gamma prior on λ.
         noise_prior: The same for γ, the precision of the noise.
     """
 
-    prior_precision: float = within(1.0, 1e-12, 1e12)
+    prior_precision: float = within(0.01, 1e-12, 1e12)
     precision_prior: tuple[float, ...] = within((2.0, 2.0), 0)
     noise_prior: tuple[float, ...] = within((1.0, 0.001), 0)
 

@@ -5,12 +5,13 @@ draws them instead from q = N(μ − γ_q ⊙ ∇L_Q(μ), v), which sees the que
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
+from fewbayes.data.episodes import EpisodeShape, Tasks
 from fewbayes.inference.inner_loop import InnerLoop
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.inference.randomness import Noise
@@ -18,6 +19,10 @@ from fewbayes.methods.base import Context, State
 from fewbayes.methods.gradient import GradientModel, LearntStepsMethod, repeated, steadiest
 from fewbayes.methods.maml import TRAITS
 from fewbayes.methods.settings import within
+from fewbayes.training.loop import Schedule
+
+# γ at the start, as a share of the inner step size. A long one makes the KL flatten the network.
+FIRST_STEP = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,7 @@ class PLATIPUS(LearntStepsMethod):
     name = "platipus"
     _traits = TRAITS
 
+    learning_rate: float = within(3e-3, 0)
     kl_weight: float = within(0.5, 0)
     initial_std: float = within(0.03, 1e-12, 1e3)
     samples: int = within(20, 1, 10_000)
@@ -48,11 +54,11 @@ class GuidedGaussian(nn.Module):
     def __init__(self, size: int, std: float, dtype: torch.dtype) -> None:
         super().__init__()
         self.log_variance = nn.Parameter(torch.full((1, size), 2 * math.log(std), dtype=dtype))
-        self.log_step = nn.Parameter(torch.zeros(1, size, dtype=dtype))  # relative to the inner loop's
+        self.log_step = nn.Parameter(torch.full((1, size), math.log(FIRST_STEP), dtype=dtype))
 
-    def forward(self, loop: InnerLoop, rates: Tensor, rows: Rows) -> MeanField:
+    def forward(self, loop: InnerLoop, rate: Tensor | float, rows: Rows) -> MeanField:
         centre = loop.network.weights()
-        step = rates * self.log_step.exp()
+        step = rate * self.log_step.exp()
         return MeanField(
             torch.addcmul(centre, step, loop.gradient(centre, rows), value=-1), self.log_variance
         )
@@ -65,16 +71,25 @@ class PLATIPUSModel(GradientModel):
         self.given_support = GuidedGaussian(self.network.size, method.initial_std, problem.dtype)
         self.given_query = GuidedGaussian(self.network.size, method.initial_std, problem.dtype)
 
+    @property
+    def _rate(self) -> Tensor | float:
+        """The unit of γ. It leaves out the learnt step sizes, which the KL would otherwise shrink."""
+        given = self._settings.inner_lr
+        return self.step_sizes.chosen_rate if given is None else given
+
     def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = episodes
-        loop, rates = self.inner_loop(), self.step_sizes.flat(query.x)
-        p, q = self.given_support(loop, rates, support), self.given_query(loop, rates, query)
+        loop, rate = self.inner_loop(), self._rate
+        p, q = self.given_support(loop, rate, support), self.given_query(loop, rate, query)
         outputs = loop.outputs(q.sample(noise.normal(q.mean.shape, q.mean)), support, query.x)
         fit = query.average(self.likelihood.log_prob(outputs, query.y, support.mask.sum(1)))
         return (self._kl_weight * q.kl(p).sum(1) / query.mask.sum(1).clamp(min=1) - fit).mean()
 
+    def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
+        return replace(super().schedule(tasks, shape), steps=1200)
+
     def adapt(self, examples: Rows, context: Context) -> State:
-        loop, rates = self.inner_loop(context), self.step_sizes.flat(examples.x)
+        loop = self.inner_loop(context)
         support_loss = loop.loss(examples)
 
         def loss_at(weights: Tensor | None) -> Tensor:
@@ -82,7 +97,7 @@ class PLATIPUSModel(GradientModel):
 
         limit = 2 * loss_at(None) + 1
         mean = steadiest(
-            lambda shrink: self.given_support(loop, shrink * rates, examples).mean,
+            lambda shrink: self.given_support(loop, shrink * self._rate, examples).mean,
             lambda weights: loss_at(weights) <= limit,
         )
         standard = Noise(context.run.seed).normal((len(mean), self.copies, self.network.size), mean)

@@ -17,6 +17,7 @@ from fewbayes.inference.randomness import Noise
 from fewbayes.methods.base import Context, State, Traits
 from fewbayes.methods.feature_model import ABSENT, FeatureMethod, FeatureModel, class_sums
 from fewbayes.methods.settings import within
+from fewbayes.networks.built_in import perceptron
 from fewbayes.networks.features import embedded
 from fewbayes.networks.targets import TargetReader, TargetWriter, elu_layers
 
@@ -40,7 +41,6 @@ class VERSA(FeatureMethod):
         new_classes=True,
         any_ways=True,
         no_examples=True,
-        ignores_class_order=True,
         shaped_inputs=True,
         shaped_targets=True,
     )
@@ -129,9 +129,10 @@ class DecoderModel(AmortisedModel):
         width, self._noise_std = method.width, method.noise_std
         self.reader = TargetReader(shape, width)
         self.encoder = elu_layers(self.width + self.reader.width, width, width, width)
-        self.amortiser = elu_layers(width + 1, width, 2 * width)
+        self.amortiser = elu_layers(2 * width + 1, width, 2 * width)
         # One layer of the decoder, in two halves, so that neither input is repeated for the other.
-        self.from_features, self.from_code = nn.Linear(self.width, width), nn.Linear(width, width, bias=False)
+        self.from_features = perceptron(self.width, (), width)
+        self.from_code = nn.Linear(width, width, bias=False)
         self.writer = TargetWriter(shape, width)
         if not (problem.classes or method.noise_std):
             self.log_noise = nn.Parameter(torch.zeros(()))
@@ -147,7 +148,9 @@ class DecoderModel(AmortisedModel):
         encodings = self.encoder(torch.cat([examples.x, self.reader(y)], dim=2))
         mask = examples.mask[:, None].to(encodings.dtype)
         count = mask.sum(2, keepdim=True)
-        pooled = torch.cat([mask @ encodings / count.clamp(min=1), 1 / (1 + count)], dim=2)
+        average, scarcity = mask @ encodings / count.clamp(min=1), 1 / (1 + count)
+        # A posterior trusts a few examples' average less, and that product is slow to learn.
+        pooled = torch.cat([average, average * scarcity, scarcity], dim=2)
         mean, log_variance = self.amortiser(pooled).chunk(2, dim=2)
         return MeanField(mean, _bounded(log_variance - 2))
 

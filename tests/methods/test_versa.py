@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from meta_problems import (
+    CLASSES,
+    CONSTANT,
+    NEW_CLASSES,
+    NUMBERS,
+    built,
+    observed,
+    predicted,
+    random_episodes,
+    random_tasks,
+)
+
+from fewbayes.data.batches import Rows
+from fewbayes.data.episodes import Family
+from fewbayes.inference.randomness import Noise
+from fewbayes.methods import VERSA, Prototypes
+from fewbayes.training.run import Run
+
+SMALL = VERSA(hidden=(8,), width=8, calibrate=False)
+
+
+def test_on_gaussian_tasks_it_learns_the_exact_posterior():
+    def sample(rng, count):
+        y = torch.from_numpy(rng.normal(size=(count, 1)) + rng.normal(size=(count, 12)))
+        return Rows(y.new_zeros(count, 12, 0), y, torch.ones(count, 12, dtype=torch.bool))
+
+    settings = replace(SMALL, hidden=(), noise_std=1, training_samples=64, samples=4000, learning_rate=0.01)
+    model = built(settings, CONSTANT)
+    model.learn(Family(sample), Run(steps=300, tasks_per_step=32, shots=(2, 2), queries=6))
+    for seen in [(1.0, 3.0), (0.5, -0.5), (-1.0, -0.5)]:
+        found = predicted(model, observed(*seen), observed(0.0).x)
+        assert found.mean.item() == pytest.approx(sum(seen) / 3, abs=0.1)
+        assert found.epistemic.item() == pytest.approx(1 / 3, abs=0.08)
+
+
+@pytest.mark.parametrize("problem", [NUMBERS, CLASSES, NEW_CLASSES], ids=["numbers", "classes", "new"])
+def test_the_order_of_examples_changes_nothing(problem):
+    model, (support, query, _) = built(SMALL, problem), random_episodes(problem)
+    backwards = Rows(*(part.flip(1) for part in support))
+    torch.testing.assert_close(
+        *(predicted(model, s, query.x).log_prob(query.y) for s in (support, backwards))
+    )
+
+
+@pytest.mark.parametrize("method", [SMALL, Prototypes()], ids=["versa", "prototypes"])
+def test_any_number_of_new_classes_in_any_order(method):
+    model = built(method, NEW_CLASSES)
+    support, query, _ = random_episodes(replace(NEW_CLASSES, classes=7))
+    order = torch.tensor([3, 0, 6, 1, 7, 2, 5, 4])  # the eighth class has no example
+    first = predicted(model, support, query.x, classes=8).log_mean
+    renamed = predicted(model, support._replace(y=order[support.y]), query.x, classes=8).log_mean
+    torch.testing.assert_close(renamed[..., order], first)
+    assert first[..., 7].exp().max() == 0
+
+
+@pytest.mark.parametrize("problem", [NUMBERS, CLASSES], ids=["numbers", "classes"])
+def test_the_loss_is_that_of_the_prediction_query_by_query(problem):
+    """For classes, training samples logits and prediction samples weights."""
+    model = built(replace(SMALL, samples=10_000, training_samples=10_000), problem)
+    model.amortiser[-1].bias.data += 5  # a wide q, so that other ways of averaging would show
+    support, query, _ = episodes = random_episodes(problem)
+    expected = -predicted(model, support, query.x).log_prob(query.y).mean()
+    assert model.loss(episodes, Noise(1)).item() == pytest.approx(expected.item(), rel=0.02)
+
+
+@pytest.mark.parametrize("shape", [(4,), (9, 12), (3, 8, 11)])
+@pytest.mark.parametrize("problem", [NUMBERS, CLASSES], ids=["numbers", "classes"])
+def test_vectors_pictures_and_pixel_maps_as_targets(problem, shape):
+    problem = replace(problem, target_shape=shape)
+    model, (support, query, _) = built(replace(SMALL, samples=2), problem), random_episodes(problem)
+    model.learn(random_tasks(problem), Run(steps=1, tasks_per_step=2))
+    found = predicted(model, support, query.x).log_prob(query.y)
+    other = predicted(model, support._replace(y=support.y.flip(-1)), query.x).log_prob(query.y)
+    assert found.shape == query.y.shape
+    assert found.isfinite().all()
+    assert not torch.allclose(found, other, rtol=1e-9, atol=0)
