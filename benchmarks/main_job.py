@@ -1,0 +1,99 @@
+"""Time and memory of the main job, each as a share of the limit that it must keep.
+
+python benchmarks/main_job.py [fit] [adapt] [help] [many] [large] [--data DIR] [--tables NAME ...]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fewbayes
+
+COMMAND = [sys.executable, "-m", "fewbayes"]
+
+
+def show(what: str, found: float, limit: float, unit: str) -> None:
+    print(f"{what:58} {found:8.2f} {unit:2}  {found / limit:5.2f} of {limit:g} {unit}", flush=True)
+
+
+def roles(table: pd.DataFrame) -> dict[str, str]:
+    return {"task": table.columns[0], "target": table.columns[-1]}
+
+
+def fitting(tables: dict[str, pd.DataFrame]) -> None:
+    for name, table in tables.items():
+        start = time.perf_counter()
+        fewbayes.fit(table, **roles(table))
+        show(f"fit {name}", time.perf_counter() - start, 15, "s")
+
+
+def adapting(tables: dict[str, pd.DataFrame]) -> None:
+    for name, table in tables.items():
+        prior = fewbayes.fit(table, **roles(table), steps=5)
+        examples = table[table.iloc[:, 0] == table.iloc[:, 0].mode()[0]].head(5)
+        rows = table.iloc[:40, :-1]
+        times = timeit.repeat(lambda: prior.adapt(examples).predict(rows), number=1, repeat=100)  # noqa: B023
+        show(f"adapt to 5 rows of {name}, predict 40", 1e3 * np.median(times), 5, "ms")
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    """Seconds and peak gigabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"fewbayes {arguments[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def predicting(what: str, sizes: list[int]) -> None:
+    """`predict`, with the prior learnt from the same file, in which half of the targets are empty."""
+    rng = np.random.default_rng(0)
+    task = np.repeat(np.arange(len(sizes)), sizes)
+    x = rng.normal(size=(len(task), 5)).round(3)
+    level, slope = rng.normal(size=(2, len(sizes)))[:, task]
+    y = level + slope * x[:, 0] + np.sin(2 * x[:, 1]) + 0.3 * rng.normal(size=len(task))
+    table = pd.DataFrame(x, columns=list("abcde")).assign(
+        task=task, y=np.where(np.arange(len(y)) % 2, y, np.nan)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(path := Path(folder) / "table.csv", index=False)
+        seconds, gigabytes = command("predict", path, "--task", "task", "--target", "y")
+    show(f"predict, {what}", seconds, 60, "s")
+    show("  peak memory", gigabytes, 2, "GB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["fit", "adapt", "help", "many", "large"])
+    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument("--tables", nargs="+", help="default: all")
+    options = parser.parse_args()
+    paths = sorted((options.data / "tabular").glob("*.csv"))
+    tables = {
+        path.stem: pd.read_csv(path) for path in paths if not options.tables or path.stem in options.tables
+    }
+    fewbayes.fit([(np.arange(3.0), np.arange(3.0) / 2)] * 2, steps=1)  # imports are not part of a fit
+    parts = {
+        "fit": lambda: fitting(tables),
+        "adapt": lambda: adapting(tables),
+        "help": lambda: show(
+            "fewbayes --help", np.median([command("--help")[0] for _ in range(5)]), 0.5, "s"
+        ),
+        "many": lambda: predicting("10,000 tasks of 20 rows", [20] * 10_000),
+        "large": lambda: predicting("one task with 50,000 labels among 50 small", [100_000] + [20] * 50),
+    }
+    for part in options.parts:
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main()
