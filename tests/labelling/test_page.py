@@ -14,7 +14,7 @@ from headless_browser import browser  # noqa: F401
 from fewbayes.cli import main
 from fewbayes.labelling.answers import answers_path, read_answers
 
-ENTER = "\ue007"
+ENTER, TAB = "\ue007", "\ue004"
 MARKUP = "<img src=x onerror=document.title='run'>"
 
 
@@ -76,7 +76,8 @@ def test_classes_by_keyboard_through_a_kill(browser, start, tmp_path, capsys):
     given[press(browser, "sound" + ENTER)] = "sound"
     given[press(browser, "n" + MARKUP + ENTER)] = MARKUP
     given[press(browser, "2")] = MARKUP
-    given[press(browser, "nSOU" + ENTER)] = "sound"
+    given[press(browser, "nSOU" + TAB + ENTER)] = "sound"
+    given[press(browser, "nso" + ENTER)] = "so"
     given[press(browser, "s")] = None
     undone = press(browser, "1")
     press(browser, "u")
@@ -94,14 +95,14 @@ def test_classes_by_keyboard_through_a_kill(browser, start, tmp_path, capsys):
     wait_until(browser, lambda: "No reply" in shown(browser, "problem"))
 
     start(data, "--target", "kind")
-    assert shown(browser, "counts") == "5 labelled · 1 skipped · 14 left"
+    assert shown(browser, "counts") == "6 labelled · 1 skipped · 13 left"
     assert int(row(browser)) not in given
     assert data.read_bytes() == original
 
     with pytest.raises(SystemExit, match="0"):
         main(["predict", str(data), "--target", "kind", "--method", "logistic"])
     predicted = pd.read_csv(io.StringIO(capsys.readouterr().out))
-    assert len(predicted) == 15
+    assert len(predicted) == 14
     assert {"p_sound", f"p_{MARKUP}"} <= set(predicted)
 
 

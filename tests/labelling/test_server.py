@@ -139,6 +139,7 @@ def test_a_slow_update_does_not_hold_up_the_page(line, monkeypatch):
         page.answer(name)
     released.set()
     assert page.item["row"] not in rows
+    assert page.view["behind"]
     assert saved(line) == ["a", "b"]
 
 

@@ -41,6 +41,7 @@ class Session:
         self._worker = ThreadPoolExecutor(1)
         self._plans: list[Future[list[_Item]]] = []  # oldest first
         self._item: _Item | None = None
+        self._is_behind = False  # whether the item was chosen before the latest label was learnt from
         self._replan(None)
 
     def close(self) -> None:
@@ -52,6 +53,7 @@ class Session:
             raise InputError("That item was dealt with in another window. This is the current one.")
         self._record.add(row, typed)
         # The next of a batch lies elsewhere, whereas choosing afresh would find the skipped row's twin.
+        self._is_behind = not self._plans[-1].done()
         self._item = self._planned() if typed is None else None
         if self._item is None:
             self._replan(self._patience)
@@ -88,6 +90,8 @@ class Session:
             "answers": str(self._record.path),
             "target": self._layout.target,
             "numeric": self._numeric,
+            "takes_new_classes": self._worklist.learner.takes_new_classes,
+            "behind": self._is_behind,
             "labelled": own + len(given) - skipped,
             "skipped": skipped,
             "left": len(self._table) - own - len(given),
@@ -103,6 +107,7 @@ class Session:
         wait(self._plans[-1:], patience)
         if self._planned() is None:
             wait(self._plans[-1:])
+        self._is_behind = not self._plans[-1].done()
         self._item = self._planned()
 
     def _planned(self) -> _Item | None:

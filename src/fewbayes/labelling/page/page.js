@@ -82,7 +82,7 @@ function showItem(item) {
 
 function showQuestion({ guess, hint }) {
   put("target", view.target);
-  put("hint", hint);
+  put("hint", view.behind ? "This guess does not yet take in your last answer." : hint);
   byId("accept").hidden = !guess;
   put("guess", guess?.answer);
   put("doubt", guess && (view.numeric ? `90%: ${guess.lower} to ${guess.upper}` : percent(guess.chance)));
@@ -102,7 +102,9 @@ function classesToOffer(query) {
   const same = all.filter(({ name }) => name.toLowerCase() === wanted);
   const alike = likeliestFirst.filter((each) => each.name.toLowerCase().includes(wanted) && !same.includes(each));
   const found = [...same, ...alike].slice(0, KEYS.length - 1);
-  return same.length ? found : [...found, { name: query, isNew: true }];
+  // Enter saves what was typed: "valid" must not turn into "invalid".
+  const isKnown = same.length || (found.length && !view.takes_new_classes);
+  return isKnown ? found : [{ name: query, isNew: true }, ...found];
 }
 
 function showClasses() {
@@ -112,7 +114,8 @@ function showClasses() {
     ...offered.map(({ name, chance, isNew }, index) => {
       const button = element("button", "", query && index === chosen ? "chosen" : "");
       const remark = isNew ? "new class" : chance === null ? "" : percent(chance);
-      if (!query) button.append(element("kbd", KEYS[index]));
+      const key = query ? ["Enter", "↓"][index - chosen] : KEYS[index];
+      if (key) button.append(element("kbd", key));
       button.append(element("bdi", name), element("span", remark, "chance"));
       button.style.setProperty("--chance", `${100 * (chance ?? 0)}%`);
       button.onclick = () => answer(name);
@@ -129,7 +132,7 @@ function submit(event) {
 }
 
 function keyWhileNaming(event) {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  const step = { ArrowDown: 1, ArrowUp: -1, Tab: typed.value && (event.shiftKey ? -1 : 1) }[event.key];
   if (event.key === "Escape") {
     typed.value = "";
     typed.blur();

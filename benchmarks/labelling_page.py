@@ -1,0 +1,77 @@
+"""Time from sending an answer to `fewbayes label` until the next item arrives, saving included."""
+
+import argparse
+import http.client
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ANSWERS = 40
+
+
+def cases(data: Path) -> dict[str, tuple[pd.DataFrame, float, str]]:
+    """A table whose last column is the target, the share of it that starts labelled, and flags."""
+    texts = pd.read_csv(data / "text" / "banking77.csv")[["text", "label"]]
+    texts = texts[texts["label"].isin(texts["label"].unique()[:20])].groupby("label").head(40)
+    schools = pd.read_csv(data / "tabular" / "school.csv")
+    mines = pd.read_csv(data / "tabular" / "landmine.csv").drop(columns="field")
+    return {
+        "texts": (texts, 0, "--text text"),
+        "tasks": (schools, 0.3, "--task school --steps 20"),
+        "numbers": (schools.drop(columns="school"), 0.003, ""),
+        "classes": (mines, 0.003, ""),
+    }
+
+
+def answer_times(path: Path, truth: pd.Series, flags: str) -> tuple[list[float], int]:
+    """Milliseconds, and how many items were chosen before the update had finished."""
+    command = [sys.executable, "-m", "fewbayes", "label", str(path), "--target", truth.name, "--no-browser"]
+    with subprocess.Popen([*command, *flags.split()], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found for line in server.stderr if (found := re.search(r"127\.0\.0\.1:\d+", line)))
+            connection = http.client.HTTPConnection(address[0])
+            connection.request("GET", "/view")
+            view, times, behind = json.load(connection.getresponse())["view"], [], 0
+            for _ in range(ANSWERS):
+                body = json.dumps(
+                    {"row": view["item"]["row"], "answer": str(truth.iloc[view["item"]["row"]])}
+                )
+                start = time.perf_counter()
+                connection.request("POST", "/answer", body, {"Content-Type": "application/json"})
+                reply = json.load(connection.getresponse())
+                times.append(1000 * (time.perf_counter() - start))
+                assert "problem" not in reply, reply["problem"]
+                view = reply["view"]
+                behind += view["behind"]
+            return times, behind
+        finally:
+            server.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    for name, (table, share, flags) in cases(parser.parse_args().data).items():
+        truth = table.iloc[:, -1]
+        with tempfile.TemporaryDirectory() as folder:
+            known = np.random.default_rng(0).random(len(table)) < share
+            table.assign(**{truth.name: truth.where(known)}).to_csv(
+                path := Path(folder, "data.csv"), index=False
+            )
+            times, behind = answer_times(path, truth, flags)
+        print(
+            f"{name}, {len(table):,} rows: median {np.median(times):.0f} ms, slowest {max(times):.0f} ms; "
+            f"{ANSWERS - behind} of {ANSWERS} items came from the updated posterior",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
