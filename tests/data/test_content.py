@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from tiny_encoders import save_image_encoder, save_text_encoder
 
@@ -97,6 +97,17 @@ def test_images_follow_their_models_preprocessing_and_never_an_untrained_pooler(
     expected = output.last_hidden_state[:, 0] if classifier else output.pooler_output
     found = Content.create("image", folder).encode(paths, where)
     np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("side", "border_counts"), [(12, True), (48, False)])
+def test_the_models_margin_is_trimmed_from_large_pictures_only(tmp_path, side, border_counts):
+    folder = save_image_encoder(tmp_path / "model")
+    transformers.BitImageProcessorPil(size={"shortest_edge": 48}, crop_size=16).save_pretrained(folder)
+    paths = [str(tmp_path / f"{border}.png") for border in ("black", "white")]
+    for path in paths:
+        ImageOps.expand(Image.new("RGB", (side - 2, side - 2), "red"), 1, Path(path).stem).save(path)
+    black, white = Content.create("image", folder).encode(paths, where)
+    assert np.allclose(black, white, atol=1e-6) != border_counts
 
 
 def test_raw_pixels(tmp_path):

@@ -112,5 +112,10 @@ def quantiles(sample: Tensor) -> Tensor:
     return sample.quantile(((levels * (len(sample) + 1) - 1) / max(len(sample) - 1, 1)).clamp(0, 1))
 
 
+def pooled_quantiles(each: Tensor) -> Tensor:
+    """Of an even mixture of distributions, given theirs (distributions, LEVELS)."""
+    return each.flatten().sort().values.view(LEVELS, -1).mean(1)
+
+
 def normal_quantiles(like: Tensor) -> Tensor:
     return torch.special.ndtri((torch.arange(LEVELS).to(like) + 0.5) / LEVELS)

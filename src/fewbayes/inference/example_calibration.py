@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from fewbayes.inference.class_calibration import Choices, fit_weights, quantiles
+from fewbayes.inference.class_calibration import Choices, fit_weights, pooled_quantiles, quantiles
 
 _FOLDS, _ENOUGH_HELD_OUT = 5, 200
 _USUAL_DIMENSION = 100
 _SHARPNESS_DEVIATION = 0.25
 # How many held-out rows it takes to outweigh what was expected of a distribution's centre, scale and shape.
 _ROWS_FOR_CENTRE, _ROWS_FOR_SCALE, _ROWS_FOR_SHAPE = 2, 10, 50
+_CLASSES_FOR_OTHERS = 3
 
 
 def expected_sharpness(one_of_each: Tensor) -> Tensor:
@@ -47,8 +48,19 @@ def sharpness_shown(logits: Tensor, truth: Tensor, counts: Tensor) -> Tensor:
     return fitted[0].clamp(min=0.02)
 
 
-def revised_quantiles(expected: Tensor, observed: Tensor) -> Tensor:
-    """Quantiles `expected`, moved to meet a few `observed` values."""
+def revised_quantiles(each_class: Tensor, counts: Tensor, observed: Tensor) -> Tensor:
+    """The classes' expected quantiles (classes, LEVELS), pooled after moving to meet `observed` values.
+
+    A class that gave few of the values moves only as far as the others that did are many.
+    """
+    expected = pooled_quantiles(each_class)
+    share = counts * (counts > 1) / counts[counts > 1].sum()
+    from_others = 1 / (1 + _CLASSES_FOR_OTHERS * share.square().sum())
+    trust = from_others + (1 - from_others) * (share * len(share)).clamp(max=1)
+    return pooled_quantiles(each_class + trust[:, None] * (_moved(expected, observed) - expected))
+
+
+def _moved(expected: Tensor, observed: Tensor) -> Tensor:
     rows, centre, scale = len(observed), expected.mean(), expected.std().clamp(min=1e-6)
     new_centre = centre.lerp(observed.mean(), rows / (rows + _ROWS_FOR_CENTRE))
     squares = (observed - new_centre).square().sum() + _ROWS_FOR_SCALE * scale.square()

@@ -17,6 +17,7 @@ from fewbayes.inference.class_calibration import Choices, Scores, fit_weights, q
 from fewbayes.inference.class_gaussians import common_scale
 from fewbayes.inference.predictive import Categoricals
 from fewbayes.inference.randomness import Stream, numpy_generator, torch_generator
+from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
 if TYPE_CHECKING:
@@ -33,6 +34,13 @@ _WORTH_OF_A_CLASS = 30
 class _Fold(NamedTuple):
     model: "ClassScoringModel"
     held_out: Pool  # as that model's features
+
+
+class _Attempt(NamedTuple):
+    loss: float
+    unit_length: bool
+    option: float
+    folds: list[_Fold]
 
 
 class _Tried(NamedTuple):
@@ -108,7 +116,7 @@ def _choose(
 ) -> tuple[float, list[_Fold]]:
     """Set whether vectors are scaled, then pick the prior's option, by the loss on held-out classes."""
 
-    def attempt(unit_length: bool, option: float) -> tuple[float, bool, float, list[_Fold]]:
+    def attempt(unit_length: bool, option: float) -> _Attempt:
         folds = []
         for part in parts:
             fold = deepcopy(model)
@@ -121,14 +129,19 @@ def _choose(
         weights = _fitted(data, model.class_weights, sum(map(len, parts))).flatten()
         # The log makes a gain with many examples, where the loss is small, count as much as one with few.
         loss = sum(float((part.loss(weights) + 0.01).log()) for part in data)
-        return loss, unit_length, option, folds
+        return _Attempt(loss, unit_length, option, folds)
 
     usual, *others = model.options()
-    best = min((attempt(each, usual) for each in model.lengths_to_try), key=lambda found: found[0])
-    for option in others:
-        best = min(best, attempt(best[1], option), key=lambda found: found[0])
-    model.unit_length.fill_(best[1])
-    return best[2], best[3]
+    best = attempt(model.lengths_to_try[0], usual)
+    for length, option in [
+        *((each, usual) for each in model.lengths_to_try[1:]),
+        *((None, o) for o in others),
+    ]:
+        if not out_of_time():
+            found = attempt(best.unit_length if length is None else length, option)
+            best = found if found.loss < best.loss else best
+    model.unit_length.fill_(best.unit_length)
+    return best.option, best.folds
 
 
 def _try(folds: list[_Fold], ways: int, shots: int, run: Run, unequal: bool = False) -> _Tried:
@@ -178,6 +191,8 @@ def _fitted(data: list[Choices], stated: Tensor, classes: int) -> Tensor:
 
 
 def _calibrate(model: "ClassScoringModel", folds: list[_Fold], classes: int, run: Run) -> None:
+    if out_of_time():
+        model.tested.clamp_(max=5)
     most_ways, most_shots = map(int, model.tested)
     all_ways = sorted({min(ways, most_ways) for ways in _WAYS})
     all_shots = sorted({min(shots, most_shots) for shots in _SHOTS})

@@ -14,7 +14,13 @@ from torch import Tensor, nn
 from fewbayes.data.batches import Problem, Rows
 from fewbayes.data.episodes import Pool, Tasks
 from fewbayes.inference.calibration import Trial
-from fewbayes.inference.class_calibration import LEVELS, TERMS, Scores, normal_quantiles, shape_terms
+from fewbayes.inference.class_calibration import (
+    TERMS,
+    Scores,
+    normal_quantiles,
+    pooled_quantiles,
+    shape_terms,
+)
 from fewbayes.inference.example_calibration import (
     example_folds,
     expected_sharpness,
@@ -185,7 +191,7 @@ class ClassScoringModel(Model):
         if not (present := counts > 0).any():
             return sharpness, self.typical[0]
         each_class = self._terms(counts[None])[0, present] @ self.typical
-        typical = each_class.flatten().sort().values.view(LEVELS, -1).mean(1)
+        typical = pooled_quantiles(each_class)
         if self.calibrate and self.unit_length and not self.learnt:
             one_of_each = features[members.argmax(0)[present]]
             sharpness = expected_sharpness(one_of_each) ** counts[present].rsqrt().mean()
@@ -203,7 +209,7 @@ class ClassScoringModel(Model):
         # Held-out rows met their class with an example fewer, and stand only for classes that have several.
         usual = (scores.terms @ self.typical.mean(1)).gather(1, truth)
         observed = (scores.novelty(self.novelty_weights) - usual)[held] + typical.mean()
-        return sharpness, revised_quantiles(typical, observed)
+        return sharpness, revised_quantiles(each_class, counts[present], observed)
 
     def _draws(
         self, state: State, x: Tensor, count: int, generator: torch.Generator

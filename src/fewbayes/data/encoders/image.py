@@ -1,6 +1,7 @@
 """Pictures to vectors, with the model's own resizing, cropping, scaling and pooling."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from PIL import Image
@@ -37,7 +38,18 @@ class ImageEncoder:
             yield chosen, torch.cat([self._embed(part) for part in parts])
 
     def _prepared(self, image: Image.Image) -> Tensor:
-        return self._processor(image, return_tensors="pt", input_data_format="channels_last")["pixel_values"]
+        options = {"return_tensors": "pt", "input_data_format": "channels_last"}
+        return self._processor(image, **options, **self._untrimmed(image))["pixel_values"]
+
+    def _untrimmed(self, image: Image.Image) -> dict[str, Any]:
+        """Options that spare a small picture the margin that many processors cut from photographs.
+
+        A picture that has to be enlarged to fill the model's input has no pixels to spare.
+        """
+        crop = self._processor.crop_size if getattr(self._processor, "do_center_crop", False) else None
+        if crop and self._processor.size.get("shortest_edge") and min(image.size) < crop["height"]:
+            return {"size": {"shortest_edge": max(crop["height"], crop["width"])}}
+        return {}
 
     @torch.inference_mode()
     def _embed(self, pixels: Tensor) -> Tensor:
