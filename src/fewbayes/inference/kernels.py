@@ -23,7 +23,7 @@ class Kernel(NamedTuple):
         # ‖a‖² − 2aᵀb + ‖b‖² as one product: passes over the whole matrix are most of the cost.
         left = torch.cat([-2 * a, a.square().sum(1, keepdim=True), a.new_ones(len(a), 1)], 1)
         right = torch.cat([b, b.new_ones(len(b), 1), b.square().sum(1, keepdim=True)], 1)
-        return _Profile.apply(left @ right.T, self.variance, self.family)
+        return of_squared_distance(left @ right.T, self.variance, self.family)
 
     def functions(self, x: Tensor, count: int, features: int, generator: torch.Generator) -> Tensor:
         """`count` prior functions (count, rows) on shared random Fourier features (Rahimi and Recht 2007)."""
@@ -39,8 +39,13 @@ class Kernel(NamedTuple):
         return waves * (self.variance / features).sqrt()
 
 
+def of_squared_distance(squared: Tensor, variance: Tensor, family: Family) -> Tensor:
+    """The kernel's values, for squared distances of any shape in units of the length scales."""
+    return _Profile.apply(squared, variance, family)
+
+
 class _Profile(torch.autograd.Function):
-    """The kernel of a squared distance. Its slope is written out, as that of the root is infinite at 0."""
+    """The slope is written out, as that of the square root is infinite at 0."""
 
     @staticmethod
     def forward(ctx: Any, squared: Tensor, variance: Tensor, family: Family) -> Tensor:

@@ -21,7 +21,7 @@ from fewbayes.methods.vi import VI, VIModel
 from fewbayes.networks.heads import Head
 from fewbayes.training.run import Run
 
-MOST_CORESET_STEPS = 1000
+MOST_CORESET_STEPS = 400  # the copy starts near its optimum
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from fewbayes.methods.settings import within
 from fewbayes.networks.heads import Head
 from fewbayes.networks.local_noise import LocallyNoisy
 from fewbayes.training.loop import Schedule
-from fewbayes.training.rows import minibatches, minimise
+from fewbayes.training.rows import Draw, minibatches, minimise
 from fewbayes.training.run import Run
 
 # The log of the noise variance is one more Gaussian weight, the last.
@@ -97,16 +97,25 @@ class VIModel(HeadedModel):
             log_probs = self._expected_log_probs(outputs, batch.y, noise_mean, noise_variance)
             return kl_share * kl - log_probs.sum() / batch.mask.shape[1]
 
-        # Variances settle long after accuracy does, and unsettled ones harm later batches.
-        size, rate = method._batch_size(y), RATE if method.learning_rate is None else method.learning_rate
-        schedule = Schedule(min(max(100 * len(x) // size, 1000), 10_000), rate, final_rate=0)
-        copies = max(1, min(FEWEST_ROWS, size) // len(x)) if x.ndim == 2 else 1
-        repeated = (part.repeat_interleave(copies, 0) if copies > 1 else part for part in (x, y))
-        draw = minibatches(next(repeated), next(repeated), size)
         start = self._start(prior, head)
         moving = {"step": (start.mean - prior.mean) / stride, "spread": start.log_variance / VARIANCE_PACE}
-        found = minimise(moving, draw, loss, schedule, run)
+        found = minimise(moving, self._batches(x, y), loss, self._schedule(y), run)
         return MeanField(prior.mean + stride * found["step"], VARIANCE_PACE * found["spread"])
+
+    def _batches(self, x: Tensor, y: Tensor) -> Draw:
+        size = self.method._batch_size(y)
+        copies = min(FEWEST_ROWS, size) // len(x)
+        if copies > 1 and x.ndim == 2:
+            x, y = x.repeat_interleave(copies, 0), y.repeat_interleave(copies, 0)
+        return minibatches(x, y, size)
+
+    def _schedule(self, y: Tensor) -> Schedule:
+        """It is long: variances settle well after accuracy does, and unsettled ones harm later batches."""
+        steps = min(max(100 * len(y) // self.method._batch_size(y), 1000), 10_000)
+        rate = RATE if self.method.learning_rate is None else self.method.learning_rate
+        # A numeric target's first gradients are huge, and Adam must soon forget them.
+        memory = 0.95 if self.problem.kind == "regression" else 0.999
+        return Schedule(steps, rate, final_rate=0, betas=(0.9, memory))
 
     def _start(self, prior: MeanField, head: Head) -> MeanField:
         """The prior, except that weights which no rows have yet met start at their initial values."""

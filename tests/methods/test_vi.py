@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from torch import nn
+
+import fewbayes
+from fewbayes.methods import VI
+
+
+@pytest.mark.parametrize("kl_weight", [1.0, 0.25])
+def test_linear_regression_has_the_exact_mean_and_the_inverse_diagonal_precision(kl_weight):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12, 2)) @ [[1, 0.8], [0, 0.6]]
+    y = x @ [1, -0.5] + 0.5 * rng.normal(size=12)
+    precision = x.T @ x / 0.5**2 / kl_weight + 2 * np.eye(2)
+    settings = {"prior_precision": 2, "kl_weight": kl_weight, "noise": 0.5, "samples": 4000}
+    method = VI(network=nn.Linear(2, 1, bias=False), standardise=False, learning_rate=0.04, **settings)
+    weights = fewbayes.adapt((x, y), method=method, steps=400).predict(np.eye(2))
+    np.testing.assert_allclose(
+        weights.mean, np.linalg.solve(precision, x.T @ y / 0.5**2 / kl_weight), atol=0.03
+    )
+    np.testing.assert_allclose(weights.epistemic, 1 / precision.diagonal(), rtol=0.15)
+    np.testing.assert_allclose(weights.aleatoric, 0.25, rtol=1e-5)
+
+
+def test_the_noise_is_learnt():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    noise = 3 * rng.normal(size=300)
+    method = VI(hidden=(), learning_rate=0.05)
+    posterior = fewbayes.adapt((x, 10 * x[:, 0] + noise), method=method, steps=300)
+    assert np.sqrt(posterior.predict(x[:1]).aleatoric[0]) == pytest.approx(noise.std(), rel=0.05)
+
+
+def test_a_convolutional_network_learns_and_predicts_rows_independently():
+    rng = np.random.default_rng(0)
+    y = np.arange(80) % 2
+    x = rng.normal(size=(80, 6, 6)) + 2 * y[:, None, None]
+    posterior = fewbayes.adapt((x[:60], y[:60]), method=VI(hidden=(3,), samples=8), steps=60)
+    prediction = posterior.predict(x[60:])
+    assert (prediction.label == y[60:]).mean() >= 0.9
+    np.testing.assert_allclose(posterior.predict(x[-1:]).probs, prediction.probs[-1:], atol=1e-5)
+
+
+def test_samples_do_not_depend_on_how_many_rows_are_asked_for():
+    x = np.random.default_rng(0).normal(size=(4000, 2))
+    posterior = fewbayes.adapt((x[:9], x[:9, 0]), method=VI(samples=7), steps=3)
+    np.testing.assert_allclose(posterior.draw(x, 7)[:, :2], posterior.draw(x[:2], 7), atol=1e-5)
