@@ -11,7 +11,7 @@ from fewbayes.evaluation.study import open_study
 
 def planned(data, shots=None, **roles):
     rng = np.random.default_rng(0)
-    return plan(open_study(data, Roles(**roles), 0, np.inf, rng), shots, None, rng)
+    return plan(open_study(data, Roles(**roles), 0, lambda share: np.inf, rng), shots, None, rng)
 
 
 def check_separation(found, units):

@@ -116,7 +116,7 @@ def compare(
     rng = np.random.default_rng([seed, _STREAM])
     roles = Roles(target, task, text, image, encoder, ignore, kind)
     with each_note_once():
-        study = open_study(data, roles, counts[-1] if counts else 0, contest.after(0.4), rng)
+        study = open_study(data, roles, counts[-1] if counts else 0, contest.after, rng)
         episodes = plan(study, counts, ways, rng)
         return Comparison(contest.run(episodes, *entrants_for(episodes, methods), rng))
 

@@ -1,6 +1,7 @@
 """The labelled rows that a comparison works on, from data in any of its forms."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +25,9 @@ FEWEST_UNITS = 4
 MOST_ROWS = 200_000
 # Rows kept of each task or class. Embedding is what takes the time, where there is any.
 _ROWS_EACH = {"table": 5000, "text": 40, "image": 20}
-_FAMILY_TASKS = 400
+_FAMILY_TASKS, _FEWEST_EMBEDDED = 400, 2 * FEWEST_UNITS
+
+Clock = Callable[[float], float]  # from a share of the budget to the time when it is spent
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,10 @@ class Study:
         return [(found.x[rows], found.y[rows]) for _, rows in tasks]
 
 
-def open_study(data: Any, roles: Roles, most_shots: int, ends: float, rng: np.random.Generator) -> Study:
-    """Embedding stops at the time `ends`, and the tasks or classes not reached by then are left out."""
+def open_study(data: Any, roles: Roles, most_shots: int, clock: Clock, rng: np.random.Generator) -> Study:
+    """Tasks or classes that there is no time to embed are left out."""
     if is_table(data):
-        study = _of_table(open_table(data), roles, most_shots, ends, rng)
+        study = _of_table(open_table(data), roles, most_shots, clock, rng)
     else:
         study = _of_arrays(survey(data, roles, 0, related=True), roles, rng)
     if study.found.y.ndim > 1:
@@ -102,7 +105,7 @@ def _of_arrays(found: Survey, roles: Roles, rng: np.random.Generator) -> Study:
     return Study(found, None, [f"Task {number}" for number in range(count)], roles)
 
 
-def _of_table(table: Table, roles: Roles, most_shots: int, ends: float, rng: np.random.Generator) -> Study:
+def _of_table(table: Table, roles: Roles, most_shots: int, clock: Clock, rng: np.random.Generator) -> Study:
     layout = TableLayout.infer(table, **vars(roles), pool=roles.task is None)
     values, labelled = layout.targets(table)
     table, y = table.take(labelled), values[labelled]
@@ -111,7 +114,7 @@ def _of_table(table: Table, roles: Roles, most_shots: int, ends: float, rng: np.
     group = groups_of(y, task, _is_pool(layout, task))
     each = max(_ROWS_EACH[layout.source], most_shots + 10)
     order = _in_order_of_use(group, group if task is None else task, each, rng)
-    x = _inputs(layout, table, order, group[order], ends)
+    x = _inputs(layout, table, order, group[order], clock)
     kept, noun = order[: len(x)], "class" if _is_pool(layout, task) else "task"
     remarks, reached, groups = [], len(np.unique(group[kept])), int(group.max()) + 1
     if np.bincount(group).max() > each:
@@ -121,7 +124,7 @@ def _of_table(table: Table, roles: Roles, most_shots: int, ends: float, rng: np.
             f"There was time to embed {reached:,} of {counted(groups, noun)}. Embeddings are cached, "
             "so another run gets further."
         )
-        if reached < 2 * FEWEST_UNITS:
+        if reached < _FEWEST_EMBEDDED:
             raise InputError(f"{remarks[-1]} That is too few to compare on: run again, or raise the budget.")
     elif reached < groups:
         remarks.append(f"To save time, {reached:,} of {counted(groups, noun)} were used, picked at random.")
@@ -148,7 +151,7 @@ def _in_order_of_use(group: Indices, task: Indices, each: int, rng: np.random.Ge
     return rows[np.lexsort((group[rows], rng.permutation(task.max() + 1)[task[rows]]))][:MOST_ROWS]
 
 
-def _inputs(layout: TableLayout, table: Table, order: Indices, group: Indices, ends: float) -> NDArray[Any]:
+def _inputs(layout: TableLayout, table: Table, order: Indices, group: Indices, clock: Clock) -> NDArray[Any]:
     """Features of the rows in `order`, or of as many whole groups as there is time to embed."""
     if layout.content_column is None:
         return layout.inputs(table.take(order))
@@ -159,6 +162,7 @@ def _inputs(layout: TableLayout, table: Table, order: Indices, group: Indices, e
     for rows in np.split(order, starts[firsts][1:]):
         with warnings_only():
             parts.append(layout.inputs(table.take(rows)))
-        if time.monotonic() > ends:
+        enough = np.searchsorted(starts, sum(map(len, parts))) >= _FEWEST_EMBEDDED
+        if time.monotonic() > clock(0.4 if enough else 0.8):
             break
     return np.concatenate(parts)
