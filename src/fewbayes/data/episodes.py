@@ -145,6 +145,10 @@ class Family:
         x, y, real = self.sample(rng, count)
         fewest, most = shape.shots
         wanted = torch.from_numpy(rng.integers(fewest, most + 1, count))
+        if fewest == most < x.shape[1] and real.all():  # slices cost far less than the gathering below
+            parts = slice(most), slice(most, most + shape.queries)
+            support, query = (Rows(x[:, part], y[:, part], real[:, part]) for part in parts)
+            return Episodes(support, query, torch.arange(count))
         shots = torch.minimum(wanted, real.sum(1) - 1)[:, None]
         after = shots + torch.arange(min(shape.queries, x.shape[1] - int(shots.min())))
         inside = after < x.shape[1]

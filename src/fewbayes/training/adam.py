@@ -1,7 +1,7 @@
 """Adam on PyTorch's fused kernel.
 
 The `torch.optim.Adam` class imports the compiler, which adds two seconds to every command,
-and its bookkeeping is a large part of a small network's step. The function has neither cost.
+and its bookkeeping is a large part of a small network's step. The kernel has neither cost.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 
 class Adam:
@@ -33,20 +32,22 @@ class Adam:
             means, squares, steps = (
                 [self._moments[w][part] for w in moving] for part in ("mean", "square", "steps")
             )
-            adam(
+            if not moving:
+                continue
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(
                 moving,
                 [weight.grad for weight in moving],
                 means,
                 squares,
                 [],
                 steps,
-                fused=True,
-                amsgrad=False,
+                lr=rate * share_of_rate,
                 beta1=self._betas[0],
                 beta2=self._betas[1],
-                lr=rate * share_of_rate,
                 weight_decay=0.0,
                 eps=1e-8,
+                amsgrad=False,
                 maximize=False,
             )
 

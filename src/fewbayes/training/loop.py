@@ -85,8 +85,8 @@ def train(
             _forget_gradients(weights)
             value = team.add_up(_backpropagate(batch, loss, step, team, schedule, run), weights)
             gradients = [weight.grad for weight in weights if weight.grad is not None]
-            norm = nn.utils.get_total_norm(gradients, foreach=True)
-            if not math.isfinite(value + norm):
+            norm = torch.stack(torch._foreach_norm(gradients)).norm().item() if gradients else 0.0
+            if not math.isfinite(value.item() + norm):
                 _copy(weights, last_good)
                 note(
                     f"Training stopped at step {step + 1:,}: the loss is no longer finite. "
@@ -94,7 +94,7 @@ def train(
                 )
                 break
             if schedule.clip is not None and norm > schedule.clip:
-                nn.utils.clip_grads_with_norm_(weights, schedule.clip, norm, foreach=True)
+                torch._foreach_mul_(gradients, schedule.clip / norm)
             _copy(last_good, weights)
             cosine = (1 + math.cos(math.pi * step / steps)) / 2
             optimiser.step(schedule.final_rate + (1 - schedule.final_rate) * cosine)
@@ -123,7 +123,9 @@ def _backpropagate(
         slots = mine[first : first + size]
         whole = len(slots) == tasks and run.device == "cpu"
         part = batch if whole else _part(batch, slots, run.device)
-        value = loss(part, Noise(run.seed, step, slots)) * (len(slots) / tasks)
+        value = loss(part, Noise(run.seed, step, slots))
+        if len(slots) < tasks:
+            value = value * (len(slots) / tasks)
         value.backward()
         total = total + value.detach()
     return total
