@@ -26,6 +26,7 @@ from fewbayes.training.run import Run
 FEWEST_ROWS, FEWEST_ROWS_FOR_NETWORKS, MOST_ROWS = 6, 40, 3000
 ENOUGH_SCORED = 130  # rows that a slow candidate is judged on, if three folds hold as many
 MOST_EXACT_ROWS = 500
+USUAL_PRECISION = 0.15
 TEMPERATURES = (1.0, 0.3, 0.1, 0.0)
 LINEAR_REGRESSION = Laplace(hidden=(), structure="last-layer")
 
@@ -132,7 +133,10 @@ def _tuned_logistic(trials: CrossValidation) -> Logistic:
         for factor in ((1, 0.3, 0.1) if weights <= 300 else (1,))
         for each in TEMPERATURES
     ]
-    losses = [_loss(trials, each, folds if weights <= 300 else 2) for each in candidates]
+    losses = [
+        _loss(trials, each, folds if weights <= 300 else 2) + _pull(each.prior_precision or 1, len(trials.x))
+        for each in candidates
+    ]
     # Of near equals the warmest is taken, as it still tells what more labels would teach.
     near = [each for each, loss in zip(candidates, losses, strict=True) if loss <= 1.005 * min(losses)]
     best = max(near, key=lambda each: each.temperature)
@@ -150,10 +154,19 @@ def _precision_for_mode(trials: CrossValidation, folds: int) -> float:
         for fold, (learnt, scored) in enumerate(splits):
             modes[fold] = mode = whole.of_rows(learnt).mode(precision, modes[fold], tolerance=1e-3)
             total -= float(whole.of_rows(scored).log_likelihood(mode))
-        losses[precision] = total
-        if precision < 10 and total > 1.1 * min(losses.values()):
+        losses[precision] = total / sum(len(scored) for _, scored in splits) + _pull(precision, len(x))
+        if precision < 10 and losses[precision] > 1.1 * min(losses.values()):
             break
     return min(losses, key=losses.__getitem__)
+
+
+def _pull(precision: float, rows: int) -> float:
+    """A prior on the precision, worth about one row, as a loss per row.
+
+    On nearly separable classes, the one or two rows that happen to be misjudged would decide alone.
+    """
+    distance = abs(math.log(precision / USUAL_PRECISION)) / 1.5
+    return (distance**2 / 2 if distance < 1.5 else 1.5 * (distance - 0.75)) / rows
 
 
 def _folds_for(trials: CrossValidation, rows: int) -> int:

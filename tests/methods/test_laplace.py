@@ -170,3 +170,40 @@ def test_settings_that_cannot_work_are_named():
     method = Laplace(network=nn.Sequential(network(1), nn.Sigmoid()), structure="last-layer")
     with pytest.raises(InputError, match=r"must end in an nn\.Linear"):
         fewbayes.adapt(linear_rows(), method=method)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.reader, self.head = (
+            nn.Embedding(5, 3),
+            nn.GRU(3, 4, batch_first=True),
+            nn.Linear(4, 3),
+        )
+
+    def forward(self, tokens):
+        return self.head(self.reader(self.words(tokens))[0][:, -1]).log_softmax(1)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_layers_of_any_kind_grow_surer_with_more_rows(structure):
+    torch.manual_seed(0)
+    tokens = np.random.default_rng(0).integers(5, size=(90, 3))
+    method = Laplace(network=Recurrent(), trained=True, structure=structure, prior_precision=1, samples=20)
+    few, many = (fewbayes.adapt((x, x[:, -1] % 3), method=method) for x in (tokens[:3], tokens))
+    assert many.predict(tokens[:9]).epistemic.mean() < few.predict(tokens[:9]).epistemic.mean() / 2
+    with pytest.raises(InputError, match="no gradient by x"):
+        fewbayes.attack(many, tokens[:2], epsilon=0.1)
+
+
+@pytest.mark.parametrize("method", ["laplace", "dropout", "ensemble", "logistic"])
+def test_rows_without_features_are_told_the_commoner_class(method):
+    posterior = fewbayes.adapt((np.zeros((12, 0)), np.arange(12) > 1), method=method, steps=15)
+    assert posterior.predict(np.zeros((1, 0))).label[0]
+
+
+def test_a_broken_network_is_named():
+    module = nn.Linear(3, 1)
+    nn.init.constant_(module.weight, np.nan)
+    with pytest.raises(InputError, match="not finite on these rows"):
+        fewbayes.adapt(linear_rows(), method=Laplace(network=module, trained=True))

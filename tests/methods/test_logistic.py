@@ -133,3 +133,9 @@ def test_one_row_favours_its_class_without_certainty(inference):
     assert probs(*adapted(X[:1], Y[:1], 1, inference=inference), X).flatten().tolist() == pytest.approx(
         [1] * 5
     )
+
+
+def test_one_class_has_no_coefficients():
+    model, state = adapted(X, Y * 0, 1)
+    with pytest.raises(InputError, match="same class"):
+        model.coefficients(state)

@@ -167,7 +167,8 @@ def _full(slope: Slope) -> Tensor:
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
     try:
         values, vectors = torch.linalg.eigh(matrix)
-    except torch.linalg.LinAlgError:  # in float32, on the many equal eigenvalues that dead units give
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        # Float32 can fail on the many equal eigenvalues that dead units give.
         values, vectors = torch.linalg.eigh(matrix.double())
     return values.clamp(min=0).to(matrix), vectors.to(matrix).contiguous()
 

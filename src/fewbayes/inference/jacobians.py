@@ -186,7 +186,7 @@ def _layer_slope(layer: nn.Module, inputs: Tensor, deltas: Tensor) -> Slope:
         patches = nn.functional.unfold(padded, layer.kernel_size, layer.dilation, 0, layer.stride)
         return Slope(deltas.flatten(3).mT, patches.mT)
     outer = deltas.reshape(*deltas.shape[:2], -1, deltas.shape[-1])
-    return Slope(outer, inputs.reshape(len(inputs), -1, inputs.shape[-1]))
+    return Slope(outer, inputs.reshape(*outer.shape[1:3], inputs.shape[-1]))
 
 
 def _agree(found: Tensor, truth: Tensor) -> bool:

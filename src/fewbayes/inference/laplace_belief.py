@@ -54,7 +54,7 @@ class Belief:
         blocks = {}
         for name, weight in mean.items():
             block = Block(**{k: v.to(weight) for k, v in under(f"curvature.{name}", state).items()})
-            blocks[name] = block.grown(weight.numel() // block.values.shape[1])
+            blocks[name] = block.grown(weight.numel() // block.values.shape[1]) if weight.numel() else block
         return cls(mean, blocks, **{name: float(state[name]) for name in _SCALARS}, rows=int(state["rows"]))
 
     def precision(self, name: str) -> Tensor:

@@ -168,7 +168,8 @@ class LinearClassifier:
                 for rival in torch.eye(self.classes)
             ]
         )
-        best = linprog(-margins.sum(axis=0), -margins, np.zeros(margins.shape[0]), bounds=(-1, 1))
+        gain, none = margins.sum(axis=0), np.zeros(margins.shape[0])
+        best = linprog(-gain, -margins, none, bounds=(-1, 1))  # type: ignore[call-overload]
         return best.fun is not None and -best.fun > 1e-5
 
 

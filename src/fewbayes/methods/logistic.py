@@ -91,9 +91,9 @@ class LogisticModel(Model):
         return state | {"log_evidence": evidence, "prior_precision": x.new_tensor(precision)}
 
     def _precision_by_evidence(self, x: Tensor, y: Tensor, classes: int) -> float:
-        # A typical logit is of order 1 at this precision. A weak pull towards it settles tiny tables.
-        centre = math.log(max(float(x.var(0, correction=0).sum()), 1e-6) if len(x) > 1 else 1.0)
-        centre, mean = centre - math.log(max(x.shape[1], 1)) / 2, None
+        # A weak pull towards a precision that suits the features' scale settles tiny tables.
+        variance = float((x - x.mean(0)).square().mean(0).sum()) or 1.0
+        centre, mean = math.log(variance) - math.log(max(x.shape[1], 1)) / 2, None
 
         def cost(log_precision: float) -> float:
             nonlocal mean
@@ -152,6 +152,8 @@ class LogisticModel(Model):
         return state.get("log_evidence")
 
     def coefficients(self, state: State) -> tuple[Tensor, Tensor]:
+        if state["classes"] < 2:
+            raise InputError("All the examples have the same class; coefficients need rows of a second.")
         unit = _with_constant(torch.ones_like(state["mean"][:1, 1:]), state["constant"])[0]
         return state["mean"] * unit, _block(state).row_covariances(state["variances"]) * unit.outer(unit)
 

@@ -1,6 +1,5 @@
 """Settings and defaults of the methods that train a network on the rows of one task."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from fewbayes.errors import InputError
 from fewbayes.methods.base import Context, Method, State
 from fewbayes.methods.settings import within
 from fewbayes.networks.base import Network
-from fewbayes.networks.building import build_network
+from fewbayes.networks.building import _copied, build_network
 from fewbayes.networks.probing import probe
 from fewbayes.training.loop import Schedule
 
@@ -42,12 +41,10 @@ class OneTaskNetwork(Method):
     def _built(self, problem: Problem, dropout: float = 0) -> Network:
         """A user's network may have logits for more classes than the first rows hold."""
         if problem.classes:
-            given = (
-                _count_logits(self.network, problem.input_shape, problem.target_shape)
-                if self.network is not None
-                else 2
-            )
-            problem = replace(problem, classes=max(problem.classes, given))
+            own = self.network
+            logits = 0 if own is None else math.prod(_output_shape(own, problem.input_shape, problem.dtype))
+            classes = max(2, problem.classes, logits // math.prod(problem.target_shape))
+            problem = replace(problem, classes=classes)
         return build_network(problem, self.network, self.hidden, dropout)
 
     def _batch_size(self, y: Tensor) -> int:
@@ -84,13 +81,12 @@ class MaybeTrained(OneTaskNetwork):
     def _known_classes(self, inputs: Tensor) -> int | None:
         if not self.trained or self.network is None:
             return None
-        return _count_logits(self.network, inputs.shape[1:])
+        # Logits come first, for a row or for each of its pixels. A single one is the log odds of two classes.
+        return max((2, *_output_shape(self.network, inputs.shape[1:], inputs.dtype)[:1]))
 
 
-def _count_logits(module: nn.Module, input_shape: Sequence[int], target_shape: Sequence[int] = ()) -> int:
-    """Logits come first, for a row or for each of its pixels. A single one is the log odds of two classes."""
-    shape = probe(copy.deepcopy(module).to("cpu", torch.float32), input_shape, torch.float32).output_shape
-    return max(2, math.prod(shape) // math.prod(target_shape) if target_shape or not shape else shape[0])
+def _output_shape(module: nn.Module, input_shape: Sequence[int], dtype: torch.dtype) -> tuple[int, ...]:
+    return probe(_copied(module, dtype), input_shape, dtype).output_shape
 
 
 def first_state(context: Context, x: Tensor) -> State:
@@ -111,4 +107,4 @@ def least_noise(y: Tensor) -> float:
 def batch_statistics(network: Network, x: Tensor, weights: Tensor) -> Tensor:
     """What batch norm will use in predictions (members, count): its statistics on evenly spaced rows."""
     rows = x[:: math.ceil(len(x) / max(16, 2**26 // (network.floats_per_row * len(weights))))][None]
-    return network.statistics(rows, torch.ones_like(rows.flatten(2)[..., 0], dtype=torch.bool), weights)
+    return network.statistics(rows, rows.new_ones(rows.shape[:2], dtype=torch.bool), weights)
