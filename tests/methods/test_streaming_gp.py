@@ -55,3 +55,13 @@ def test_a_batch_too_large_to_optimise_on_is_absorbed_whole(monkeypatch):
     parts = fewbayes.adapt(rows, method=method)
     assert np.abs(parts.predict(rows[0]).mean - whole.mean).mean() < 0.03
     assert int(parts._belief.state["rows"]) == 40
+
+
+@pytest.mark.parametrize("method", [StreamingGP(inducing=25), StreamingGP(kernel="rbf", noise=1e-8)])
+def test_a_stream_with_no_noise_and_repeated_rows_is_interpolated(method):
+    x = np.random.default_rng(0).uniform(0, 6, (4, 10, 1)).repeat(2, axis=1)
+    posterior = fewbayes.adapt((x[0], np.sin(x[0, :, 0])), method=method)
+    for batch in x[1:]:
+        posterior = posterior.update((batch, np.sin(batch[:, 0])))
+    grid = np.linspace(0.5, 5.5, 30)
+    np.testing.assert_allclose(posterior.predict(grid[:, None]).mean, np.sin(grid), atol=0.01)

@@ -41,7 +41,16 @@ def test_a_convolutional_network_learns_and_predicts_rows_independently():
     np.testing.assert_allclose(posterior.predict(x[-1:]).probs, prediction.probs[-1:], atol=1e-5)
 
 
-def test_samples_do_not_depend_on_how_many_rows_are_asked_for():
+def test_draws_have_the_predicted_spread_and_are_the_same_at_any_rows():
     x = np.random.default_rng(0).normal(size=(4000, 2))
-    posterior = fewbayes.adapt((x[:9], x[:9, 0]), method=VI(samples=7), steps=3)
-    np.testing.assert_allclose(posterior.draw(x, 7)[:, :2], posterior.draw(x[:2], 7), atol=1e-5)
+    posterior = fewbayes.adapt((x[:9], x[:9, 0]), method=VI(samples=4000), steps=3)
+    drawn = posterior.draw(x[:2], 4000)
+    np.testing.assert_allclose(drawn.var(0), posterior.predict(x[:2]).epistemic, rtol=0.1)
+    np.testing.assert_allclose(posterior.draw(x, 7)[:, :2], drawn[:7], atol=1e-5)
+
+
+def test_a_users_network_gives_a_class_for_each_pixel():
+    x = np.random.default_rng(0).choice([-1.0, 1.0], (6, 1, 4, 4))
+    y = (x[:, 0] > 0).astype(int)
+    method = VI(network=nn.Conv2d(1, 2, 1), learning_rate=0.1, samples=8)
+    np.testing.assert_array_equal(fewbayes.adapt((x, y), method=method, steps=60).predict(x).label, y)

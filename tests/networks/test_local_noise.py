@@ -44,7 +44,7 @@ def noisy_pass(make, rows):
 
 def test_each_row_of_dense_layers_is_a_sample_of_the_weights():
     network, x, run = noisy_pass(plain, 20_000)
-    weights = network.weights() + torch.randn(
+    weights = network.weights().detach() + torch.randn(
         20_000, network.size, generator=torch.Generator().manual_seed(1)
     )
     sampled, local = network(x, weights)[:, 0], run(0)

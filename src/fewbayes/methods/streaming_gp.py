@@ -20,7 +20,7 @@ from fewbayes.data.tensor_file import prefixed, under
 from fewbayes.inference.kernels import Kernel
 from fewbayes.inference.predictive import Gaussians, equal_weights
 from fewbayes.inference.randomness import Stream, torch_generator
-from fewbayes.inference.sparse_gp import Summary, absorbed, exact_evidence, spread_out
+from fewbayes.inference.sparse_gp import JITTER, Summary, absorbed, exact_evidence, spread_out
 from fewbayes.methods.base import Context, Method, Model, State, Traits
 from fewbayes.methods.settings import one_of, within
 from fewbayes.training.rows import real_rows
@@ -136,12 +136,11 @@ class StreamingGPModel(Model):
         """Centre and precision of the log settings.
 
         The summary tells of the kernel, but not of the noise: old rows keep theirs. So the noise stays
-        near its last value, with the Fisher information of the rows behind that, ½ each.
+        near its last value, with half the Fisher information of those rows, as they also fitted the function.
         """
         centre = torch.cat([state["centre"][:-1], state["log_settings"][-1:]])
         precision = torch.full_like(centre, 1 / 1.5**2)
-        informed = (state["rows"] - self.method.inducing).clamp(0, NOISE_MEMORY)
-        precision[-1] = 1 / 2.5**2 + torch.maximum(informed, state["rows"].clamp(max=NOISE_MEMORY) / 4) / 2
+        precision[-1] = 1 / 2.5**2 + state["rows"].clamp(max=NOISE_MEMORY) / 4
         return centre, precision
 
     def _given(self, x: Tensor) -> Tensor:
@@ -151,9 +150,9 @@ class StreamingGPModel(Model):
         return x.new_tensor([method.length_scale or math.nan] * x.shape[1] + variances).log()
 
     def _settings(self, logs: Tensor) -> tuple[Kernel, Tensor]:
-        """The kernel, and the variance of the noise."""
+        """The kernel, and the variance of the noise: at least enough to keep the factorisations sound."""
         values = logs.exp()
-        return Kernel(self.method.kernel, values[:-2], values[-2]), values[-1]
+        return Kernel(self.method.kernel, values[:-2], values[-2]), values[-1].maximum(JITTER * values[-2])
 
     def predict(self, state: State, x: Tensor) -> Gaussians:
         kernel, noise = self._settings(state["log_settings"])
@@ -185,12 +184,16 @@ def _lowest(cost: Callable[[Tensor], Tensor], start: Tensor, low: Tensor, high: 
         try:
             with torch.enable_grad():
                 value = cost(vector) - first
-        except torch.linalg.LinAlgError:  # a trial step too far: a high cost shortens it
-            return 1e6, np.zeros_like(point)
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+            return 1e6, np.zeros_like(point)  # a trial step too far: a high cost shortens it
         return float(value.detach()), torch.autograd.grad(value, vector)[0].cpu().numpy()
 
-    limits, options = Bounds(low.cpu().numpy(), high.cpu().numpy()), {"maxiter": steps, "ftol": 1e-5}
     found = minimize(
-        value_and_gradient, start.cpu().numpy(), (), "L-BFGS-B", True, bounds=limits, options=options
+        value_and_gradient,
+        start.cpu().numpy(),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=Bounds(low.cpu().numpy(), high.cpu().numpy()),
+        options={"maxiter": steps, "ftol": 1e-5},
     )
     return start.new_tensor(found.x)

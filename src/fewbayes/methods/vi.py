@@ -4,7 +4,9 @@ q(θ) = Πᵢ N(μᵢ, vᵢ) minimises the mean of E_q[−log p(y|x, θ)] over N
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, repeat
 from typing import ClassVar
 
 import torch
@@ -58,7 +60,7 @@ class VI(HeadedMethod):
 
     prior_precision: float = within(1.0, 1e-8, 1e8)
     kl_weight: float = within(1.0, 0)
-    samples: int = within(100, 1, 100_000)
+    samples: int = within(256, 1, 100_000)
 
     def _build(self, problem: Problem) -> "VIModel":
         return VIModel(self, problem)
@@ -138,7 +140,8 @@ class VIModel(HeadedModel):
         head = self._head(state)
         belief, seed = self._predicting(state, head), int(state["seed"])
         generator = torch_generator(seed, Stream.POSTERIOR)
-        outputs = self._sampled(belief, state, head, x[0], self.method.samples, generator)
+        pairs = (normal for _ in repeat(None) for normal in paired_normals(2, belief.mean, generator))
+        outputs = self._sampled(belief, state, head, x[0], islice(pairs, self.method.samples))
         if not self._learns_noise:
             return self._mixture(outputs, outputs.new_tensor(self.method.noise or 1.0).square())
         log_noise = MeanField(belief.mean[-1], belief.log_variance[-1])
@@ -148,22 +151,21 @@ class VIModel(HeadedModel):
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         head, generator = self._head(state), torch_generator(seed, Stream.DRAWS)
-        return self._sampled(self._predicting(state, head), state, head, x, count, generator)
+        belief = self._predicting(state, head)
+        normals = (torch.randn(belief.mean.shape, generator=generator, dtype=x.dtype) for _ in range(count))
+        return self._sampled(belief, state, head, x, (normal.to(x.device) for normal in normals))
 
     def _predicting(self, state: State, head: Head) -> MeanField:
         return self._recalled(state, head, "weights")
 
     def _sampled(
-        self, belief: MeanField, state: State, head: Head, x: Tensor, count: int, generator: torch.Generator
+        self, belief: MeanField, state: State, head: Head, x: Tensor, normals: Iterator[Tensor]
     ) -> Tensor:
-        """Whole functions (count, rows, ...), as many at a time as fit in modest memory."""
+        """A whole function (rows, ...) for each of `normals`, as many at a time as fit in modest memory."""
         network, outputs = head.network, []
-        pairs = max(1, 2**20 // (network.size + len(x) * network.floats_per_row))
-        for first in range(0, count, 2 * pairs):
-            # Pair by pair, so that the samples do not depend on how they are grouped.
-            sizes = [min(2, count - each) for each in range(first, min(first + 2 * pairs, count), 2)]
-            normals = torch.cat([paired_normals(size, belief.mean, generator) for size in sizes])
-            weights = belief.sample(normals)[:, : network.size]
+        together = max(1, 2**21 // (network.size + len(x) * network.floats_per_row))
+        while group := list(islice(normals, together)):
+            weights = belief.sample(torch.stack(group))[:, : network.size]
             outputs.append(head.in_use(network(x[None], weights, statistics=state["statistics"])))
         return torch.cat(outputs)
 
