@@ -6,6 +6,7 @@ The score is log loss on all other rows. The real tables are those that come wit
 import time
 import warnings
 from collections import Counter
+from functools import partial
 
 import numpy as np
 from options import parser
@@ -15,6 +16,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from workers import one_thread_each
 
 import fewbayes
 
@@ -46,32 +48,35 @@ def rival_loss(x, y, new_x, new_y) -> float:
         return log_loss(new_y, make_pipeline(StandardScaler(), search).fit(x, y).predict_proba(new_x))
 
 
+def scored(name: str, steps: int | None, seed: int) -> tuple[str, list[float]]:
+    inputs, labels = TABLES[name]()
+    x, new_x, y, new_y = train_test_split(inputs, labels, train_size=ROWS, stratify=labels, random_state=seed)
+    started = time.process_time()
+    auto = fewbayes.adapt((x, y), seed=seed, steps=steps)
+    seconds = time.process_time() - started
+    untempered = fewbayes.adapt((x, y), method="logistic")
+    own = [-each.predict(new_x).log_prob(new_y).mean() for each in (auto, untempered)]
+    return auto.method.name, [*own, rival_loss(x, y, new_x, new_y), seconds]
+
+
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    options.add_argument("--seeds", type=int, default=8)
+    options.add_argument("--workers", type=int, default=2)
     args = options.parse_args()
+    names, seeds, steps = (list(TABLES)[:1], 1, 10) if args.quick else (TABLES, args.seeds, None)
     print(
         " " * 28 + "".join(f"{each:>9}" for each in ("auto", "rival", "ratio", "logistic", "cpu s")),
         " chosen",
     )
-    for name in list(TABLES)[: 1 if args.quick else None]:
-        inputs, labels = TABLES[name]()
-        scores, chosen = [], Counter()
-        for seed in args.seeds[: 1 if args.quick else None]:
-            x, new_x, y, new_y = train_test_split(
-                inputs, labels, train_size=ROWS, stratify=labels, random_state=seed
-            )
-            started = time.process_time()
-            auto = fewbayes.adapt((x, y), seed=seed, steps=10 if args.quick else None)
-            seconds = time.process_time() - started
-            untempered = fewbayes.adapt((x, y), method="logistic")
-            own = [-each.predict(new_x).log_prob(new_y).mean() for each in (auto, untempered)]
-            scores.append([*own, rival_loss(x, y, new_x, new_y), seconds])
-            chosen[auto.method.name] += 1
-        ours, plain, rival, seconds = np.mean(scores, axis=0)
-        choices = ", ".join(f"{method} {count}" for method, count in chosen.most_common())
-        numbers = "".join(f"{each:9.3f}" for each in (ours, rival, ours / rival, plain, seconds))
-        print(f"{name:28}{numbers}  {choices}", flush=True)
+    with one_thread_each(args.workers) as pool:
+        results = {name: pool.map(partial(scored, name, steps), range(seeds)) for name in names}
+        for name, fits in results.items():
+            chosen, scores = zip(*fits, strict=True)
+            ours, plain, rival, seconds = np.mean(scores, axis=0)
+            choices = ", ".join(f"{method} {count}" for method, count in Counter(chosen).most_common())
+            numbers = "".join(f"{each:9.3f}" for each in (ours, rival, ours / rival, plain, seconds))
+            print(f"{name:28}{numbers}  {choices}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ Finished fits are kept in the file given as --resume, so that a broken run goes 
 
 import json
 import time
+from concurrent.futures import as_completed
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from options import parser
+from workers import one_thread_each
 
 import fewbayes
 
@@ -37,17 +39,25 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--method", default="auto")
     options.add_argument("--splits", type=int, default=20, help="use only the first so many")
+    options.add_argument("--workers", type=int, default=2)
     options.add_argument("--resume", type=Path, help="a JSON file of finished fits")
     args = options.parse_args()
     done = json.loads(args.resume.read_text()) if args.resume and args.resume.exists() else {}
-    fits = []
-    for split in range(1 if args.quick else args.splits):
-        for name in ["yacht"] if args.quick else PUBLISHED:
-            if (key := f"{args.method} {name} {split} {'quick' if args.quick else 'full'}") not in done:
-                done[key] = scored(args.data, name, split, args.method, 10 if args.quick else None)
-                if args.resume:
-                    args.resume.write_text(json.dumps(done))
-            fits.append({"set": name, **done[key]})
+    names, splits, steps = (["yacht"], 1, 10) if args.quick else (list(PUBLISHED), args.splits, None)
+    wanted = {
+        f"{args.method} {name} {split} {steps}": (name, split) for split in range(splits) for name in names
+    }
+    with one_thread_each(args.workers) as pool:
+        running = {
+            pool.submit(scored, args.data, *job, args.method, steps): key
+            for key, job in wanted.items()
+            if key not in done
+        }
+        for fit in as_completed(running):
+            done[running[fit]] = fit.result()
+            if args.resume:
+                args.resume.write_text(json.dumps(done))
+    fits = [{"set": name, **done[key]} for key, (name, _) in wanted.items()]
     summary = (
         pd.DataFrame(fits)
         .groupby("set")
