@@ -48,7 +48,7 @@ def play(agent: Agent, seed: int, visits: int) -> float:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--tasks", type=int, default=30, help="customers to play")
+    options.add_argument("--tasks", type=int, default=40, help="customers to play")
     args = options.parse_args()
     rng = np.random.default_rng(0)
     prior = fewbayes.fit([logged_customer(rng) for _ in range(300)], steps=10 if args.quick else None)

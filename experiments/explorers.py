@@ -1,9 +1,15 @@
 """The agents of the exploration experiments. Each picks one of some options, then sees a reward."""
 
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import torch
 
 import fewbayes
 from fewbayes.methods import StreamingGP
@@ -51,14 +57,23 @@ class StatedThompson(Thompson):
             super().see(row, reward - self.usual)
 
 
-def regrets(
-    play: Callable[[Agent, int], float], prior: fewbayes.Prior, stated: dict[str, float], seeds: range
-) -> pd.DataFrame:
-    """A row for each seed's task, which every agent plays from the start."""
+Play = Callable[[Agent, int], float]  # the regret of an agent on the task with that seed
+
+
+def _one_task(play: Play, model: Path, stated: dict[str, float], seed: int) -> dict[str, float]:
+    torch.set_num_threads(1)
+    prior = fewbayes.load(model)
     agents = {
-        REFERENCE: lambda: Thompson(prior),
-        "greedy, learnt prior": lambda: Agent(prior),
-        "ε-greedy, learnt prior": lambda: Agent(prior, EPSILON),
-        "Thompson, stated prior": lambda: StatedThompson(**stated),
+        REFERENCE: Thompson(prior),
+        "greedy, learnt prior": Agent(prior),
+        "ε-greedy, learnt prior": Agent(prior, EPSILON),
+        "Thompson, stated prior": StatedThompson(**stated),
     }
-    return pd.DataFrame([{name: play(make(), seed) for name, make in agents.items()} for seed in seeds])
+    return {name: play(agent, seed) for name, agent in agents.items()}
+
+
+def regrets(play: Play, prior: fewbayes.Prior, stated: dict[str, float], seeds: range) -> pd.DataFrame:
+    """A row for each seed's task, which every agent plays from the start. Tasks run side by side."""
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
+        prior.save(model := Path(folder, "prior.fewbayes"))
+        return pd.DataFrame(workers.map(partial(_one_task, play, model, stated), seeds))

@@ -69,8 +69,10 @@ def check_strategy(strategy: str) -> None:
 
 
 @torch.no_grad()
-def ranked(posterior: "Posterior", x: Tensor, n: int, strategy: str, seed: int, head: Head) -> Ranking:
-    """`choose`, without checks or notes."""
+def ranked(
+    posterior: "Posterior", x: Tensor, n: int, strategy: str, seed: int, head: Head, whole: bool = True
+) -> Ranking:
+    """`choose`, without checks or notes. Without `whole`, only the first few rows may be labelled."""
     beliefs, coding = _Beliefs(posterior, seed, head), posterior._fitted.coding
     weighs_labels = strategy in ("variance", "bald") or (strategy == "entropy" and beliefs.classes < 2)
     caveat = _thompson_caveat(posterior, head) if strategy == "thompson" else None
@@ -86,7 +88,7 @@ def ranked(posterior: "Posterior", x: Tensor, n: int, strategy: str, seed: int, 
         examples = posterior._belief.examples
         positions, scores = cover(x, n, seed, examples[0] if examples else x[:0], beliefs)
         return Ranking(positions.numpy(), scores.numpy(), caveat)
-    positions, scores = acquire(beliefs, x, n, strategy, seed)
+    positions, scores = acquire(beliefs, x, n, strategy, seed, whole)
     if coding.problem.kind == "regression":
         centre, scale = float(coding.target.centre), float(coding.target.scale)
         units = {"variance": (scale**2, 0.0), "entropy": (1.0, math.log(scale)), "thompson": (scale, centre)}
@@ -107,6 +109,8 @@ def _is_point_estimate(beliefs: _Beliefs, x: Tensor) -> bool:
     """By its trait, or by a setting such as inference="map", which makes all of its draws the same."""
     if beliefs.posterior._traits.point_estimate:
         return True
+    if beliefs.predict(x[:4]).epistemic.max() > 1e-4:  # far quicker than drawing
+        return False
     drawn = beliefs.draw(x[:4], 32)
     return bool((drawn == drawn[0]).all())
 

@@ -165,3 +165,10 @@ def test_cover_takes_one_row_from_each_cluster_without_a_label():
     x = 10 * torch.eye(4).repeat_interleave(25, 0) + 0.1 * normal(100, 4)
     assert sorted((cover(x, 4, 0, x[:0]).positions // 25).tolist()) == [0, 1, 2, 3]
     assert sorted((cover(x, 2, 0, x[[3, 60]]).positions // 25).tolist()) == [1, 3]
+
+
+def test_a_whole_batch_need_not_hold_the_best_single_row():
+    x = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.6]]).double()
+    beliefs = Linear(torch.eye(2), noise=0.05)
+    assert acquire(beliefs, x, 2, "variance", 0, whole=False).positions[0] == 2
+    assert sorted(acquire(beliefs, x, 2, "variance", 0).positions.tolist()) == [0, 1]

@@ -15,7 +15,7 @@ from fewbayes.errors import InputError, import_extra
 from fewbayes.feedback import inform
 
 # Each item is the best of a fresh sample of this many rows, so that it comes at once in any pool.
-_ROWS_COMPARED = 600
+_ROWS_COMPARED = 400
 
 
 def label(

@@ -24,6 +24,7 @@ _DRAWS = 512
 _SHORTLIST = 1024  # rows compared jointly
 _SCREENED = 16_384  # rows of a large pool that stand for it, where a gain is summed over the pool
 _JOINT_PICKS = 256  # beyond which the draws have little more to say
+_EXCHANGED = 8  # the largest batch that is improved after its greedy choice
 _ELEMENTS = 8  # of a target that is a vector or an image, which stand for the whole
 _NUMBERS_AT_ONCE = 2**24
 _COMPONENTS = 1024  # room, in those numbers, for a predictive and the work of making it
@@ -79,8 +80,11 @@ class Marginals(NamedTuple):
         return 0.5 * (epistemic / noise).log1p()
 
 
-def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int) -> Choice:
-    """Choose n of the rows `x`, 1 ≤ n ≤ rows, by one of `STRATEGIES`."""
+def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int, whole: bool = True) -> Choice:
+    """Choose n of the rows `x`, 1 ≤ n ≤ rows, by one of `STRATEGIES`.
+
+    `whole` says that all n will be labelled, so that the best set need not begin with the best single row.
+    """
     if strategy == "random":
         return at_random(x, n, seed)
     if strategy == "thompson":
@@ -88,7 +92,7 @@ def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int) -> Ch
 
     def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
         if strategy == "variance":
-            return _least_variance(beliefs, x, rows, copies, count, seed)
+            return _least_variance(beliefs, x, rows, copies, count, seed, whole)
         return _most_information(beliefs, x, rows, count, strategy, seed)
 
     return _without_copies(x, n, choose)
@@ -126,14 +130,33 @@ def _screened(rows: Tensor, copies: Tensor, n: int, seed: int) -> tuple[Tensor, 
     return rows[order[:size]], stands_for * copies[order[:size]]
 
 
-def _least_variance(beliefs: Beliefs, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int) -> Choice:
+def _least_variance(
+    beliefs: Beliefs, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int, whole: bool
+) -> Choice:
     rows, weights = _screened(rows, copies, n, seed)
     marginals = _marginals(beliefs, x, rows)
     size = _shortlist_size(beliefs, x)
     order, stands_for = _priority_sample(weights * (marginals.epistemic + 1e-30), size, seed + 1)
     short = order[:size]
     joint = _joint(beliefs, x[rows[short]], marginals.at(short), stands_for * weights[short], seed)
-    return _completed(_greedy(lambda: joint.gain, joint.observe, n), rows[order], n)
+    barred = torch.zeros(len(short), dtype=torch.bool)
+    if whole and marginals.numeric and 1 < n <= _EXCHANGED:
+        barred = (~barred).index_fill(0, torch.tensor(_exchanged(joint, n)), False)
+    picked = _greedy(lambda: joint.gain.masked_fill(barred, -math.inf), joint.observe, n)
+    return _completed(picked, rows[order], n)
+
+
+def _exchanged(joint: Conditioning, n: int) -> list[int]:
+    """A greedy batch, and then each of its rows in turn swapped for the best one given the others.
+
+    Greed alone starts in the middle of a curve, where a batch of two or four would have no row.
+    """
+    picks: list[int] = []
+    for _ in range(3 * n):
+        picks = picks[1 - n :]
+        gains = joint.given(picks).gain
+        picks.append(int(gains.index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf).argmax()))
+    return picks
 
 
 def _most_information(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int, strategy: str, seed: int) -> Choice:
@@ -214,7 +237,11 @@ def _greedy(gain: Callable[[], Tensor], observe: Callable[[int], None], n: int) 
     while len(picks) < min(n, _JOINT_PICKS):
         if picks:
             observe(picks[-1])
-        gains = gain().nan_to_num(0).index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf)
+        gains = (
+            gain()
+            .nan_to_num(0, neginf=-math.inf)
+            .index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf)
+        )
         best = float(gains.max())
         if best == -math.inf or (picks and abs(best) <= 1e-6 * abs(scores[0])):
             break

@@ -6,6 +6,9 @@ value turns out to be (Cohn, Ghahramani and Jordan 1996). For a Gaussian posteri
 a class, coded one-hot, it is the exact expectation for one label, and the best linear update for more.
 """
 
+import copy
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -82,6 +85,15 @@ class Conditioning:
         assert self._weighted is not None
         explained = _inner(self._weighted, self._residual)
         return _trace(torch.linalg.solve(self._unknown + self._noise, explained)).clamp(min=0)
+
+    def given(self, rows: Iterable[int]) -> "Conditioning":
+        """A copy that has also observed `rows`."""
+        other = copy.copy(self)
+        other._unknown, other._residual = self._unknown.clone(), self._residual.clone()
+        other._weighted = None if self._weighted is None else self._weighted.clone()
+        for row in rows:
+            other.observe(row)
+        return other
 
     def observe(self, row: int) -> None:
         variances, axes = torch.linalg.eigh(self._unknown[row] + self._noise[row])

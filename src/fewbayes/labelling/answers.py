@@ -173,7 +173,7 @@ def filled(table: Table, target: str, labels: Mapping[int, str | float | None]) 
             values[row] = label
     cells = table.cells.copy(deep=False)
     column = pd.Series(values, cells.index, dtype=object)
-    cells.isetitem(position, column.astype("category") if table.is_categorical(target) else column)
+    cells[table.column(target)] = column.astype("category") if table.is_categorical(target) else column
     return replace(table, cells=cells, taken_from=None)
 
 

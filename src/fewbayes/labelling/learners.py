@@ -141,7 +141,8 @@ def has_related_tasks(table: Table, target: str, task: str | None) -> bool:
 
 def from_scratch(table: Table, roles: Roles, method: str, run: Run) -> FromScratch:
     """For data with too few related tasks to learn a prior from, and perhaps with no labels at all."""
-    assert roles.target is not None
+    target = roles.target
+    assert target is not None
     has_content = bool(roles.text or roles.image or table.is_image_folder)
     if roles.task is not None and not has_content:
         note(
@@ -149,14 +150,14 @@ def from_scratch(table: Table, roles: Roles, method: str, run: Run) -> FromScrat
             f"For now {roles.task!r} is treated as one more column."
         )
         roles = replace(roles, task=None)
-    if not _is_labelled(table, roles.target).any():
+    if not _is_labelled(table, target).any():
         if roles.kind is None and not has_content:
             inform(
-                f"{roles.target!r} has no labels yet, and is taken to hold classes. "
+                f"{target!r} has no labels yet, and is taken to hold classes. "
                 "For numbers, pass --kind regression."
             )
         # Only the kind of the stand-in label reaches the layout.
-        table = filled(table, roles.target, {0: 0.5 if roles.kind == "regression" else "a class"})
+        table = filled(table, target, {0: 0.5 if roles.kind == "regression" else "a class"})
     layout = TableLayout.infer(table, **vars(roles))
     if method == "auto":
         # The quickest of each kind, since it is refitted after every answer.

@@ -33,7 +33,7 @@ class Session:
         patience: Seconds to wait for the updated posterior before going on with the last. None: no limit.
     """
 
-    def __init__(self, worklist: Worklist, record: Record, patience: float | None = 0.14) -> None:
+    def __init__(self, worklist: Worklist, record: Record, patience: float | None = 0.15) -> None:
         self._worklist, self._patience = worklist, patience
         self._table, self._layout = worklist.table, worklist.learner.layout
         self._numeric = self._layout.kind == "regression"
@@ -112,7 +112,7 @@ class Session:
 
     def _planned(self) -> _Item | None:
         """The first open row of the newest plan that is ready."""
-        newest = next((plan.result() for plan in reversed(self._plans) if plan.done()), [])
+        newest: list[_Item] = next((plan.result() for plan in reversed(self._plans) if plan.done()), [])
         return next((item for item in newest if item.row not in self._record.given), None)
 
     def _plan(self, answers: Answers, first: int | None) -> list[_Item]:

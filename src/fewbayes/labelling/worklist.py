@@ -104,7 +104,8 @@ class Worklist:
         if self.strategy == "random":
             positions, scores = at_random(x, n, seed)
         elif (posterior := self._posterior(task, answers)) is not None:
-            positions, scores, caveat = ranked(posterior, x, n, self.strategy, seed, self.learner.head)
+            whole = len(self._rows) == 1 and self._most_rows is None
+            positions, scores, caveat = ranked(posterior, x, n, self.strategy, seed, self.learner.head, whole)
             self._tell(caveat)
         else:
             positions, scores = cover(x, n, seed, self._x[rows[~is_open]])
