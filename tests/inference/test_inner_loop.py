@@ -45,13 +45,17 @@ def assert_equals_plain_path(network, problem, own_starts=False, rows=4, learnt=
     start = (network.fresh(3) if own_starts else network.weights().detach()).requires_grad_()
     rates = (0.05 * (1 + torch.rand(len(network.names)).double())).requires_grad_()
     results = []
+
+    def masks():
+        return Masks(Noise(0, 0, range(3)), 3) if network.drops else None
+
     for each in (network, plain):
         sizes = rates.unbind() if learnt else rates.tolist()
-        loop = InnerLoop(each, 3, sizes, masks=Masks(Noise(0, 0, range(3)), 3), **options)
+        loop = InnerLoop(each, 3, sizes, masks=masks(), **options)
         outputs = loop.outputs(start, support, x)
         gradients = torch.autograd.grad(outputs.sin().sum(), (start, rates), materialize_grads=True)
         with torch.no_grad():
-            weights = replace(loop, masks=Masks(Noise(0, 0, range(3)), 3)).adapt(start, support)
+            weights = replace(loop, masks=masks()).adapt(start, support)
             statistics = each.statistics(support.x, support.mask, weights)
             assert_close(each(x, weights, statistics=statistics), outputs)
         results.append((outputs, gradients, weights, statistics))
@@ -82,6 +86,16 @@ def test_every_form_of_a_layer_equals_the_plain_path(classes, options):
     forms = network.steppable(network.parts(), support_for(problem).x, 3, [0.1] * 6)
     assert [type(form) for form in forms] == [FixedInput, LowRank, Matrix]
     assert_equals_plain_path(network, problem, **options)
+
+
+@pytest.mark.parametrize(("inputs", "hidden", "classes"), [(4, (5, 6), 0), (4, (5, 6), 3), (2, (), 3)])
+@pytest.mark.parametrize(
+    "options", [{}, {"own_starts": True, "learnt": False}, {"largest_error": 0.5, "classes": 2}]
+)
+def test_the_written_out_meta_gradient_equals_autograd(inputs, hidden, classes, options, monkeypatch):
+    monkeypatch.delattr(InnerLoop, "_dense_outputs")  # the other fast path
+    problem = problem_of((inputs,), classes)
+    assert_equals_plain_path(build_network(problem, hidden=hidden), problem, **options)
 
 
 @pytest.mark.parametrize("first_order", [False, True])

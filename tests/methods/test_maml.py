@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from networks.user_modules import MODULES, inputs_for
+from networks.user_modules import MODULES, inputs_for, sequential
 from torch import nn
 from torch.testing import assert_close
 
@@ -93,6 +93,12 @@ def test_meta_gradients_match_finite_differences_and_leave_the_module_alone(meth
     assert_close(gradient @ direction, (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6, rtol=1e-6, atol=1e-8)
     assert_close(module.state_dict(), before, rtol=0, atol=0)
     assert module.training
+
+
+def test_a_relu_perceptrons_step_sizes_for_each_weight_match_finite_differences():
+    model = MAML(network=sequential(nn.ReLU), inner_lr=0.3, step_sizes="per-weight")._build(CLASSES)
+    episodes, factors = episodes_for(""), model.step_sizes.log_factors
+    assert torch.autograd.gradcheck(lambda _: model.loss(episodes, Noise(0)), factors, fast_mode=True)
 
 
 def test_a_task_with_fewer_classes_than_training_had_uses_only_its_own():

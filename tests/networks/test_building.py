@@ -90,6 +90,12 @@ def test_for_new_classes_every_initialisation_starts_undecided():
     assert not torch.equal(weights[1], weights[2])
 
 
+def test_feature_maps_are_flattened():
+    module, x = nn.Conv2d(1, 3, 1), torch.randn(2, 1, 4, 5)
+    features = build_features(Problem("regression", "array", (1, 4, 5)), module)
+    assert_close(features(x[None])[0], module(x).flatten(1))
+
+
 def test_rows_with_four_axes_need_the_users_own_network():
     with pytest.raises(InputError, match="pass your own module"):
         build_network(Problem("regression", "array", (2, 2, 2, 2)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fewbayes.data.batches import Rows
 from fewbayes.inference.likelihoods import SupportLoss
+from fewbayes.inference.relu_descent import adapted_outputs
 from fewbayes.networks.affine import descended
 from fewbayes.networks.base import Network, Parts, flattened
 from fewbayes.networks.dense import Dense
@@ -18,6 +19,7 @@ from fewbayes.networks.masks import Masks
 
 # A step size for each of a network's tensors: a number, or a tensor that broadcasts against it.
 Rates = Sequence[float | Tensor]
+NARROW = 8192  # weights; beyond this, low-rank steps gain more than a written-out meta-gradient
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class InnerLoop:
     def outputs(self, start: Tensor | None, support: Rows, x: Tensor) -> Tensor:
         """The adapted network's outputs at `x`, normalised by the support. Faster than through `adapt`."""
         network, parts = self.network, self.network.parts(start)
+        if isinstance(network, Dense) and self._is_narrow_relu(network, support):
+            return self._relu_outputs(network, parts, support, x)
         by_layer = not any(isinstance(rate, Tensor) and rate.ndim for rate in self.rates)
         if isinstance(network, Dense) and by_layer and self.steps and not self.jitter:
             return self._dense_outputs(network, parts, support, x)
@@ -62,6 +66,17 @@ class InnerLoop:
             return network(x, parts)
         mask = torch.cat([support.mask, support.mask.new_zeros(x.shape[:2])], dim=1)
         return network(torch.cat([support.x, x], dim=1), parts, mask=mask)[:, support.x.shape[1] :]
+
+    def _is_narrow_relu(self, network: Dense, support: Rows) -> bool:
+        plain = self.steps and not (self.first_order or self.masks or self.jitter or support.x.requires_grad)
+        return bool(plain) and network.is_relu_stack and network.size <= NARROW and support.y.ndim == 2
+
+    def _relu_outputs(self, network: Dense, parts: Parts, support: Rows, x: Tensor) -> Tensor:
+        loss = self.loss(
+            support._replace(y=support.y[..., None]) if support.y.is_floating_point() else support
+        )
+        examples, x = (network.flat_rows(rows, parts) for rows in (support.x, x))
+        return network.shaped(adapted_outputs(parts, self.rates, self.steps, loss, examples, x))
 
     def _dense_outputs(self, network: Dense, parts: Parts, support: Rows, x: Tensor) -> Tensor:
         """The same steps, without ever forming a gradient in the weights."""

@@ -64,9 +64,22 @@ class SupportLoss:
         if self._numeric:
             return self._limited(outputs - self._y) * self._pull
         index = torch.arange(outputs.shape[-1], device=outputs.device)
-        if 0 < self._classes < len(index):
-            outputs = outputs.masked_fill(index >= self._classes, -torch.inf)
-        return (outputs.softmax(-1) - (index == self._y[..., None]).to(outputs.dtype)) * self._pull
+        return (self._probs(outputs) - (index == self._y[..., None]).to(outputs.dtype)) * self._pull
+
+    def slope_change(self, outputs: Tensor, change: Tensor) -> Tensor:
+        """The derivative of `slope` as `outputs` move by `change`."""
+        if not self._numeric:
+            probs = self._probs(outputs)
+            return probs * (change - (probs * change).sum(-1, keepdim=True)) * self._pull
+        if self._largest_error is not None:
+            change = change * ((outputs - self._y).abs() <= self._largest_error)
+        return change * self._pull
+
+    def _probs(self, logits: Tensor) -> Tensor:
+        if 0 < self._classes < logits.shape[-1]:
+            absent = torch.arange(logits.shape[-1], device=logits.device) >= self._classes
+            logits = logits.masked_fill(absent, -torch.inf)
+        return logits.softmax(-1)
 
     def _limited(self, error: Tensor) -> Tensor:
         return (

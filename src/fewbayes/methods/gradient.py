@@ -51,7 +51,7 @@ class GradientMethod(EpisodicMethod):
     prediction_steps: int | None = within(None, 0, MOST_STEPS, whole=True)
     inner_lr: float | None = within(None, 0)
     first_order: bool = False
-    memory_mb: int = within(1024, 1)
+    memory_mb: int = within(256, 1)
 
     @property
     def _widths(self) -> tuple[int, ...] | None:

@@ -45,7 +45,7 @@ class AnyModule(Network):
             entry: Tensor, x: Tensor, mask: Tensor | None, statistics: Tensor | None, *parts: Tensor
         ) -> tuple[Tensor, Tensor]:
             own = Normaliser(mask, statistics)
-            source = masks and self._mask_source(masks, entry, entries, rows)
+            source = self._mask_source(masks, entry, entries, rows) if masks else None
             with Interception(own, source, frozen):
                 # The copy keeps a module that works in place off the caller's rows.
                 raw = functional_call(self.module, dict(zip(self.names, parts, strict=True)), x.clone())
@@ -53,8 +53,8 @@ class AnyModule(Network):
 
         index = torch.arange(entries, device=x.device)
         if entries == 1:
-            given = (index, x, mask, statistics, *parts)
-            raw, used = one_entry(*(None if each is None else each[0] for each in given))  # type: ignore[arg-type]
+            optional = [None if each is None else each[0] for each in (mask, statistics)]
+            raw, used = one_entry(index[0], x[0], optional[0], optional[1], *(part[0] for part in parts))
             return self.shaped(raw[None]), used[None]
         # Rows are never left shared: a module may add to them, in place, something that is not.
         given = (index, x.expand(entries, *x.shape[1:]), mask, statistics, *parts)

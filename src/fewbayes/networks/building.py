@@ -58,7 +58,9 @@ def split_last_layer(network: Network) -> tuple[Network, Network]:
     module, dtype = copy.deepcopy(network.module), network.weights().dtype
     x = made_up_rows(module, network.input_shape, dtype)
     called: list[tuple[nn.Module, Tensor]] = []
-    linear = {layer: name for name, layer in module.named_modules() if type(layer) is nn.Linear}
+    linear: dict[nn.Module, str] = {
+        layer: name for name, layer in module.named_modules() if type(layer) is nn.Linear
+    }
     hooks = [
         layer.register_forward_hook(lambda own, _, y: called.append((own, y.clone()))) for layer in linear
     ]
@@ -92,7 +94,8 @@ def as_network(
     found = probe(module, input_shape, dtype)
     if output_shape is None:
         output_shape = (math.prod(found.output_shape),)
-    _check_outputs(found.output_shape, tuple(output_shape), logits)
+    else:
+        _check_outputs(found.output_shape, tuple(output_shape), logits)
     if Dense.suits(module, input_shape):
         return Dense(module, input_shape, output_shape)
     if isinstance(module, Blocks):

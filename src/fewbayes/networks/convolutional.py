@@ -85,7 +85,7 @@ class _Product(torch.autograd.Function):
         return torch.bmm(left, right)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
         def laid_out(like: Tensor, first: Tensor, second: Tensor) -> Tensor:
             transposed = like.stride(-1) != 1
             return _Product.apply(second.mT, first.mT).mT if transposed else _Product.apply(first, second)
@@ -106,5 +106,5 @@ class _Rectified(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> Tensor:
         return torch.ops.aten.threshold_backward.default(slope, ctx.saved_tensors[0].detach(), 0)

@@ -64,6 +64,11 @@ class Dense(Network):
                 layer.inplace = False  # type: ignore[assignment]
         self._linear = [index for index, layer in enumerate(self._layers) if isinstance(layer, nn.Linear)]
         self.drops = any(isinstance(layer, nn.Dropout) and layer.p > 0 for layer in self._layers)
+        kinds = [type(layer) for layer in self._layers if type(layer) is not nn.Dropout]
+        # Linear layers with a ReLU between each two, and one output for each of the target's numbers.
+        self.is_relu_stack = kinds == ([nn.Linear, nn.ReLU] * len(self._linear))[:-1] and (
+            self.sizes[-1] == math.prod(output_shape)
+        )
         self.floats_per_row = math.prod(input_shape) + 3 * sum(self.sizes[1::2])
 
     @staticmethod

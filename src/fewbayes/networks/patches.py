@@ -27,7 +27,7 @@ class _Summed(torch.autograd.Function):
         return embedding_bag(sums.sources, table, sums.starts, mode="sum", include_last_offset=True)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
         return _Summed.apply(slope, *ctx.sums), None, None
 
 

@@ -45,8 +45,9 @@ class _WithGradients(torch.autograd.Function):
         return value
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, *(None if gradient is None else gradient * scale for gradient in ctx.gradients)
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        scaled = iter(torch._foreach_mul([each for each in ctx.gradients if each is not None], scale))
+        return None, *(None if gradient is None else next(scaled) for gradient in ctx.gradients)
 
 
 class CompiledLoss(Generic[Batch]):
@@ -129,6 +130,7 @@ _THIN_PRODUCTS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.bmm.default: _thin_product,
     torch.ops.aten.addmm.default: _thin_sum,
     torch.ops.aten.baddbmm.default: _thin_sum,
+    torch.ops.aten.baddbmm_.default: lambda start, *rest, **by: start.copy_(_thin_sum(start, *rest, **by)),
 }
 
 
