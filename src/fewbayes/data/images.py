@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fewbayes.errors import InputError
 
@@ -32,7 +32,7 @@ def read_image(path: str | os.PathLike[str]) -> Image.Image:
         raise InputError(f"{path} has more than {MOST_PIXELS:,} pixels, the limit. Scale it down.") from None
     except InputError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(
             f"{path} is not a readable image. Remove it, or save it as {FORMAT_NAMES}."
         ) from None
