@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
-from tiny_encoders import save_image_encoder, save_text_encoder
+from tiny_encoders import BODY, save_image_encoder, save_text_encoder
 
 from fewbayes import InputError
 from fewbayes.data import content as content_module
@@ -108,6 +108,29 @@ def test_the_models_margin_is_trimmed_from_large_pictures_only(tmp_path, side, b
         ImageOps.expand(Image.new("RGB", (side - 2, side - 2), "red"), 1, Path(path).stem).save(path)
     black, white = Content.create("image", folder).encode(paths, where)
     assert np.allclose(black, white, atol=1e-6) != border_counts
+
+
+def _clip():
+    text, vision = {"vocab_size": 16, "eos_token_id": 3, **BODY}, {"image_size": 16, "patch_size": 8, **BODY}
+    return transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)
+
+
+@pytest.mark.parametrize(
+    ("source", "config"),
+    [
+        ("text", lambda: transformers.T5Config(vocab_size=16, d_model=8, d_kv=4, d_ff=8, num_layers=1)),
+        ("text", lambda: transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=2)),
+        ("text", _clip),
+        ("image", _clip),
+        ("image", lambda: transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])),
+    ],
+)
+def test_other_architectures_give_a_vector_an_item(tmp_path, source, config):
+    folder = (save_text_encoder if source == "text" else save_image_encoder)(tmp_path / "model")
+    transformers.AutoModel.from_config(config()).save_pretrained(folder)
+    vectors = Content.create(source, folder).encode(TEXTS if source == "text" else pictures(tmp_path), where)
+    assert vectors.shape == (5, 8)
+    assert not np.allclose(vectors[0], vectors[1])
 
 
 def test_raw_pixels(tmp_path):
