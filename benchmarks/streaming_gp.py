@@ -36,14 +36,14 @@ STREAMS = {"shuffled": shuffled, "ordered": ordered}
 
 
 def streamed(x, y, batches):
-    """The last posterior, and each batch's seconds, saved bytes and the process's peak memory so far."""
+    """The last posterior, and each batch's CPU seconds, saved bytes and the process's peak memory so far."""
     posterior, costs, method = None, [], StreamingGP(inducing=INDUCING, kernel="rbf")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "stream.fewbayes"
         for batch in zip(np.array_split(x, batches), np.array_split(y, batches), strict=True):
-            start = time.perf_counter()
+            start = time.process_time()
             posterior = posterior.update(batch) if posterior else fewbayes.adapt(batch, method=method)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
             posterior.save(file)
             costs.append((seconds, file.stat().st_size, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
     return posterior, np.array(costs)
@@ -99,7 +99,9 @@ def main():
         y, targets = (each + NOISE * rng.normal(size=len(each)) for each in (function, truth))
         posterior, costs = streamed(x, y, batches)
         tenths = [part.mean(0) for part in np.array_split(costs, 10)]
-        print(f"{name}: ms a batch, by tenth of the stream:", *(f"{1000 * each[0]:.0f}" for each in tenths))
+        print(
+            f"{name}: CPU ms a batch, by tenth of the stream:", *(f"{1000 * each[0]:.0f}" for each in tenths)
+        )
         ratios = "time {:.2f}, file {:.2f}, peak memory {:.2f}".format(*tenths[-1] / tenths[1])
         print(f"{name}: last tenth over second: {ratios}; the file has {costs[-1, 1] / 1000:.0f} kB")
         finished.append((name, x, y, test, truth, targets, posterior.predict(test).mean))

@@ -89,7 +89,7 @@ def run(setting, method, steps, seed, data, work, tasks, deadline=np.inf):
     notes = work / f"{name}.json"
     record = json.loads(notes.read_text()) if notes.exists() else {"fresh": [], "seconds": []}
     for task in range(len(record["fresh"]), tasks):
-        if time.monotonic() + 1.2 * max(record["seconds"][-1:], default=0) > deadline:
+        if time.monotonic() + 1.1 * max(record["seconds"][-1:], default=0) > deadline:
             return None
         rows, head = task_rows(setting, task, seed, *data["train"]), head_of(setting, task, method)
         start, before = time.process_time(), work / f"{name}-{task - 1}.fewbayes"
