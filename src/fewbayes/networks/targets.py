@@ -56,7 +56,7 @@ class TargetWriter(nn.Module):
     def __init__(self, shape: Sequence[int], width: int) -> None:
         super().__init__()
         self._shape, levels = tuple(shape), _pyramid(shape)[::-1]
-        self.floats_per_row = 4 * width + 2 * sum(map(math.prod, levels or [shape]))
+        self.floats_per_row = 4 * width + math.prod(shape) + 2 * sum(math.prod(level) for level in levels)
         self.layers = elu_layers(width, width, math.prod(levels[0] if levels else shape))
         if levels:
             self.layers.append(nn.Unflatten(1, levels[0]))
