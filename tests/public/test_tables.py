@@ -113,3 +113,11 @@ def test_no_rows_get_no_predictions():
 def test_settings_are_checked():
     with pytest.raises(InputError, match=r"HierarchicalGP\(width=0\).*whole number from 1"):
         fewbayes.methods.HierarchicalGP(width=0)
+
+
+def test_a_table_of_nothing_but_unnamed_text_is_refused():
+    table = pd.DataFrame(
+        {"message": [f"my card number {n} is lost" for n in range(12)], "topic": ["a", "b"] * 6}
+    )
+    with pytest.raises(InputError, match="--text"):
+        fewbayes.adapt(table, target="topic")

@@ -46,6 +46,11 @@ class LeftOut(NamedTuple):
     name: str
     reason: str
 
+    @property
+    def is_content(self) -> bool:
+        """Whether an encoder could learn from the column."""
+        return self.reason.startswith(("free text", "paths of images"))
+
 
 _EMPTY, _CONSTANT, _ROW_NUMBER, _IDENTIFIER = (
     "empty",

@@ -74,13 +74,18 @@ class TableLayout:
             from fewbayes.data.content import Content
 
             if others:
-                note(f"Only the {source} is learnt from. Left out: {listing(others)}.")
+                note(f"Only the {source} is learnt from, and not {listing(others)}.")
             left_out += [LeftOut(name, f"only the {source} is used") for name in others]
             content = Content.create("text" if source == "text" else "image", encoder)
             column = ContentColumn(roles[source], source, content)
             return replace(layout, content_column=column, left_out=tuple(left_out))
         groups = None if tasks is None else pd.factorize(tasks)[0]
         features, unused = choose_features(table, others, groups, may_grow=task is None and not pool)
+        if not features and (content := next((each for each in unused if each.is_content), None)):
+            raise InputError(
+                f"Nothing in {table.name} is left to learn from: {content.name!r} holds {content.reason}. "
+                "To do without it, name it in ignore."
+            )
         layout = replace(layout, features=tuple(features), left_out=(*left_out, *unused))
         check_size(table.name, len(table), layout._starts[-1], "features once its categories are coded")
         return layout

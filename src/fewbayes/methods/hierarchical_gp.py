@@ -12,6 +12,7 @@ Mixing the members carries the uncertainty about the prior itself.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -45,7 +46,9 @@ FOLDS = 5
 # by inducing points. `fill` batches tasks between powers of two, so no batch straddles either.
 SMALL_TASK, LARGE_TASK = 16, 512
 _SCALE_NODES, _SCALE_WEIGHTS = (-math.sqrt(3), 0.0, math.sqrt(3)), (1 / 6, 2 / 3, 1 / 6)
-TUNE = dict(steps=600, tasks=24, patience=6, temper=0.25, avg=40, evidence=1.0)
+_STEPS, _TASKS_PER_STEP, _ROWS_PER_STEP = 600, 24, 384
+# Held-out losses are noisy and were used for stopping, so they count for a quarter of their face value.
+_TRUST_IN_HELD_OUT = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +57,7 @@ class HierarchicalGP(Method):
 
     Attributes:
         width: Of the two hidden layers of the network in the mean and kernel.
-        stiffness: Prior precisions of that network's weights, all tried. High is nearly linear.
+        stiffness: Prior precisions of that network's weights in the shared trend, all tried. High is nearly linear.
         learning_rate: Of Adam.
     """
 
@@ -62,7 +65,7 @@ class HierarchicalGP(Method):
     _traits = Traits(no_examples=True, ignores_class_order=True)
 
     width: int = within(32, 1, 4096)
-    stiffness: tuple[float, ...] = within((2.0, 40.0), 0)
+    stiffness: tuple[float, ...] = within((0.3, 20.0), 0)
     learning_rate: float = within(0.015, 0)
 
     def _build(self, problem: Problem) -> Model:
@@ -91,9 +94,10 @@ class HierarchicalGPModel(Model):
         folds = _Folds(groups, rng, self._members, run.device)
         shape = self._episode_shape(groups, run)
         rows = shape.shots[1] + shape.queries
-        count = run.tasks_per_step or min(len(groups), max(TUNE["tasks"], TUNE["tasks"] * 16 // rows))
+        count = run.tasks_per_step or min(len(groups), max(_TASKS_PER_STEP, _ROWS_PER_STEP // rows))
         repeats = float(np.maximum(groups.sizes / shape.queries, 1).mean())
-        self.prior.start(_varies_within(groups))
+        sample = groups.x[rng.permutation(len(groups.x))[:5000]]
+        self.prior.start(sample.to(run.device), _varies_within(groups))
         stiffness = self.log_shares.new_tensor(self._method.stiffness).repeat_interleave(FOLDS)
 
         def loss(episodes: Episodes, noise: Noise) -> Tensor:
@@ -111,19 +115,28 @@ class HierarchicalGPModel(Model):
 
         rate = self._method.learning_rate
         schedule = Schedule(
-            TUNE["steps"],
+            _STEPS,
             rate,
             0.05,
             (0.9, 0.99),
             check_every=25,
-            average_over=TUNE["avg"],
-            patience=TUNE["patience"],
+            average_over=40,
+            patience=6,
         )
-        draw = lambda rng: groups.draw(rng, count, shape)  # noqa: E731
-        train(self.prior, draw, loss, schedule, run, held_out_loss, quicker_logarithms(self.prior, 3 * rate))
+        train(
+            self.prior,
+            partial(groups.draw, count=count, shape=shape),
+            loss,
+            schedule,
+            run,
+            held_out_loss,
+            quicker_logarithms(self.prior, 3 * rate),
+        )
         with torch.no_grad():
             evidence = -held_out_loss() * min(len(groups), len(checks.task))
-            self.log_shares.copy_((evidence * TUNE["temper"]).nan_to_num(-1e30).log_softmax(0).clamp(min=-50))
+            self.log_shares.copy_(
+                (evidence * _TRUST_IN_HELD_OUT).nan_to_num(-1e30).log_softmax(0).clamp(min=-50)
+            )
             return list(self._trials(groups, folds, run))
 
     def _episode_shape(self, groups: Groups, run: Run) -> EpisodeShape:
@@ -193,7 +206,7 @@ class HierarchicalGPModel(Model):
             return state | {"log_weights": log_weights}
         count, misfit, freedom = examples.mask.sum(1), found.misfit[..., 0], self.prior.freedom[:, None]
         log_det = found.log_volume[..., 0] + (process.noise[:, :, 0].log() * examples.mask).sum(-1)
-        log_weights = log_weights + TUNE["evidence"] * self._log_evidence(misfit, log_det, count)
+        log_weights = log_weights + self._log_evidence(misfit, log_det, count)
         return state | {"log_weights": log_weights, "freedom": freedom + count, "misfit": freedom + misfit}
 
     def _solve(self, solver: Solver, process: Process, examples: Rows, iterations: int) -> Conditioned:
@@ -276,7 +289,7 @@ class _Folds:
 
     def left_out(self, episodes: Episodes) -> Tensor:
         """(members, tasks)."""
-        return self._fold[episodes.task] == self._of_member
+        return self._fold[episodes.task.to(self._fold.device)] == self._of_member
 
 
 def _varies_within(groups: Groups) -> Tensor:

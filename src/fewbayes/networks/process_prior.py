@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from fewbayes.inference.task_process import Points
 
-_FEATURES, _WARPS = 4, 2
+_FEATURES, _WARPS, _PIECES = 4, 2, 6
+_RAW_SHARE = 0.25
 _LEAST_NOISE = 1e-7
 # Where the logarithms start, and what their own prior is centred on.
 _START = {"log_offset": -0.7, "log_gain": -2.0, "log_amplitude": -1.2, "log_noise": -0.7, "log_freedom": 2.5}
@@ -20,6 +21,40 @@ class Process(NamedTuple):
     mean: Tensor  # (..., rows)
     points: Points
     noise: Tensor  # (..., rows); a variance
+
+
+class Evening(nn.Module):
+    """Moves each column towards its ranks, so that where rows are dense, change can be quick.
+
+    People measure most often where most happens: in the first hour after a dose, or in infancy.
+    """
+
+    knots: Tensor
+    slopes: Tensor
+    shift: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("knots", torch.zeros(columns, _PIECES + 1))
+        self.register_buffer("slopes", torch.zeros(columns, _PIECES))
+        self.register_buffer("shift", torch.zeros(columns))
+
+    def measure(self, x: Tensor) -> None:
+        """Each column of `x` (rows, columns) keeps its mean and roughly its spread."""
+        ordered = x.sort(0).values
+        self.knots.copy_(ordered[torch.linspace(0, len(x) - 1, _PIECES + 1).long()].T)
+        gaps = self.knots.diff()
+        self.slopes.copy_(torch.where(gaps > 1e-6, 1 / gaps.clamp(min=0.05), 0))
+        ranks = self._ranks(x)
+        self.slopes.mul_(((1 - _RAW_SHARE) * x.std(0) / ranks.std(0).clamp(min=1e-6))[:, None])
+        self.shift.copy_((1 - _RAW_SHARE) * x.mean(0) - self._ranks(x).mean(0))
+
+    def _ranks(self, x: Tensor) -> Tensor:
+        return (x[..., None].clamp(self.knots[:, :-1], self.knots[:, 1:]) * self.slopes).sum(-1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Some of the raw value stays, so that rows beyond the training range still differ.
+        return torch.add(self._ranks(x) + self.shift, x, alpha=_RAW_SHARE)
 
 
 class ProcessPrior(nn.Module):
@@ -48,11 +83,13 @@ class ProcessPrior(nn.Module):
         self.log_slopes = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_rates = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_scales = nn.Parameter(torch.zeros(members, 1, len(_START)))
+        self.evening = Evening(columns)
         self.register_buffer("varies", torch.ones(columns))  # 0 for a column that is constant within tasks
 
     @torch.no_grad()
-    def start(self, varies: Tensor) -> None:
+    def start(self, x: Tensor, varies: Tensor) -> None:
         """Columns that only tell tasks apart start weak: through them, a network memorises tasks."""
+        self.evening.measure(x)
         self.varies.copy_(varies)
         self.first.mul_((0.1 + 0.9 * self.varies)[:, None])
 
@@ -64,8 +101,8 @@ class ProcessPrior(nn.Module):
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Process:
         """`x` is (tasks, rows, columns)."""
         flat, members = x.flatten(0, 1), len(self.first)
-        each = flat.expand(members, -1, -1)
-        hidden = torch.baddbmm(self.first_bias, each, self.first).tanh_()
+        even, each = self.evening(flat), flat.expand(members, -1, -1)
+        hidden = torch.baddbmm(self.first_bias, even.expand_as(each), self.first).tanh_()
         hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
         outputs = torch.baddbmm(torch.baddbmm(self.bias, each, self.linear), hidden, self.last)
         mean, features, warps, bends = outputs.split(self._sizes, dim=-1)
@@ -73,11 +110,11 @@ class ProcessPrior(nn.Module):
         offset, gain = logarithms[..., :2].exp().split(1, dim=-1)
         # The bends level off at e^±2, so that far-off rows stay finite and tied targets cannot run away.
         sizes = torch.add(logarithms[..., 2:4], (bends / 2).tanh(), alpha=2).exp()
-        varying = flat * (self.varies * math.exp(self._per_column))
-        parts = [offset.expand(-1, len(flat), 1), features, varying * (self.log_slopes - 1.2).exp()]
+        varying = self.varies * math.exp(self._per_column)
+        parts = [offset.expand(-1, len(flat), 1), features, flat * (varying * (self.log_slopes - 1.2).exp())]
         if mean.shape[-1] == 1:  # tasks may also follow the shared trend more or less strongly
             parts.append(gain * mean)
-        position = torch.cat([varying * (self.log_rates - 0.5).exp(), warps], dim=-1)
+        position = torch.cat([even * (varying * (self.log_rates - 0.5).exp()), warps], dim=-1)
         mean, features, position, sizes = (
             part.to(dtype).view(members, len(x), 1, x.shape[1], part.shape[-1])
             for part in (mean.contiguous(), torch.cat(parts, -1), position, sizes)
@@ -89,20 +126,21 @@ class ProcessPrior(nn.Module):
         """(members,); minus the log of the prior on all of this, up to a constant.
 
         Args:
-            stiffness: (members,); the precision of the network's output weights.
+            stiffness: (members,); the precision of the weights of the network in the shared trend.
             repeats: How many subsets of rows a typical task supplies. Effects within tasks have
                 that much more evidence than one subset a task shows, so their prior counts less.
         """
-        within = 1 / repeats
-        by_column = (1 - self.varies * (1 - within))[:, None]
-        latents = self._sizes[0]
-        trend, rest = self.linear[..., :latents], self.linear[..., latents:]
-        first = (self.first.square() * (by_column + 10 * (1 - self.varies)[:, None])).sum((1, 2))
-        network = 0.1 * first + within * (
-            0.3 * self.second.square().sum((1, 2)) + self.last.square().sum((1, 2))
-        )
-        straight = (trend.square() * by_column).sum((1, 2)) * 4 + (rest.square() * by_column).sum((1, 2)) * 50
-        logarithms = (self.log_slopes.square() + self.log_rates.square()).sum((1, 2)) / 4
-        return (
-            stiffness * network + straight + within * logarithms + self.log_scales.square().sum((1, 2)) / 4
-        ) / 2
+        latents, constant = self._sizes[0], 1 - self.varies
+        by_column = (constant + self.varies / repeats)[:, None]
+
+        def size(weights: Tensor, precision: Tensor | float = 1.0) -> Tensor:
+            return (weights.square() * precision).sum((1, 2))
+
+        hidden = 0.1 * size(self.first) + 0.3 * size(self.second)
+        trend = stiffness * (hidden + size(self.last[..., :latents])) / repeats
+        trend = trend + size(self.linear[..., :latents], 4 * by_column)
+        # Only as many tasks as there are bear on how tasks differ, so that is kept stiff in every member.
+        differences = size(self.first, 50 * constant[:, None]) + size(self.last[..., latents:], 100 / repeats)
+        differences = differences + size(self.linear[..., latents:], 50 * by_column)
+        logarithms = (size(self.log_slopes) + size(self.log_rates)) / repeats + size(self.log_scales)
+        return (trend + differences + logarithms / 4) / 2
