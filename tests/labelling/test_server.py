@@ -203,3 +203,13 @@ def test_one_port_and_one_file_serve_one_page(line):
         record.sole_writer(line),
     ):
         pass
+
+
+def test_labelling_goes_on_when_the_model_fails(line, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("not positive definite")
+
+    page = Page(line, target="y")
+    monkeypatch.setattr(page.worklist, "best", fail)
+    assert [page.answer("a"), page.answer("b")] == [None, None]
+    assert (page.item["hint"], saved(line)) == ("not positive definite", ["a", "b"])

@@ -120,8 +120,8 @@ class Session:
         try:
             rows = [*wanted, *(pick.row for pick in self._worklist.best(_PLANNED, answers))]
             return [self._guessed(row, answers) for row in dict.fromkeys(rows)]
-        except InputError as error:
-            # The answers are right even if the model cannot take them, so labelling goes on.
+        except (InputError, RuntimeError) as error:
+            # The answers are right even if the model refuses them or fails on them, so labelling goes on.
             rows = [*wanted, *np.flatnonzero(~self._worklist.labelled).tolist()]
             return [
                 _Item(next_row, hint=str(error))
