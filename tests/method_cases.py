@@ -48,9 +48,9 @@ class Case:
             x, y = 0.8 * x + shift[label], [f"{CLASSES[each]}{number}" for each in label]
         return pd.DataFrame(x, columns=list("abcd")).assign(y=y)
 
-    def tasks(self):
+    def tasks(self, count=40):
         table = pd.concat(
-            [self.task(n, 15 + n % 7).assign(task=n) for n in range(100, 140)], ignore_index=True
+            [self.task(n, 15 + n % 7).assign(task=n) for n in range(100, 100 + count)], ignore_index=True
         )
         return table.drop(columns="task") if self.problem == "new-classes" else table
 

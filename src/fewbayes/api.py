@@ -176,7 +176,7 @@ def _shot_range(shots: int | tuple[int, int] | None) -> tuple[int, int] | None:
 
 def _coding(found: Survey, method: Method | None) -> Coding:
     """Everything but the classes. With no method yet, everything is standardised."""
-    layout, network = found.layout, method and method._network
+    layout, network = found.layout, method._network if method else None
     weights = [] if network is None else [p.dtype for p in network.parameters() if p.is_floating_point()]
     double = (weights[0] if weights else torch.get_default_dtype()) == torch.float64
     shapes = found.x.shape[1:], found.y.shape[1:]

@@ -161,7 +161,13 @@ def test_suggestions_are_distinct_rows_of_the_pool(case):
 
 
 def test_held_out_loss_falls_with_more_examples(case):
-    prior = case.fit(case.tasks(), case.name, steps=120, tasks_per_step=8) if case.related else None
+    prior = (
+        case.fit(
+            case.tasks(40 if case.problem == "new-classes" else 300), case.name, steps=120, tasks_per_step=8
+        )
+        if case.related
+        else None
+    )
     few = 1 if case.related and case.problem != "new-classes" else 3 if case.related else 6
     many, tasks = (12, 12) if case.related else (90, 2)
 

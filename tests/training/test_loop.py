@@ -51,6 +51,19 @@ def test_each_member_keeps_its_best_state_unless_the_steps_are_given():
     assert exact["at"].tolist() == pytest.approx([3, 3], abs=0.3)
 
 
+def test_a_parameter_with_no_axes_is_kept_too():
+    model = nn.ParameterDict({"at": nn.Parameter(torch.zeros(()))})
+    train(
+        model,
+        draw,
+        noisy_loss(model),
+        Schedule(99, 0.02, check_every=1),
+        Run(),
+        lambda: (model["at"] - 0.5).abs(),
+    )
+    assert model["at"].item() == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_loss_that_is_not_finite_stops_training_at_the_last_good_state(caplog):
     model = point()
     train(

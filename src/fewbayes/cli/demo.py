@@ -52,9 +52,9 @@ def demo(
 
     truth, found = whole[hidden].reset_index(), pd.read_csv(filled)
     usual = truth["month"].map(whole[~hidden].groupby("month")["temperature_c"].mean())
-    error, plain = ((guess - truth["temperature_c"]).abs().mean() for guess in (found["prediction"], usual))
+    ours, plain = ((guess - truth["temperature_c"]).abs().mean() for guess in (found["prediction"], usual))
     covered = truth["temperature_c"].between(found["lower"], found["upper"]).mean()
     inform(
-        f"\nAgainst the hidden months, the mean error is {error:.2f} °C (each month's average would give "
+        f"\nAgainst the hidden months, the mean error is {ours:.2f} °C (each month's average would give "
         f"{plain:.2f} °C), and the 90% intervals cover {covered:.0%}."
     )

@@ -17,7 +17,7 @@ def draw_filled(path: Path, layout: TableLayout, table: Table, filled: pd.DataFr
     added = filled.iloc[:, table.cells.shape[1] :].rename(columns=lambda name: name.removeprefix("fewbayes_"))
     if layout.kind == "classification":
         probs = added.filter(regex="^p_")
-        figure = predictions.probabilities(probs.to_numpy(), [name.removeprefix("p_") for name in probs])
+        figure = predictions.probabilities(probs.to_numpy(), list(probs.columns.str.removeprefix("p_")))
     else:
         values, labelled = layout.targets(table)
         names = layout.tasks(table)

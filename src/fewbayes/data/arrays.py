@@ -115,7 +115,7 @@ class ArrayLayout:
                 y = y.astype(float)
             except ValueError as error:
                 raise InputError(f"y must hold numbers for regression: {error}.") from None
-        labelled = ~pd.isna(y).reshape(len(y), -1).all(1)
+        labelled = np.asarray(~pd.isna(y).reshape(len(y), -1).all(1))
         if y.dtype.kind == "f":
             bad = ~np.isfinite(y) & labelled.reshape(-1, *[1] * len(self.target_shape))
             _refuse(rows, "y", y, bad, "finite numbers")

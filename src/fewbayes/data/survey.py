@@ -57,9 +57,8 @@ def survey(data: Any, roles: Roles, seed: int, related: bool) -> Survey:
         raise InputError(f"kind={roles.kind!r} is unknown; pass {listing(get_args(Kind))} or nothing.")
     if is_table(data):
         table = open_table(data)
-        ignore = [roles.ignore] if isinstance(roles.ignore, str) else list(roles.ignore or ())
         pool = related and roles.task is None
-        layout = TableLayout.infer(table, **vars(roles) | {"ignore": ignore}, pool=pool)
+        layout = TableLayout.infer(table, **vars(roles), pool=pool)
         return _labelled(table, layout, layout.tasks(table))
     if named := [name for name, value in vars(roles).items() if value and name != "kind"]:
         raise InputError(f"{named[0]}= is for tables, and the data is a {type(data).__name__}; leave it out.")

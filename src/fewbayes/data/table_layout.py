@@ -81,9 +81,9 @@ class TableLayout:
             return replace(layout, content_column=column, left_out=tuple(left_out))
         groups = None if tasks is None else pd.factorize(tasks)[0]
         features, unused = choose_features(table, others, groups, may_grow=task is None and not pool)
-        if not features and (content := next((each for each in unused if each.is_content), None)):
+        if not features and (unnamed := next((each for each in unused if each.is_content), None)):
             raise InputError(
-                f"Nothing in {table.name} is left to learn from: {content.name!r} holds {content.reason}. "
+                f"Nothing in {table.name} is left to learn from: {unnamed.name!r} holds {unnamed.reason}. "
                 "To do without it, name it in ignore."
             )
         layout = replace(layout, features=tuple(features), left_out=(*left_out, *unused))

@@ -57,7 +57,7 @@ class HierarchicalGP(Method):
 
     Attributes:
         width: Of the two hidden layers of the network in the mean and kernel.
-        stiffness: Prior precisions of that network's weights in the shared trend, all tried. High is nearly linear.
+        stiffness: Prior precisions of its weights in the shared trend, all tried. High is nearly linear.
         learning_rate: Of Adam.
     """
 

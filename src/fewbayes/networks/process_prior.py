@@ -68,18 +68,18 @@ class ProcessPrior(nn.Module):
 
     def __init__(self, members: int, columns: int, latents: int, width: int) -> None:
         super().__init__()
-        self._sizes = [latents, _FEATURES, _WARPS, 2]
+        self._sizes = [latents, _FEATURES, 2, _WARPS]
         self._per_column = -0.5 * math.log(max(columns, 1))
         outputs = sum(self._sizes)
         # Means start at zero, so that no class is special; features cannot, or they would stay there.
-        alive = torch.tensor([0.0] * latents + [1.0] * (_FEATURES + _WARPS) + [0.0] * 2)
+        alive = torch.tensor([0.0] * latents + [1.0] * _FEATURES + [0.0] * 2 + [1.0] * _WARPS)
         self.first = nn.Parameter(torch.randn(members, columns, width) * math.exp(self._per_column))
         self.first_bias = nn.Parameter(torch.randn(members, 1, width))
         self.second = nn.Parameter(torch.randn(members, width, width) / math.sqrt(width))
         self.second_bias = nn.Parameter(torch.zeros(members, 1, width))
         self.last = nn.Parameter(torch.randn(members, width, outputs) * alive * 0.1 / math.sqrt(width))
         self.linear = nn.Parameter(torch.zeros(members, columns, outputs))
-        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
+        self.bias = nn.Parameter(torch.zeros(members, 1, outputs - _WARPS))  # distances ignore a shift
         self.log_slopes = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_rates = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_scales = nn.Parameter(torch.zeros(members, 1, len(_START)))
@@ -104,8 +104,9 @@ class ProcessPrior(nn.Module):
         even, each = self.evening(flat), flat.expand(members, -1, -1)
         hidden = torch.baddbmm(self.first_bias, even.expand_as(each), self.first).tanh_()
         hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
-        outputs = torch.baddbmm(torch.baddbmm(self.bias, each, self.linear), hidden, self.last)
-        mean, features, warps, bends = outputs.split(self._sizes, dim=-1)
+        bias = nn.functional.pad(self.bias, (0, _WARPS))
+        outputs = torch.baddbmm(torch.baddbmm(bias, each, self.linear), hidden, self.last)
+        mean, features, bends, warps = outputs.split(self._sizes, dim=-1)
         logarithms = self.log_scales + self.log_scales.new_tensor(list(_START.values()))
         offset, gain = logarithms[..., :2].exp().split(1, dim=-1)
         # The bends level off at e^±2, so that far-off rows stay finite and tied targets cannot run away.

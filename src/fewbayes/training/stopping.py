@@ -19,7 +19,7 @@ class BestSoFar:
         self._loss = torch.where(better, loss, self._loss)
         self.looks_without_gain = 0 if better.any() else self.looks_without_gain + 1
         for name, weight in self._weights.items():
-            chosen = better.reshape(*better.shape, *[1] * (weight.ndim - better.ndim))
+            chosen = better.reshape(better.shape + (1,) * (weight.ndim - better.ndim))
             self._kept[name] = torch.where(chosen, weight, self._kept.get(name, weight)).detach()
 
     @torch.no_grad()
