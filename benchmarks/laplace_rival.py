@@ -1,7 +1,8 @@
 """`Laplace(trained=True)` against laplace-torch on the same networks: agreement, and time as a ratio.
 
 For numbers, the latent variances are compared. For classes, it is the probit probabilities, which
-depend on the logits' variances. Each time covers the curvature and the predictions, and is the best of three.
+depend on the logits' variances. Each time covers the curvature and the predictions. It is the best of
+three runs, or of as many as start within six seconds.
 
     pip install laplace-torch==0.5.1
 """
@@ -77,7 +78,7 @@ def rival(
 
 def best_of(repeats: int, job) -> tuple[float, np.ndarray]:
     seconds = []
-    for _ in range(repeats):
+    while len(seconds) < repeats and sum(seconds) < 6:
         started = time.perf_counter()
         result = job()
         seconds.append(time.perf_counter() - started)

@@ -61,7 +61,7 @@ def scored(name: str, steps: int | None, seed: int) -> tuple[str, list[float]]:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--seeds", type=int, default=8)
+    options.add_argument("--seeds", type=int, default=5)
     options.add_argument("--workers", type=int, default=2)
     args = options.parse_args()
     names, seeds, steps = (list(TABLES)[:1], 1, 10) if args.quick else (TABLES, args.seeds, None)
