@@ -1,4 +1,5 @@
 import copy
+import math
 
 import pytest
 import torch
@@ -112,6 +113,14 @@ def test_an_outlying_example_cannot_make_the_steps_run_away():
     model = quadratic(MAML, prediction_steps=200)
     weight = model.adapt(one_row(100, x=100.0), Context(Run()))["weights"].item()
     assert weight == pytest.approx(1)
+
+
+def test_the_default_step_size_is_safe_where_examples_gradients_cancel():
+    model = MAML()._build(Problem("classification", "text", (384,), classes=5, new_classes=True))
+    x = nn.functional.normalize(1 + torch.randn(4, 25, 384), dim=-1)
+    rows = Rows(x, torch.arange(25).expand(4, -1) % 5, torch.ones(4, 25, dtype=torch.bool))
+    model.choose_step_size(rows)
+    assert model.loss(Episodes(rows, rows, torch.arange(4)), Noise(0)) < math.log(5)
 
 
 @pytest.mark.parametrize("scale", [0.01, 100])

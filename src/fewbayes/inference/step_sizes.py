@@ -63,4 +63,6 @@ class StepSizes(nn.Module):
             steepness += sum(float(part.square().sum()) for part in pull_back(loss.slope(outputs)))
         rate = share * total / steepness if steepness else 0
         if 0 < rate < math.inf:
-            self.chosen_rate.fill_(rate)
+            # Where examples' gradients all but cancel, as on short embeddings, Polyak's step is huge.
+            # The output's bias alone can give the loss a curvature of 2, or ½ for classes.
+            self.chosen_rate.fill_(min(rate, 0.5 if support.y.is_floating_point() else 2))
