@@ -4,6 +4,7 @@ permuted  ten tasks, each with its own order of pixels; one head
 split     0/1, 2/3, 4/5, 6/7, 8/9 in turn; one head for each, named at prediction
 classes   the same five batches; one head, which must tell all ten digits apart
 
+Pixels are scaled to [0, 1]. In split and classes, the first batch's mean image is then subtracted.
 Each task's posterior is saved under --work, so a run that is stopped goes on where it was.
 The last 3,000 training images are never learnt from: settings are chosen on them (--validation).
 """
@@ -22,8 +23,8 @@ from fewbayes.methods import EWC, VCL, Laplace
 
 VALIDATION = 3000
 TASKS = {"permuted": 10, "split": 5, "classes": 5}
-HIDDEN = {"permuted": (100, 100), "split": (200,), "classes": (100,)}
-STEPS = {"permuted": (3000, 600), "split": (800, 200), "classes": (400, 200)}  # VCL's, and the baselines'
+HIDDEN = {"permuted": (100, 100), "split": (100,), "classes": (100,)}
+STEPS = {"permuted": (3000, 600), "split": (400, 200), "classes": (400, 200)}  # VCL's, and the baselines'
 
 
 def contenders(setting):
@@ -58,6 +59,13 @@ def digits(folder, quick):
         "test": test,
     }
     return {name: [each[:300] if quick else each for each in part] for name, part in parts.items()}
+
+
+def centred(data):
+    """A diagonal posterior cannot see that shifting all of a unit's weights on positive pixels adds up."""
+    x, y = data["train"]
+    mean = x[y < 2].mean(0, dtype=np.float32)
+    return {part: [(images - mean) / 255, labels] for part, (images, labels) in data.items()}
 
 
 def task_rows(setting, task, seed, x, y):
@@ -125,7 +133,7 @@ def main():
     options.add_argument("--work", type=Path, default=ROOT / "build" / "continual", help="folder of progress")
     options.add_argument("--minutes", type=float, default=np.inf, help="stop between tasks, within this time")
     args = options.parse_args()
-    deadline, data = time.monotonic() + 60 * args.minutes, digits(args.data, args.quick)
+    deadline, pixels = time.monotonic() + 60 * args.minutes, digits(args.data, args.quick)
     part = "validation" if args.validation else "test"
     lines = [
         f"| Setting | Method | Mean {part} accuracy, % | Backward transfer | CPU seconds |",
@@ -135,6 +143,7 @@ def main():
         work = Path(scratch) if args.quick else args.work
         work.mkdir(parents=True, exist_ok=True)
         for setting in args.settings:
+            data = pixels if setting == "permuted" else centred(pixels)
             for name, (method, steps) in contenders(setting).items():
                 if name not in args.methods:
                     continue
