@@ -7,6 +7,7 @@ First it checks that all give the same meta-gradient. Then they take turns, in o
 """
 
 import argparse
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -114,12 +115,20 @@ def convolution_flops(work: Workload) -> float:
     return work.tasks * work.examples * per_example
 
 
+class StopAtNote(logging.Handler):
+    """A fit that stopped early or fell back from compiling would be timed as something it is not."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        raise SystemExit(record.getMessage())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("row", choices=ROWS)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     row = ROWS[arguments.row]
+    logging.getLogger("fewbayes").addHandler(StopAtNote(logging.WARNING))
 
     began = time.perf_counter()
     tasks, weights, gradients = first_step(replace(row, method=MAML))

@@ -93,7 +93,8 @@ class _Descent(torch.autograd.Function):
             if ctx.learns_rates:
                 torch._foreach_addcmul_(by_move, totals, step.gradients)
             _add_hessian_product(totals, list(map(torch.mul, totals, ctx.moves)), step, ctx.loss)
-        return None, None, None, *totals, *([each.sum(0) for each in by_move] or [None] * len(totals))
+        rate_totals = [each.sum(0) for each in by_move] if ctx.learns_rates else [None] * len(totals)
+        return None, None, None, *totals, *rate_totals
 
 
 def _add_hessian_product(

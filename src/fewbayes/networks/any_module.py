@@ -1,6 +1,7 @@
 """Any module as a `Network`, by `vmap`. The faster networks are tested against this one."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +60,7 @@ class AnyModule(Network):
         # Rows are never left shared: a module may add to them, in place, something that is not.
         given = (index, x.expand(entries, *x.shape[1:]), mask, statistics, *parts)
         axes = tuple(None if each is None or len(each) == 1 else 0 for each in given)
-        arguments = (each[0] if each is not None and len(each) == 1 else each for each in given)
+        arguments: list[Any] = [each[0] if each is not None and len(each) == 1 else each for each in given]
         raw, used = vmap(one_entry, axes, randomness="same")(*arguments)
         return self.shaped(raw), used
 
