@@ -10,6 +10,7 @@ from fewbayes.data.batches import Problem, Rows
 from fewbayes.inference.inner_loop import InnerLoop
 from fewbayes.inference.likelihoods import SupportLoss
 from fewbayes.inference.randomness import Noise
+from fewbayes.networks import products
 from fewbayes.networks.affine import FixedInput, LowRank, Matrix
 from fewbayes.networks.any_module import AnyModule
 from fewbayes.networks.building import build_network
@@ -68,6 +69,13 @@ def test_the_written_out_backward_pass_equals_autograd(activation):
     assert_equals_plain_path(build_network(problem, sequential(activation)), problem)
 
 
+def test_the_products_of_large_batches_equal_the_plain_path(monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 0)
+    problem = problem_of((4,), 0)
+    network = build_network(problem, hidden=(5, 6))
+    assert_equals_plain_path(network, problem, own_starts=True, jitter=lambda: 0 * network.weights())
+
+
 @pytest.mark.parametrize("classes", [0, 3])
 @pytest.mark.parametrize(
     "options",
@@ -122,7 +130,8 @@ def test_unusual_perceptrons_equal_the_plain_path(make, first_order):
         ((2, 17, 5), (8, 3), {"own_starts": True}),  # the last feature map is pooled
     ],
 )
-def test_the_convolutional_network_equals_the_plain_path(shape, hidden, options):
+def test_the_convolutional_network_equals_the_plain_path(shape, hidden, options, monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 0)
     problem = problem_of(shape, 3)
     assert_equals_plain_path(build_network(problem, hidden=hidden, dropout=0.1), problem, **options)
 

@@ -145,6 +145,9 @@ class GradientModel(EpisodicModel):
         return self.likelihood.predictive(self.outputs(state, x), state["shots"])
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
+        # Once glibc has freed a block this large, it keeps twice as much between steps, instead of
+        # faulting it in again at each: a tenth of a step with particles. The block is never touched.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
         rng = numpy_generator(run.seed, Stream.SPLIT, 1)
         self.choose_step_size(tasks.draw(rng, 32, self.episode_shape(run)).support.to(run.device))
         return super().learn(tasks, run)

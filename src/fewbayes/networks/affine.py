@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from fewbayes.networks.products import is_large, product
+
 Rate = float | Tensor  # a single number
 
 
@@ -41,6 +43,8 @@ class Matrix:
         )
 
     def __call__(self, x: Tensor) -> Tensor:
+        if self.weight.ndim == 3 and is_large(self.weight):
+            return product(x, self.weight.mT) + self.bias
         if self.weight.ndim == 3:
             return torch.baddbmm(self.bias, x, self.weight.mT)
         return (

@@ -13,6 +13,7 @@ from fewbayes.networks.built_in import Blocks
 from fewbayes.networks.masks import Masks
 from fewbayes.networks.normalisation import Normaliser
 from fewbayes.networks.patches import patches
+from fewbayes.networks.products import product
 
 
 class Convolutional(Network):
@@ -71,30 +72,7 @@ def _block(
 
 
 def _product(x: Tensor, weight: Tensor) -> Tensor:
-    return (
-        x @ weight.squeeze(0) if len(weight) == 1 else _Product.apply(x.expand(len(weight), -1, -1), weight)
-    )
-
-
-class _Product(torch.autograd.Function):
-    """`bmm`, but each gradient is laid out as its operand is. Transposing them took a fifth of a step."""
-
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        ctx.save_for_backward(left, right)
-        return torch.bmm(left, right)
-
-    @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        def laid_out(like: Tensor, first: Tensor, second: Tensor) -> Tensor:
-            transposed = like.stride(-1) != 1
-            return _Product.apply(second.mT, first.mT).mT if transposed else _Product.apply(first, second)
-
-        left, right = ctx.saved_tensors
-        return (
-            laid_out(left, slope, right.mT) if ctx.needs_input_grad[0] else None,
-            laid_out(right, left.mT, slope) if ctx.needs_input_grad[1] else None,
-        )
+    return x @ weight.squeeze(0) if len(weight) == 1 else product(x.expand(len(weight), -1, -1), weight)
 
 
 class _Rectified(torch.autograd.Function):

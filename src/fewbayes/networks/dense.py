@@ -12,6 +12,7 @@ from fewbayes.networks.affine import Affine, Matrix, Rate, cheapest_form
 from fewbayes.networks.base import Network, Parts, count_entries
 from fewbayes.networks.masks import Masks
 from fewbayes.networks.normalisation import Normaliser
+from fewbayes.networks.products import product
 
 aten = torch.ops.aten
 
@@ -97,9 +98,7 @@ class Dense(Network):
 
         def pull_back(slope: Tensor) -> Parts:
             pairs = self.inputs_and_slopes(tape, affines, slope)
-            return [
-                part for inputs, slopes in pairs for part in (torch.bmm(slopes.mT, inputs), slopes.sum(1))
-            ]
+            return [part for inputs, slopes in pairs for part in (product(slopes.mT, inputs), slopes.sum(1))]
 
         return self.shaped(tape.values[-1]), pull_back
 
