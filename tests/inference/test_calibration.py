@@ -20,7 +20,7 @@ def trial(predictive, y, shots=2.0):
 
 def scored(scores, tasks):
     scores = torch.tensor(scores, dtype=torch.float32)
-    return Calibration(torch.zeros(2), scores, scores * 0, scores * 0, torch.tensor(tasks))
+    return Calibration(torch.zeros(6), scores, scores * 0, scores * 0, torch.tensor(tasks))
 
 
 def test_mixtures_split_their_uncertainty_as_the_worked_values_do():
@@ -41,7 +41,7 @@ def test_widening_recovers_the_true_scale_at_each_number_of_shots():
     y = torch.randn(400, 20, generator=torch.Generator().manual_seed(0))
     claimed = Gaussians.of_samples(torch.zeros(400, 1, 20), torch.ones(()))
     found = Calibration.learn([trial(claimed, 3 * y, 0.0), trial(claimed, 1.5 * y, 10.0)], widen=True)
-    assert found.widening(torch.tensor([0.0, 10.0])).tolist() == pytest.approx([3, 1.5], rel=0.04)
+    assert found.widening(torch.tensor([0.0, 10.0, 500.0])).tolist() == pytest.approx([3, 1.5, 1.5], rel=0.04)
 
 
 def test_the_temperature_is_the_worked_value():

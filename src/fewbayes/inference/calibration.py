@@ -16,6 +16,7 @@ from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
 # Central intervals whose coverage the widening is fitted to, with the commonest counted most.
 _LEVELS, _LEVEL_WEIGHTS = torch.tensor([0.8, 0.9, 0.95]), torch.tensor([0.25, 0.5, 0.25])
 _WIDEST = math.log(30)
+_KNOTS = (0, 1, 2, 5, 10, 30)  # numbers of examples that each have their own widening
 
 
 def shots_to_try(fewest: int, most: int) -> list[int]:
@@ -55,16 +56,18 @@ def nonconformity(predictive: Predictive, y: Tensor) -> Tensor:
     return 1 - predictive.log_prob(y).exp()
 
 
-def _widening(log_ends: Tensor, shots: Tensor) -> Tensor:
-    """Moves from one end, with no examples, towards the other, with many."""
-    return torch.lerp(log_ends[0], log_ends[1], (shots / (shots + 3)).to(log_ends)).exp()
+def _widening(at_knots: Tensor, shots: Tensor) -> Tensor:
+    """Interpolates the logarithm of the factor, along log(1 + shots)."""
+    knots = at_knots.new_tensor(_KNOTS).log1p()
+    along = ((shots.to(at_knots).log1p()[..., None] - knots[:-1]) / knots.diff()).clamp(0, 1)
+    return (at_knots[0] + along @ at_knots.diff()).exp()
 
 
 @dataclass(frozen=True)
 class Calibration:
     """All fields but `log_widening` have one entry per held-out row."""
 
-    log_widening: Tensor  # (2,)
+    log_widening: Tensor  # (knots,)
     score: Tensor
     novelty: Tensor
     shots: Tensor
@@ -72,13 +75,13 @@ class Calibration:
 
     @classmethod
     def none(cls) -> "Calibration":
-        return cls(torch.zeros(2), *(torch.zeros(0) for _ in range(4)))
+        return cls(torch.zeros(len(_KNOTS)), *(torch.zeros(0) for _ in range(4)))
 
     @classmethod
     def learn(cls, trials: Sequence[Trial], widen: bool) -> "Calibration":
         if not trials:
             return cls.none()
-        found = replace(cls.none(), log_widening=_fit_widening(trials) if widen else torch.zeros(2))
+        found = replace(cls.none(), log_widening=_fit_widening(trials)) if widen else cls.none()
         columns = []
         for trial in trials:
             predictive = found.apply(trial.predictive, trial.shots)
@@ -93,9 +96,7 @@ class Calibration:
         return cls(found.log_widening, *map(torch.cat, zip(*columns, strict=True)))
 
     def widening(self, shots: Tensor) -> Tensor:
-        """Never extrapolated beyond the most examples that a held-out task had."""
-        within = shots.float().clamp(max=float(self.shots.max())) if len(self.shots) else shots
-        return _widening(self.log_widening.to(shots.device), within)
+        return _widening(self.log_widening.to(shots.device), shots)
 
     def apply(self, predictive: Predictive, shots: Tensor) -> Predictive:
         """Recalibrate predictions made from `shots` (tasks,) examples."""
@@ -134,16 +135,17 @@ class Calibration:
 def _fit_widening(trials: Sequence[Trial]) -> Tensor:
     """Minimise the intervals' pinball loss (numbers) or the log loss (classes), task by task."""
     tasks = len(torch.cat([trial.task for trial in trials]).unique())
-    episodes = sum(len(trial.task) for trial in trials)
+    shots = torch.cat([trial.shots for trial in trials])
     numeric = isinstance(trials[0].predictive, Gaussians)
     needs = [_widening_needed(t.predictive, t.y) for t in trials if isinstance(t.predictive, Gaussians)]
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        log_ends = torch.tensor(values, device=trials[0].y.device, requires_grad=True)
-        # A weak pull towards no change, and towards one factor for all shots, for when tasks are few.
-        total = (0.02 if numeric else 0.3) * (log_ends.square().mean() + log_ends.diff().square()[0]) / tasks
+        at_knots = torch.tensor(values, device=trials[0].y.device, requires_grad=True)
+        # Where tasks are few, factors stay near 1 and near each other.
+        pull = _widening(at_knots, shots).log().square().mean() + at_knots.diff().square().sum() / 2
+        total = (0.02 if numeric else 0.3) * pull / tasks
         for index, trial in enumerate(trials):
-            factor = _widening(log_ends, trial.shots)
+            factor = _widening(at_knots, trial.shots)
             if numeric:
                 gap = needs[index] - factor.log().view(-1, *[1] * (needs[index].ndim - 1))
                 levels, weights = _LEVELS.to(gap), _LEVEL_WEIGHTS.to(gap)
@@ -151,14 +153,18 @@ def _fit_widening(trials: Sequence[Trial]) -> Tensor:
                 losses = trial.average(pinball @ weights)
             else:
                 losses = replace(trial, predictive=trial.predictive.widened(factor)).loss
-            total = total + losses.sum() / episodes
+            total = total + losses.sum() / len(shots)
         total.backward()
-        assert log_ends.grad is not None
-        return total.item(), log_ends.grad.cpu().numpy()
+        assert at_knots.grad is not None
+        return total.item(), at_knots.grad.cpu().numpy()
 
     with torch.enable_grad():
-        best = minimize(objective, np.zeros(2), jac=True, bounds=[(-_WIDEST, _WIDEST)] * 2, tol=1e-6)
-    return torch.tensor(best.x, dtype=torch.float32).nan_to_num()
+        best = minimize(
+            objective, np.zeros(len(_KNOTS)), jac=True, bounds=[(-_WIDEST, _WIDEST)] * len(_KNOTS), tol=1e-7
+        )
+    # Beyond the most examples that a held-out task had, the factor stays level.
+    last = np.searchsorted(_KNOTS[:-1], float(shots.max()))
+    return torch.tensor(best.x[np.minimum(np.arange(len(_KNOTS)), last)], dtype=torch.float32).nan_to_num()
 
 
 def _widening_needed(predictive: Gaussians, y: Tensor) -> Tensor:

@@ -80,6 +80,7 @@ class ProcessPrior(nn.Module):
         self.last = nn.Parameter(torch.randn(members, width, outputs) * alive * 0.1 / math.sqrt(width))
         self.linear = nn.Parameter(torch.zeros(members, columns, outputs))
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs - _WARPS))  # distances ignore a shift
+        self.log_odds_of_use = nn.Parameter(torch.full((members, 1, columns), 1.5))
         self.log_slopes = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_rates = nn.Parameter(torch.zeros(members, 1, columns))
         self.log_scales = nn.Parameter(torch.zeros(members, 1, len(_START)))
@@ -101,8 +102,10 @@ class ProcessPrior(nn.Module):
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Process:
         """`x` is (tasks, rows, columns)."""
         flat, members = x.flatten(0, 1), len(self.first)
-        even, each = self.evening(flat), flat.expand(members, -1, -1)
-        hidden = torch.baddbmm(self.first_bias, even.expand_as(each), self.first).tanh_()
+        # One gate for all uses of a column shuts out a useless one far sooner than its many weights could.
+        gates = self.log_odds_of_use.sigmoid()
+        even, each = self.evening(flat) * gates, flat * gates
+        hidden = torch.baddbmm(self.first_bias, even, self.first).tanh_()
         hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
         bias = nn.functional.pad(self.bias, (0, _WARPS))
         outputs = torch.baddbmm(torch.baddbmm(bias, each, self.linear), hidden, self.last)
@@ -112,7 +115,7 @@ class ProcessPrior(nn.Module):
         # The bends level off at e^±2, so that far-off rows stay finite and tied targets cannot run away.
         sizes = torch.add(logarithms[..., 2:4], (bends / 2).tanh(), alpha=2).exp()
         varying = self.varies * math.exp(self._per_column)
-        parts = [offset.expand(-1, len(flat), 1), features, flat * (varying * (self.log_slopes - 1.2).exp())]
+        parts = [offset.expand(-1, len(flat), 1), features, each * (varying * (self.log_slopes - 1.2).exp())]
         if mean.shape[-1] == 1:  # tasks may also follow the shared trend more or less strongly
             parts.append(gain * mean)
         position = torch.cat([even * (varying * (self.log_rates - 0.5).exp()), warps], dim=-1)
@@ -144,4 +147,5 @@ class ProcessPrior(nn.Module):
         differences = size(self.first, 50 * constant[:, None]) + size(self.last[..., latents:], 100 / repeats)
         differences = differences + size(self.linear[..., latents:], 50 * by_column)
         logarithms = (size(self.log_slopes) + size(self.log_rates)) / repeats + size(self.log_scales)
-        return (trend + differences + logarithms / 4) / 2
+        in_use = self.log_odds_of_use.sigmoid().sum((1, 2)) / repeats
+        return (trend + differences + logarithms / 4) / 2 + in_use
