@@ -1,5 +1,6 @@
 """The agents of the exploration experiments. Each picks one of some options, then sees a reward."""
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -69,7 +70,9 @@ def _one_task(play: Play, model: Path, stated: dict[str, float], seed: int) -> d
         "ε-greedy, learnt prior": Agent(prior, EPSILON),
         "Thompson, stated prior": StatedThompson(**stated),
     }
-    return {name: play(agent, seed) for name, agent in agents.items()}
+    found = {name: float(play(agent, seed)) for name, agent in agents.items()}
+    print(f"task {seed}:", *(f"{regret:.2f}" for regret in found.values()), file=sys.stderr, flush=True)
+    return found
 
 
 def regrets(play: Play, prior: fewbayes.Prior, stated: dict[str, float], seeds: range) -> pd.DataFrame:
