@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from method_cases import CASES, numbers_of, prior_of
+from method_cases import CASES, numbers_of
 
 import fewbayes
 from fewbayes.data.tensor_file import FORMAT
@@ -47,9 +47,12 @@ def add_missing_files():
         if not (record := folder / f"{case}.json").exists():
             task = case.task(0, 9).round(3)
             examples, rows = task[:6], task[6:]
-            case.adapt(examples).save(folder / f"{case}.posterior")
-            if case.related:
-                prior_of(case).save(folder / f"{case}.prior")
+            prior = (
+                case.fit(case.tasks(10), shots=2, queries=1) if case.related else None
+            )  # few held-out rows to store
+            case.adapt(examples, prior).save(folder / f"{case}.posterior")
+            if prior:
+                prior.save(folder / f"{case}.prior")
             found = predictions(folder, case, examples, rows)
             numbers = {name: numbers_of(prediction).round(7).tolist() for name, prediction in found.items()}
             given = {"examples": examples.to_dict("list"), "rows": rows.to_dict("list")}

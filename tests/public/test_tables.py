@@ -121,3 +121,11 @@ def test_a_table_of_nothing_but_unnamed_text_is_refused():
     )
     with pytest.raises(InputError, match="--text"):
         fewbayes.adapt(table, target="topic")
+
+
+def test_a_stray_target_and_very_few_tasks_are_pointed_out(caplog):
+    table = clinic(4)
+    table.loc[5, "score"] = 99999
+    fewbayes.fit(table, task="patient", target="score", steps=1)
+    assert "99999 is far from the rest" in caplog.text
+    assert "4 tasks say little" in caplog.text

@@ -16,6 +16,7 @@ from fewbayes.data.reading import open_table
 from fewbayes.data.table import Table
 from fewbayes.data.table_layout import TableLayout
 from fewbayes.errors import InputError, listing
+from fewbayes.feedback import note
 from fewbayes.inference.randomness import Stream, numpy_generator
 
 TaskFamily = Callable[[np.random.Generator], Any]
@@ -89,8 +90,20 @@ def _labelled(
     values, labelled = reader.targets(rows)
     if not labelled.any():
         raise InputError(f"There are no labelled rows in {rows.name}; give at least one row a target.")
+    if isinstance(rows, Table) and layout.kind == "regression":
+        _point_out_stray_target(rows, np.where(labelled, values, np.nan))
     numbers = None if task is None else pd.factorize(task[labelled])[0].astype(np.int64)
     return Survey(rows.name, layout, inputs_of(layout, rows, labelled), values[labelled], numbers, family)
+
+
+def _point_out_stray_target(table: Table, values: NDArray[np.float64]) -> None:
+    low, middle, high = np.nanquantile(values, [0.05, 0.5, 0.95])
+    furthest = int(np.nanargmax(np.abs(values - middle)))
+    if abs(values[furthest] - middle) > 20 * (high - low) > 0:
+        note(
+            f"{table.where(furthest)}: the target {values[furthest]:g} is far from the rest ({low:.3g} to "
+            f"{high:.3g}), and will widen its task's intervals. Empty it if it is a mistake."
+        )
 
 
 def inputs_of(layout: Layout, rows: Table | Arrays, wanted: NDArray[np.bool_]) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from fewbayes.data.episodes import Family, Groups, Indices, Pool, Tasks
 from fewbayes.data.layout import Layout
 from fewbayes.data.survey import Survey, TaskFamily
 from fewbayes.errors import InputError
+from fewbayes.feedback import note
 
 
 def pool_classes(found: Survey) -> Indices:
@@ -45,6 +46,8 @@ def task_source(found: Survey, coding: Coding, shots: tuple[int, int] | None) ->
             f"shots={shots[0]} needs tasks of at least {shots[0] + 1} labelled rows, and the largest in "
             f"{found.name} has {groups.sizes.max()}. Ask for fewer shots."
         )
+    if len(groups) < 5:
+        note(f"{len(groups)} tasks say little about how tasks differ, so take the uncertainty as rough.")
     return groups
 
 

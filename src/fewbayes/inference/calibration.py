@@ -158,9 +158,10 @@ def _fit_widening(trials: Sequence[Trial]) -> Tensor:
         assert at_knots.grad is not None
         return total.item(), at_knots.grad.cpu().numpy()
 
+    narrowest = -min(_WIDEST, tasks / 8)  # two or three lucky tasks must not make intervals tight
     with torch.enable_grad():
         best = minimize(
-            objective, np.zeros(len(_KNOTS)), jac=True, bounds=[(-_WIDEST, _WIDEST)] * len(_KNOTS), tol=1e-7
+            objective, np.zeros(len(_KNOTS)), jac=True, bounds=[(narrowest, _WIDEST)] * len(_KNOTS), tol=1e-7
         )
     # Beyond the most examples that a held-out task had, the factor stays level.
     last = np.searchsorted(_KNOTS[:-1], float(shots.max()))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
@@ -92,7 +93,8 @@ def _one_task(panel: Axes, rows: pd.DataFrame, x: pd.Series | None, level: float
     if x is None:
         panel.set_xticks([])
     elif x.dtype.kind == "M":
-        panel.tick_params(axis="x", rotation=30)
+        panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=6))
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     panel.spines[["top", "right"]].set_visible(False)
 
 
