@@ -27,13 +27,13 @@ HIDDEN = {"permuted": (100, 100), "split": (100,), "classes": (100,)}
 STEPS = {"permuted": (3000, 600), "split": (400, 200), "classes": (400, 200)}  # VCL's, and the baselines'
 
 
-def contenders(setting):
+def contenders(setting, vcl_steps=None):
     """Each method's settings, and its steps for one task."""
     permuted = setting == "permuted"
     network = {"hidden": HIDDEN[setting], "standardise": False}
     variational = network | {"batch_size": 512 if permuted else 256, "samples": 20}
     point = network | {"batch_size": 128, "learning_rate": 0.003}
-    long, short = STEPS[setting]
+    long, short = vcl_steps or STEPS[setting][0], STEPS[setting][1]
     coreset = {"coreset_size": 200 if permuted else 40}
     methods = {
         "vcl": (VCL(**variational), long),
@@ -129,6 +129,7 @@ def main():
     options.add_argument("--settings", nargs="+", choices=TASKS, default=list(TASKS))
     options.add_argument("--methods", nargs="+", choices=contenders("split"), default=contenders("split"))
     options.add_argument("--seeds", nargs="+", type=int, default=[0])
+    options.add_argument("--steps", type=int, help="VCL's steps for one task")
     options.add_argument("--validation", action="store_true", help="report validation images, not test ones")
     options.add_argument("--work", type=Path, default=ROOT / "build" / "continual", help="folder of progress")
     options.add_argument("--minutes", type=float, default=np.inf, help="stop between tasks, within this time")
@@ -144,7 +145,7 @@ def main():
         work.mkdir(parents=True, exist_ok=True)
         for setting in args.settings:
             data = pixels if setting == "permuted" else centred(pixels)
-            for name, (method, steps) in contenders(setting).items():
+            for name, (method, steps) in contenders(setting, args.steps).items():
                 if name not in args.methods:
                     continue
                 steps, tasks = (2, 2) if args.quick else (steps, TASKS[setting])
