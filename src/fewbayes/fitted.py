@@ -1,6 +1,7 @@
 """What a prior and all of its posteriors have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,19 @@ class Fitted:
                 f"There are {len(classes)} classes in {whose} ({listing(classes, 4)}), but this {name} was "
                 f"trained for {problem.classes}. Fit it with ways={len(classes)}, or use method='auto'."
             )
+
+    @contextmanager
+    def threads_for(self, rows: int) -> Iterator[None]:
+        """On a few rows, threads mostly wait for each other: twice the time, and far more on a busy machine."""
+        usual = torch.get_num_threads()
+        if usual == 1 or rows > self.model.rows_for_one_thread:
+            yield
+            return
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(usual)
 
     def shots(self, examples: Tensor, classes: Classes) -> Tensor:
         """Numbers of examples as calibration counts them."""

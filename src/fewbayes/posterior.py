@@ -46,7 +46,9 @@ class Posterior:
     def predict(self, rows: Any, *, head: Head = None) -> Prediction:
         """Predict each row: a DataFrame or path (any target column is ignored), or an array."""
         opened = self._fitted.coding.open(rows, labelled=False)
-        predictive = self._fitted.exported(self._predictive(self._fitted.coding.inputs(opened), head))
+        x = self._fitted.coding.inputs(opened)
+        with self._fitted.threads_for(len(x)):
+            predictive = self._fitted.exported(self._predictive(x, head))
         yardsticks = Yardsticks(self._fitted, self._state(head), self._shots(head))
         given = opened.cells if isinstance(opened, Table) else opened.x
         return Prediction(predictive, self._classes(head), yardsticks, given)
@@ -206,4 +208,5 @@ def condition(fitted: Fitted, before: Belief | None, x: Tensor, values: NDArray[
         return replace(
             before, state=fitted.model.update(before.state, rows, context), heads=heads, count=count
         )
-    return Belief(fitted.model.adapt(rows, context), heads, count, None if sequential else (x, y))
+    with fitted.threads_for(len(x)):
+        return Belief(fitted.model.adapt(rows, context), heads, count, None if sequential else (x, y))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -55,8 +56,15 @@ class Arrays:
         return cls(x, y[:, 0] if y.shape[1:] == (1,) else y, name)
 
     @classmethod
-    def stacked(cls, pairs: list[Any], name: str) -> tuple["Arrays", NDArray[np.int64]]:
-        """Several tasks as one set of rows, with each row's task number."""
+    def stacked(cls, pairs: list[Any], name: str) -> tuple["Arrays", list[int]]:
+        """Several tasks as one set of rows, with the number of rows in each."""
+        # A family is drawn at every training step, so plain, matching arrays are checked all at once.
+        with suppress(TypeError, ValueError, RuntimeError):
+            xs, targets = zip(*pairs, strict=True)
+            if (sizes := list(map(len, xs))) == list(map(len, targets)) and set(map(type, xs)) == {
+                np.ndarray
+            }:
+                return cls.labelled((np.concatenate(xs), np.concatenate(targets)), name), sizes
         parts = [cls.labelled(pair, f"task {number} of {name}") for number, pair in enumerate(pairs)]
         ys = [part.y for part in parts if part.y is not None]
         try:
@@ -64,7 +72,7 @@ class Arrays:
         except ValueError:
             shapes = sorted({(part.x.shape[1:], y.shape[1:]) for part, y in zip(parts, ys, strict=True)})
             raise InputError(f"Tasks need rows of one shape; the (x, y) rows have shapes {shapes}.") from None
-        return cls(x, y, name), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        return cls(x, y, name), [len(part) for part in parts]
 
     def __len__(self) -> int:
         return len(self.x)
@@ -115,6 +123,8 @@ class ArrayLayout:
                 y = y.astype(float)
             except ValueError as error:
                 raise InputError(f"y must hold numbers for regression: {error}.") from None
+        if y.dtype.kind in "biuf" and np.isfinite(y).all():
+            return Targets(y, np.ones(len(y), bool))
         labelled = np.asarray(~pd.isna(y).reshape(len(y), -1).all(1))
         if y.dtype.kind == "f":
             bad = ~np.isfinite(y) & labelled.reshape(-1, *[1] * len(self.target_shape))

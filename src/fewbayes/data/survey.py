@@ -68,16 +68,19 @@ def survey(data: Any, roles: Roles, seed: int, related: bool) -> Survey:
         return _labelled(rows, ArrayLayout.infer(rows, roles.kind), None)
     if callable(data):
         rng = numpy_generator(seed, Stream.CODING)
-        rows, task = Arrays.stacked([data(rng) for _ in range(_TASKS_TO_SURVEY)], "the task family")
-        return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task, data)
+        return _of_tasks([data(rng) for _ in range(_TASKS_TO_SURVEY)], "the task family", roles.kind, data)
     if not (isinstance(data, list | tuple) and data):
         found = "empty" if isinstance(data, list | tuple) else f"a {type(data).__name__}"
         raise InputError(
             f"The data is {found}. Pass a path, a DataFrame, a list of (x, y) tasks, one (x, y) pool, "
             "or a function that draws a task."
         )
-    rows, task = Arrays.stacked(list(data), "the list of tasks")
-    return _labelled(rows, ArrayLayout.infer(rows, roles.kind), task)
+    return _of_tasks(list(data), "the list of tasks", roles.kind)
+
+
+def _of_tasks(pairs: list[Any], name: str, kind: Kind | None, family: TaskFamily | None = None) -> Survey:
+    rows, sizes = Arrays.stacked(pairs, name)
+    return _labelled(rows, ArrayLayout.infer(rows, kind), np.repeat(np.arange(len(sizes)), sizes), family)
 
 
 def _labelled(

@@ -78,15 +78,16 @@ def _family(draw: TaskFamily, coding: Coding) -> Family:
     reader: Layout = coding.layout
 
     def sample(rng: np.random.Generator, count: int) -> Rows:
-        rows, task = Arrays.stacked([draw(rng) for _ in range(count)], "the task family")
+        rows, sizes = Arrays.stacked([draw(rng) for _ in range(count)], "the task family")
         values, labelled = reader.targets(rows)
-        sizes = np.bincount(task, minlength=count)
-        if sizes.min() < 2 or not labelled.all():
+        if min(sizes) < 2 or not labelled.all():
             raise InputError("Each task of a family needs at least two rows, and a finite y for each.")
         x, y = coding.inputs(rows), coding.y(values, coding.classes)
-        if sizes.min() < sizes.max():
-            return Rows.padded(x.split(sizes.tolist()), y.split(sizes.tolist()))
-        x, y = x.unflatten(0, (count, -1)), y.unflatten(0, (count, -1))
-        return Rows(x, y, torch.ones(x.shape[:2], dtype=torch.bool))
+        if min(sizes) < max(sizes):
+            return Rows.padded(x.split(sizes), y.split(sizes))
+        shape = count, sizes[0]
+        return Rows(
+            x.view(*shape, *x.shape[1:]), y.view(*shape, *y.shape[1:]), torch.ones(shape, dtype=torch.bool)
+        )
 
     return Family(sample)

@@ -12,7 +12,7 @@ Mixing the members carries the uncertainty about the prior itself.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -37,7 +37,7 @@ from fewbayes.inference.task_process import (
 )
 from fewbayes.methods.base import Context, Method, Model, State, Traits
 from fewbayes.methods.settings import within
-from fewbayes.networks.process_prior import Process, ProcessPrior
+from fewbayes.networks.process_prior import Folded, Process, ProcessPrior
 from fewbayes.training.loop import Schedule, quicker_logarithms, train
 from fewbayes.training.run import Run
 
@@ -76,6 +76,7 @@ class HierarchicalGPModel(Model):
     """Inside, tensors are (members, tasks, latents, ...). Member m leaves out fold m mod 5."""
 
     log_shares: Tensor
+    rows_for_one_thread = 256
 
     def __init__(self, method: HierarchicalGP, problem: Problem) -> None:
         super().__init__(problem)
@@ -185,8 +186,19 @@ class HierarchicalGPModel(Model):
             chosen = folds.left_out(episodes).T.nonzero()[:, 1].view(count, -1)
             yield Trial.of(episodes, self._predict(state, episodes.query.x, chosen))
 
+    @cached_property
+    def _folded(self) -> Folded:
+        with torch.no_grad():
+            return self.prior.folded()
+
+    def _process(self, x: Tensor) -> Process:
+        """Only for use once training is over."""
+        return self.prior(x, folded=self._folded)
+
     def adapt(self, examples: Rows, context: Context) -> State:
-        return self._condition(examples, self.prior(examples.x), 3 if examples.x.shape[1] < SMALL_TASK else 8)
+        return self._condition(
+            examples, self._process(examples.x), 3 if examples.x.shape[1] < SMALL_TASK else 8
+        )
 
     def _condition(self, examples: Rows, process: Process, iterations: int) -> State:
         if examples.x.shape[1] < LARGE_TASK:
@@ -234,7 +246,7 @@ class HierarchicalGPModel(Model):
             values = values.transpose(0, 1)
             return values if members is None else values[torch.arange(len(x))[:, None], members]
 
-        process = self.prior(x)
+        process = self._process(x)
         mean, variance = map(by_task, self._moments(state, process))
         log_weights = by_task(state["log_weights"]).log_softmax(1)[..., None]
         if not self._numeric:
@@ -251,7 +263,7 @@ class HierarchicalGPModel(Model):
         picked = torch.multinomial(
             state["log_weights"][:, 0].softmax(0).cpu(), count, True, generator=generator
         )
-        process = self.prior(x[None])
+        process = self._process(x[None])
         mean, _ = self._moments(state, process)
         scales = mean.new_ones(self._members, count)
         if self._numeric:

@@ -12,7 +12,7 @@ from fewbayes.errors import InputError
 from fewbayes.methods.base import Context, Method, State
 from fewbayes.methods.settings import within
 from fewbayes.networks.base import Network
-from fewbayes.networks.building import _copied, build_network
+from fewbayes.networks.building import build_network, private_copy
 from fewbayes.networks.probing import probe
 from fewbayes.training.loop import Schedule
 
@@ -86,7 +86,7 @@ class MaybeTrained(OneTaskNetwork):
 
 
 def _output_shape(module: nn.Module, input_shape: Sequence[int], dtype: torch.dtype) -> tuple[int, ...]:
-    return probe(_copied(module, dtype), input_shape, dtype).output_shape
+    return probe(private_copy(module, dtype), input_shape, dtype).output_shape
 
 
 def first_state(context: Context, x: Tensor) -> State:

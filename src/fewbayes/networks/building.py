@@ -38,7 +38,7 @@ def build_network(
         if problem.new_classes:
             start_at_zero(module.get_submodule("head"))
     else:
-        module = _copied(module, problem.dtype)
+        module = private_copy(module, problem.dtype)
     network = as_network(module, problem.input_shape, problem.dtype, output_shape, bool(problem.classes))
     if not network.size:
         raise InputError("The network has nothing to learn; leave requires_grad on for at least one layer.")
@@ -49,7 +49,9 @@ def build_features(
     problem: Problem, module: nn.Module | None = None, hidden: Sequence[int] | None = None, dropout: float = 0
 ) -> Network:
     """A network whose outputs are a vector of any width: a built-in one with no last layer, or `module`."""
-    module = _built_in(problem, hidden, None, dropout) if module is None else _copied(module, problem.dtype)
+    module = (
+        _built_in(problem, hidden, None, dropout) if module is None else private_copy(module, problem.dtype)
+    )
     return as_network(module, problem.input_shape, problem.dtype)
 
 
@@ -142,7 +144,7 @@ def _built_in(
     return module.to(problem.dtype)
 
 
-def _copied(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+def private_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("The network has lazy layers with no weights yet; call it once on some rows first.")
     with torch.device("cpu"), blamed_on_module("The network must be one that copy.deepcopy can copy."):

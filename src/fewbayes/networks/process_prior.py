@@ -23,6 +23,19 @@ class Process(NamedTuple):
     noise: Tensor  # (..., rows); a variance
 
 
+class Folded(NamedTuple):
+    """What depends on the parameters alone, so that a trained prior works it out only once."""
+
+    first: Tensor
+    linear: Tensor
+    bias: Tensor
+    offset: Tensor
+    gain: Tensor
+    log_sizes: Tensor  # of the amplitude and the noise
+    slopes: Tensor
+    rates: Tensor
+
+
 class Evening(nn.Module):
     """Moves each column towards its ranks, so that where rows are dense, change can be quick.
 
@@ -99,26 +112,37 @@ class ProcessPrior(nn.Module):
         """(members,); degrees of freedom of the inverse-gamma prior on each task's own scale."""
         return 3 + (self.log_scales[:, 0, -1].double() + _START["log_freedom"]).exp()
 
-    def forward(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Process:
-        """`x` is (tasks, rows, columns)."""
-        flat, members = x.flatten(0, 1), len(self.first)
+    def folded(self) -> Folded:
         # One gate for all uses of a column shuts out a useless one far sooner than its many weights could.
         gates = self.log_odds_of_use.sigmoid()
-        even, each = self.evening(flat) * gates, flat * gates
-        hidden = torch.baddbmm(self.first_bias, even, self.first).tanh_()
-        hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
-        bias = nn.functional.pad(self.bias, (0, _WARPS))
-        outputs = torch.baddbmm(torch.baddbmm(bias, each, self.linear), hidden, self.last)
-        mean, features, bends, warps = outputs.split(self._sizes, dim=-1)
+        varying = gates * self.varies * math.exp(self._per_column)
         logarithms = self.log_scales + self.log_scales.new_tensor(list(_START.values()))
-        offset, gain = logarithms[..., :2].exp().split(1, dim=-1)
+        return Folded(
+            first=self.first * gates.mT,
+            linear=self.linear * gates.mT,
+            bias=nn.functional.pad(self.bias, (0, _WARPS)),
+            offset=logarithms[..., :1].exp(),
+            gain=logarithms[..., 1:2].exp(),
+            log_sizes=logarithms[..., 2:4],
+            slopes=varying * (self.log_slopes - 1.2).exp(),
+            rates=varying * (self.log_rates - 0.5).exp(),
+        )
+
+    def forward(self, x: Tensor, dtype: torch.dtype = torch.float64, folded: Folded | None = None) -> Process:
+        """`x` is (tasks, rows, columns)."""
+        own = folded or self.folded()
+        flat, members = x.flatten(0, 1), len(own.first)
+        even = self.evening(flat)
+        hidden = torch.baddbmm(self.first_bias, even.expand(members, -1, -1), own.first).tanh_()
+        hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh_()
+        straight = torch.baddbmm(own.bias, flat.expand(members, -1, -1), own.linear)
+        mean, features, bends, warps = torch.baddbmm(straight, hidden, self.last).split(self._sizes, dim=-1)
         # The bends level off at e^±2, so that far-off rows stay finite and tied targets cannot run away.
-        sizes = torch.add(logarithms[..., 2:4], (bends / 2).tanh(), alpha=2).exp()
-        varying = self.varies * math.exp(self._per_column)
-        parts = [offset.expand(-1, len(flat), 1), features, each * (varying * (self.log_slopes - 1.2).exp())]
+        sizes = torch.add(own.log_sizes, (bends / 2).tanh(), alpha=2).exp()
+        parts = [own.offset.expand(-1, len(flat), 1), features, flat * own.slopes]
         if mean.shape[-1] == 1:  # tasks may also follow the shared trend more or less strongly
-            parts.append(gain * mean)
-        position = torch.cat([even * (varying * (self.log_rates - 0.5).exp()), warps], dim=-1)
+            parts.append(own.gain * mean)
+        position = torch.cat([even * own.rates, warps], dim=-1)
         mean, features, position, sizes = (
             part.to(dtype).view(members, len(x), 1, x.shape[1], part.shape[-1])
             for part in (mean.contiguous(), torch.cat(parts, -1), position, sizes)

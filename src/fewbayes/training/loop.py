@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from fewbayes.feedback import note, progress
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
@@ -116,7 +116,10 @@ def _backpropagate(
     batch: Batch, loss: Callable[[Batch, Noise], Tensor], step: int, team: Team, schedule: Schedule, run: Run
 ) -> Tensor:
     """Accumulate the gradient of this process's part of the step's loss, and return that part."""
-    tasks = len(tree_leaves(batch)[0])
+    first_tensor: Any = batch
+    while not isinstance(first_tensor, Tensor):
+        first_tensor = first_tensor[0]
+    tasks = len(first_tensor)
     mine, size = team.share(tasks), schedule.chunk or tasks
     total = torch.zeros((), device=run.device)
     for first in range(0, len(mine), size):
