@@ -37,10 +37,8 @@ def main() -> None:
         for seed in range(1, 5):
             peak_by_step(method, seed, 100)
         stopped = sum("no longer finite" in record.getMessage() for record in stops)
-        print(
-            f"{method:11} peak memory at step 1,000 over step 100: {peaks[-1] / peaks[100]:.3f}; stopped: {stopped} of 5",
-            flush=True,
-        )
+        growth = peaks[-1] / peaks[100]
+        print(f"{method:10} peak memory, step 1,000 over step 100: {growth:.3f}; stopped: {stopped} of 5")
 
 
 if __name__ == "__main__":

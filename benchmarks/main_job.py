@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,17 @@ def fitting(tables: dict[str, pd.DataFrame]) -> None:
 
 
 def adapting(tables: dict[str, pd.DataFrame]) -> None:
-    for name, table in tables.items():
+    """The tables take turns, so that a slow second of the machine does not fall on one of them."""
+
+    def episode(table: pd.DataFrame) -> Callable[[], object]:
         prior = fewbayes.fit(table, **roles(table), steps=5)
-        examples = table[table.iloc[:, 0] == table.iloc[:, 0].mode()[0]].head(5)
-        rows = table.iloc[:40, :-1]
-        times = timeit.repeat(lambda: prior.adapt(examples).predict(rows), number=1, repeat=100)  # noqa: B023
-        show(f"adapt to 5 rows of {name}, predict 40", 1e3 * np.median(times), 5, "ms")
+        examples, rows = table[table.iloc[:, 0] == table.iloc[:, 0].mode()[0]].head(5), table.iloc[:40, :-1]
+        return lambda: prior.adapt(examples).predict(rows)
+
+    episodes = [episode(table) for table in tables.values()]
+    rounds = [[timeit.repeat(each, number=1, repeat=10) for each in episodes] for _ in range(20)]
+    for name, seconds in zip(tables, np.median(rounds, axis=(0, 2)), strict=True):
+        show(f"adapt to 5 rows of {name}, predict 40", 1e3 * seconds, 5, "ms")
 
 
 def command(*arguments: object) -> tuple[float, float]:

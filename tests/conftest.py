@@ -6,6 +6,13 @@ import torch
 
 # Tests run side by side, one core each.
 torch.set_num_threads(1)
+torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    """A test's modules and random inputs do not depend on which tests ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -37,15 +37,19 @@ class Fitted:
             )
 
     @contextmanager
-    def threads_for(self, rows: int) -> Iterator[None]:
-        """On a few rows, threads mostly wait for each other: twice the time, and far more on a busy machine."""
-        usual = torch.get_num_threads()
-        if usual == 1 or rows > self.model.rows_for_one_thread:
+    def lightly(self, rows: int) -> Iterator[None]:
+        """For a few rows, whose cost is all overhead: no records for autograd, and one thread.
+
+        Threads would mostly wait for each other, and on a busy machine for a hundred times as long.
+        """
+        if rows > self.model.few_rows:
             yield
             return
+        usual = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            yield
+            with torch.inference_mode():
+                yield
         finally:
             torch.set_num_threads(usual)
 

@@ -47,7 +47,7 @@ class Posterior:
         """Predict each row: a DataFrame or path (any target column is ignored), or an array."""
         opened = self._fitted.coding.open(rows, labelled=False)
         x = self._fitted.coding.inputs(opened)
-        with self._fitted.threads_for(len(x)):
+        with self._fitted.lightly(len(x)):
             predictive = self._fitted.exported(self._predictive(x, head))
         yardsticks = Yardsticks(self._fitted, self._state(head), self._shots(head))
         given = opened.cells if isinstance(opened, Table) else opened.x
@@ -208,5 +208,8 @@ def condition(fitted: Fitted, before: Belief | None, x: Tensor, values: NDArray[
         return replace(
             before, state=fitted.model.update(before.state, rows, context), heads=heads, count=count
         )
-    with fitted.threads_for(len(x)):
-        return Belief(fitted.model.adapt(rows, context), heads, count, None if sequential else (x, y))
+    with fitted.lightly(len(x)):
+        state = fitted.model.adapt(rows, context)
+    # Attacks differentiate through a state, which tensors made in inference mode would not allow.
+    state = {name: part.clone() if part.is_inference() else part for name, part in state.items()}
+    return Belief(state, heads, count, None if sequential else (x, y))

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_t, norm
 
 import fewbayes
 from fewbayes.data.batches import Episodes, Rows
-from fewbayes.inference.latent_classes import condition_on_labels
+from fewbayes.inference.latent_classes import condition_on_labels, node_logits
 from fewbayes.inference.task_process import Exact, Points, Sparse, misfit_and_log_det, moments
 
 
@@ -78,6 +78,16 @@ def test_class_probabilities_are_near_those_of_exact_integration(labels, prior_m
     )
 
 
+@pytest.mark.parametrize("classes", [3, 6, 12])
+def test_class_nodes_agree_with_sampling_the_logits(classes):
+    mean, variance = torch.randn(classes, 20) * 1.5, torch.rand(classes, 20) + 0.5
+    logits, log_weights = node_logits(mean, variance)
+    sampled = (mean + variance.sqrt() * torch.randn(20_000, classes, 20)).softmax(1).mean(0).T
+    torch.testing.assert_close(
+        (logits.softmax(-1) * log_weights.exp()[:, None, None]).sum(0), sampled, atol=0.08, rtol=0
+    )
+
+
 def test_a_task_of_thousands_of_rows_keeps_a_small_state_and_finds_the_noise():
     patient = clinic(1, 6200, seed=8)
     posterior = clinic_prior().adapt(patient[:6000])
@@ -98,3 +108,16 @@ def test_a_table_with_no_features_learns_each_tasks_level():
     prior = fewbayes.fit(clinic()[["patient", "score"]], task="patient", target="score", steps=100)
     patient = clinic(1, seed=9)[["patient", "score"]]
     assert prior.adapt(patient).predict(patient[:1]).mean[0] == pytest.approx(patient["score"].mean(), abs=1)
+
+
+def test_small_work_restores_the_threads_and_leaves_a_posterior_that_can_be_attacked():
+    x = np.linspace(-1, 1, 12)[:, None]
+    prior = fewbayes.fit([(x, (x[:, 0] > cut).astype(int)) for cut in np.linspace(-0.3, 0.3, 6)], steps=20)
+    torch.set_num_threads(2)
+    try:
+        posterior = prior.adapt((x, (x[:, 0] > 0).astype(int)))
+        posterior.predict(x)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+    np.testing.assert_allclose(fewbayes.attack(posterior, [[0.1]], [1], epsilon=0.05), [[0.05]], atol=1e-6)

@@ -76,7 +76,7 @@ def test_a_network_that_does_not_end_in_a_linear_layer_cannot_be_split():
 @pytest.mark.parametrize("shape", [(0,), (3,), (9, 7), (3, 70, 20)])
 def test_built_in_networks_take_any_vector_or_image(shape):
     problem, x = Problem("regression", "array", shape), torch.randn(2, 3, *shape)
-    network, features = build_network(problem, hidden=(4, 4)), build_features(problem, hidden=(4, 4))
+    network, features = build_network(problem, hidden=(16, 16)), build_features(problem, hidden=(4, 4))
     network(x).sum().backward()
     assert all(weight.grad.any() for weight in network.parameters() if weight.numel())
     assert features(x).shape == (2, 3, *features.output_shape)

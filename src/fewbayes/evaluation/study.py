@@ -99,7 +99,8 @@ def _is_pool(layout: TableLayout | ArrayLayout, task: Indices | None) -> bool:
 def _of_arrays(found: Survey, roles: Roles, rng: np.random.Generator) -> Study:
     if found.family and isinstance(found.layout, ArrayLayout):
         # From the comparison's own generator, so these are none of the tasks that a method will train on.
-        rows, task = Arrays.stacked([found.family(rng) for _ in range(_FAMILY_TASKS)], found.name)
+        rows, sizes = Arrays.stacked([found.family(rng) for _ in range(_FAMILY_TASKS)], found.name)
+        task = np.repeat(np.arange(len(sizes)), sizes)
         found = replace(found, x=found.layout.inputs(rows), y=found.layout.targets(rows).values, task=task)
     count = 0 if found.task is None else int(found.task.max()) + 1
     return Study(found, None, [f"Task {number}" for number in range(count)], roles)

@@ -163,8 +163,8 @@ def _fit_widening(trials: Sequence[Trial]) -> Tensor:
         best = minimize(
             objective, np.zeros(len(_KNOTS)), jac=True, bounds=[(narrowest, _WIDEST)] * len(_KNOTS), tol=1e-7
         )
-    # Beyond the most examples that a held-out task had, the factor stays level.
-    last = np.searchsorted(_KNOTS[:-1], float(shots.max()))
+    # Beyond the last knot that a held-out task reached, the factor stays level.
+    last = np.searchsorted(_KNOTS, float(shots.max()), side="right") - 1
     return torch.tensor(best.x[np.minimum(np.arange(len(_KNOTS)), last)], dtype=torch.float32).nan_to_num()
 
 

@@ -15,7 +15,8 @@ from fewbayes.inference.task_process import Conditioned, Solver
 
 _DAMPING = 0.8
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-LOG_NODE_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum())
+_LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum())
+_FEW_CLASSES = 8
 
 
 def _moderation(variance: Tensor) -> Tensor:
@@ -53,19 +54,26 @@ def condition_on_labels(
     return solver.condition(precision * mask, pulled / precision - mean)
 
 
-def node_logits(mean: Tensor, variance: Tensor) -> Tensor:
-    """Logits (..., nodes, rows, classes) at quadrature nodes, from moments (..., latents, rows).
+def node_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits (..., nodes, rows, classes) and log weights (nodes,), from moments (..., latents, rows).
 
-    The nodes follow the leading class's logit; the others' variance flattens their gaps to it.
+    With few classes, the nodes move each logit up and down in turn. With many, that would take too
+    much memory, and they follow the leading class alone. Variance that they leave out flattens the gaps.
     """
     mean, variance = mean.mT[..., None, :, :], variance.mT[..., None, :, :]
-    nodes = mean.new_tensor(_NODES)[:, None, None]
-    if mean.shape[-1] == 1:
-        return as_logits(mean + (variance + 1e-12).sqrt() * nodes)
+    latents, spread = mean.shape[-1], (variance + 1e-12).sqrt()
+    nodes, log_weights = mean.new_tensor(_NODES)[:, None, None], mean.new_tensor(_LOG_WEIGHTS)
+    if latents == 1:
+        return as_logits(mean + spread * nodes), log_weights
+    if latents <= _FEW_CLASSES:
+        axes = math.sqrt(3) * torch.eye(latents).to(mean)[:, None]
+        moved = (mean + spread * torch.cat([axes, -axes])).mT
+        logits = _moderated_logits(moved, variance.mT * (1 - 3 / latents))[0].mT
+        return logits, mean.new_full((2 * latents,), -math.log(2 * latents))
     lead = (3 * mean).softmax(-1)  # soft, so that predictions do not jump where the lead changes hands
-    moved = mean + lead * (variance + 1e-12).sqrt() * nodes
+    moved = mean + lead * spread * nodes
     unmoved = variance * (1 - lead.square()) + (variance * lead * (1 - lead)).sum(-1, keepdim=True)
-    return (moved - (lead * moved).sum(-1, keepdim=True)) * _moderation(unmoved)
+    return (moved - (lead * moved).sum(-1, keepdim=True)) * _moderation(unmoved), log_weights
 
 
 def log_predictive(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ class Model(nn.Module, ABC):
     `predict` by its input. Methods with a stated prior are only ever given one task.
     """
 
-    rows_for_one_thread = 0  # up to this many rows, a second thread costs more than it saves
+    few_rows = -1  # up to this many, adapting and predicting are all overhead, and need no gradients
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()

@@ -76,7 +76,7 @@ class HierarchicalGPModel(Model):
     """Inside, tensors are (members, tasks, latents, ...). Member m leaves out fold m mod 5."""
 
     log_shares: Tensor
-    rows_for_one_thread = 256
+    few_rows = 256
 
     def __init__(self, method: HierarchicalGP, problem: Problem) -> None:
         super().__init__(problem)
@@ -188,7 +188,7 @@ class HierarchicalGPModel(Model):
 
     @cached_property
     def _folded(self) -> Folded:
-        with torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad():
             return self.prior.folded()
 
     def _process(self, x: Tensor) -> Process:
@@ -250,9 +250,8 @@ class HierarchicalGPModel(Model):
         mean, variance = map(by_task, self._moments(state, process))
         log_weights = by_task(state["log_weights"]).log_softmax(1)[..., None]
         if not self._numeric:
-            log_weights = log_weights + log_weights.new_tensor(latent_classes.LOG_NODE_WEIGHTS)
-            log_probs = latent_classes.node_logits(mean, variance).log_softmax(-1)
-            return Categoricals(log_weights.flatten(1), log_probs.flatten(1, 2))
+            logits, of_nodes = latent_classes.node_logits(mean, variance)
+            return Categoricals((log_weights + of_nodes).flatten(1), logits.log_softmax(-1).flatten(1, 2))
         scales = by_task(_task_scales(state, mean.new_tensor(_SCALE_NODES)))[..., None]
         log_weights = log_weights + log_weights.new_tensor(_SCALE_WEIGHTS).log()
         parts = mean.expand(-1, -1, len(_SCALE_NODES), -1), scales * variance, scales * by_task(process.noise)

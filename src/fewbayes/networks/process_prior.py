@@ -54,6 +54,8 @@ class Evening(nn.Module):
 
     def measure(self, x: Tensor) -> None:
         """Each column of `x` (rows, columns) keeps its mean and roughly its spread."""
+        if not x.numel():
+            return
         ordered = x.sort(0).values
         self.knots.copy_(ordered[torch.linspace(0, len(x) - 1, _PIECES + 1).long()].T)
         gaps = self.knots.diff()

@@ -138,6 +138,8 @@ def _compiled(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Program:
     """Straight to the back end: the graph is traced already, and `torch.compile` would guard every call."""
     from torch import _inductor
 
+    for node in graph.graph.nodes:
+        node.meta.pop("val", None)  # stand-ins from tracing, which the compiler would take for its own
     with torch.no_grad():
         return _inductor.compile(graph, [tensor.detach() for tensor in inputs], _OPTIONS)
 
