@@ -16,8 +16,8 @@ from torch import Tensor
 from fewbayes.arguments import whole_number
 from fewbayes.data.coding import class_indices
 from fewbayes.errors import InputError
-from fewbayes.inference.likelihoods import aligned, class_log_prob
-from fewbayes.inference.predictive import Categoricals
+from fewbayes.inference.likelihoods import class_log_prob
+from fewbayes.inference.predictive import Categoricals, aligned
 from fewbayes.inference.randomness import Stream, torch_generator
 from fewbayes.metrics import auroc
 from fewbayes.posterior import Posterior

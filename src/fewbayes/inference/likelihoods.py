@@ -6,12 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.data.batches import Problem, Rows
-from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
-
-
-def aligned(leading: Tensor, values: Tensor) -> Tensor:
-    """`leading` with axes added at its end, so that it broadcasts against `values`."""
-    return leading.reshape(*leading.shape, *[1] * (values.ndim - leading.ndim))
+from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive, aligned
 
 
 def per_row(values: Tensor) -> Tensor:

@@ -18,12 +18,13 @@ def equal_weights(components: Tensor) -> Tensor:
     return components.new_full(components.shape[:2], -math.log(components.shape[1]))
 
 
-def _aligned(leading: Tensor, values: Tensor) -> Tensor:
+def aligned(leading: Tensor, values: Tensor) -> Tensor:
+    """`leading` with axes added at its end, so that it broadcasts against `values`."""
     return leading.reshape(*leading.shape, *[1] * (values.ndim - leading.ndim))
 
 
 def _mixed(log_weights: Tensor, values: Tensor) -> Tensor:
-    return (_aligned(log_weights.exp(), values) * values).sum(1)
+    return (aligned(log_weights.exp(), values) * values).sum(1)
 
 
 def _entropy(log_probs: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ class Gaussians:
     def log_prob(self, y: Tensor) -> Tensor:
         z = (y[:, None] - self.means) / self.scales
         each = -0.5 * (z.square() + math.log(2 * math.pi)) - self.scales.log()
-        return (each + _aligned(self.log_weights, each)).logsumexp(1)
+        return (each + aligned(self.log_weights, each)).logsumexp(1)
 
     def cdf(self, y: Tensor) -> Tensor:
         return _mixed(self.log_weights, torch.special.ndtr((y[:, None] - self.means) / self.scales))
@@ -94,7 +95,7 @@ class Gaussians:
 
     def widened(self, factor: Tensor) -> "Gaussians":
         """The distribution stretched about its mean by `factor` (tasks,)."""
-        factor, centre = _aligned(factor, self.means), self.mean[:, None]
+        factor, centre = aligned(factor, self.means), self.mean[:, None]
         means = centre + factor * (self.means - centre)
         return Gaussians(self.log_weights, means, self.latent * factor**2, self.noise * factor**2)
 
@@ -121,7 +122,7 @@ class Categoricals:
     @cached_property
     def log_mean(self) -> Tensor:
         """Log of the predicted probabilities, (tasks, rows, *target_shape, classes)."""
-        return (self.log_probs + _aligned(self.log_weights, self.log_probs)).logsumexp(1)
+        return (self.log_probs + aligned(self.log_weights, self.log_probs)).logsumexp(1)
 
     @property
     def entropy(self) -> Tensor:
@@ -146,7 +147,7 @@ class Categoricals:
 
     def widened(self, factor: Tensor) -> "Categoricals":
         """Each component at temperature `factor` (tasks,)."""
-        log_probs = (self.log_probs / _aligned(factor, self.log_probs)).log_softmax(-1)
+        log_probs = (self.log_probs / aligned(factor, self.log_probs)).log_softmax(-1)
         return Categoricals(self.log_weights, log_probs, self.own_novelty)
 
     def exported(self) -> "Categoricals":

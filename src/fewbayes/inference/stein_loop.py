@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from fewbayes.data.batches import Rows
-from fewbayes.inference.likelihoods import SupportLoss, aligned
+from fewbayes.inference.likelihoods import SupportLoss
+from fewbayes.inference.predictive import aligned
 from fewbayes.inference.svgd import Kernel, inner_products
 from fewbayes.networks.base import Network
 

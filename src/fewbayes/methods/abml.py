@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Family, Pool, Tasks
-from fewbayes.inference.likelihoods import SupportLoss, aligned
+from fewbayes.inference.likelihoods import SupportLoss
 from fewbayes.inference.mean_field import MeanField
+from fewbayes.inference.predictive import aligned
 from fewbayes.inference.randomness import Noise
 from fewbayes.methods.base import Context, State
 from fewbayes.methods.gamma_prior import check_gamma_prior

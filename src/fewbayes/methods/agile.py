@@ -15,7 +15,7 @@ from fewbayes.data.episodes import Tasks
 from fewbayes.errors import InputError
 from fewbayes.feedback import note
 from fewbayes.inference.calibration import Trial
-from fewbayes.inference.likelihoods import aligned
+from fewbayes.inference.predictive import aligned
 from fewbayes.inference.randomness import Noise
 from fewbayes.methods.base import Context, State
 from fewbayes.methods.gradient import GradientModel, LearntStepsMethod, repeated

@@ -11,8 +11,8 @@ from fewbayes.data.episodes import EpisodeShape, Tasks
 from fewbayes.feedback import note
 from fewbayes.inference.calibration import Trial
 from fewbayes.inference.inner_loop import InnerLoop
-from fewbayes.inference.likelihoods import Likelihood, aligned
-from fewbayes.inference.predictive import Predictive
+from fewbayes.inference.likelihoods import Likelihood
+from fewbayes.inference.predictive import Predictive, aligned
 from fewbayes.inference.randomness import Noise, Stream, numpy_generator
 from fewbayes.inference.step_sizes import StepSizes
 from fewbayes.methods.base import Context, State

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Tasks
-from fewbayes.inference.likelihoods import aligned, class_log_prob, gaussian_log_prob, per_row
-from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
+from fewbayes.inference.likelihoods import class_log_prob, gaussian_log_prob, per_row
+from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive, aligned
 from fewbayes.methods.base import Context, State
 from fewbayes.methods.gradient import GradientMethod, GradientModel
 from fewbayes.methods.settings import within

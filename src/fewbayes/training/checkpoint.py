@@ -26,10 +26,8 @@ class Stateful(Protocol):
 class Checkpoint:
     """Does nothing where the run has no checkpoint file."""
 
-    def __init__(
-        self, run: Run, stage: str, model: nn.Module, best: BestSoFar, others: Mapping[str, Stateful]
-    ) -> None:
-        self._path = Path(f"{run.checkpoint}.{stage}") if run.checkpoint and stage else run.checkpoint
+    def __init__(self, run: Run, model: nn.Module, best: BestSoFar, others: Mapping[str, Stateful]) -> None:
+        self._path = run.checkpoint
         self._run, self._model, self._best, self._others = run, model, best, others
         self._saved_at = time.monotonic()
 

@@ -37,7 +37,6 @@ class Schedule:
     chunk: int | None = None  # most tasks in one backward pass
     average_over: int = 0  # steps whose weights are averaged, for held-out looks and for the result
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
-    stage: str = ""  # tells apart the checkpoints of a method that trains more than once
 
 
 def quicker_logarithms(model: nn.Module, rate: float) -> list[dict[str, Any]]:
@@ -74,7 +73,7 @@ def train(
     optimiser = Adam(groups or [{"params": weights}], schedule.learning_rate, schedule.betas)
     team, best, average = Team.of(run), BestSoFar(model), RecentAverage(weights, schedule.average_over)
     watch = held_out_loss if run.steps is None else None
-    checkpoint = Checkpoint(run, schedule.stage, model, best, {"adam": optimiser, "average": average})
+    checkpoint = Checkpoint(run, model, best, {"adam": optimiser, "average": average})
     last_good = [weight.detach().clone() for weight in weights]
 
     with progress("Training", steps) as advance, torch.enable_grad():
