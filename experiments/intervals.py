@@ -4,9 +4,13 @@ import pandas as pd
 from scipy import stats
 
 
+def reach(values: pd.Series) -> float:
+    """Half the width of the mean's 95% interval."""
+    return stats.t.ppf(0.975, len(values) - 1) * values.sem()
+
+
 def mean_and_interval(values: pd.Series, decimals: int) -> str:
-    reach = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    return f"{values.mean():.{decimals}f} ± {reach:.{decimals}f}"
+    return f"{values.mean():.{decimals}f} ± {reach(values):.{decimals}f}"
 
 
 def against(scores: pd.DataFrame, reference: str, decimals: int) -> str:

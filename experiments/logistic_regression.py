@@ -3,9 +3,10 @@
 The exact posterior is summed on a grid over the weights and the intercept.
 """
 
-import matplotlib.pyplot as plt
+import figures
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from options import parser
 from scipy.special import expit, log_expit, logit, logsumexp
@@ -94,7 +95,8 @@ def draw_weights(axes, exact: Exact, posteriors: dict) -> None:
 def main() -> None:
     args = parser(__doc__).parse_args()
     layout = [["weights", "weights", "curves", "curves"], list(NAMES)]
-    figure, axes = plt.subplot_mosaic(layout, figsize=(11, 7), layout="constrained", height_ratios=[1.3, 1])
+    figure = Figure(figsize=(11, 7), layout="constrained")
+    axes = figure.subplot_mosaic(layout, height_ratios=[1.3, 1])
 
     line = np.linspace(-4, 6, 200)
     x, y, exact, posteriors, probs = compare(1, 101 if args.quick else 401, line[:, None])
@@ -116,8 +118,7 @@ def main() -> None:
         axes[name].scatter(*x.T, c=y, cmap="bwr", edgecolors="white")
         axes[name].set(title=f"2-D: {NAMES[name]}", aspect="equal")
     figure.colorbar(filled, ax=axes["vi"], label="p(y = 1)", shrink=0.8)
-    args.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.out / "logistic-regression.png", dpi=90)
+    figures.save(figure, args.out, "logistic-regression")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,17 @@
 """Calibration and attacks on MNIST: a point estimate against `laplace`, `vi`, `dropout` and `ensemble`.
 
-Each is a 784-100-100-10 network on pixels in [0, 1]. The point estimate is Laplace's mode alone.
-Finished methods are kept in the file given as --resume, so that a broken run goes on where it stopped.
+Each is a 784-100-100-10 network on pixels in [0, 1]. The point estimate is Laplace's mode alone. Clean scores
+are on 10,000 digits, and attacks on the first 1,000 of them. The last 10,000 training digits validate.
 """
 
-import json
-import time
 from dataclasses import replace
-from pathlib import Path
 
-import matplotlib.pyplot as plt
+import figures
 import numpy as np
 import pandas as pd
-from options import parser
+from intervals import mean_and_interval
+from options import training_parser
+from shelf import Shelf
 
 import fewbayes
 from fewbayes import metrics
@@ -21,84 +20,70 @@ from fewbayes.methods import VI, Dropout, Ensemble, Laplace
 SHARED = {"hidden": (100, 100), "standardise": False, "batch_size": 128}
 LAPLACE = Laplace(samples=30, **SHARED)
 METHODS = {
-    "point estimate": replace(LAPLACE, temperature=0),
+    "point-estimate": replace(LAPLACE, temperature=0),
     "laplace": LAPLACE,
     "vi": VI(samples=30, learning_rate=0.005, **SHARED),
     "dropout": Dropout(samples=30, dropout=0.3, **SHARED),
     "ensemble": Ensemble(**SHARED),
 }
+STEPS, TRAINING, ATTACKED = 3000, 50_000, 1000
 EPSILONS = [0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3]
 REPORTED = 0.1  # the size of attack in the table
 
 
-def measured(method, train: tuple, test: tuple, steps: int, attacked_rows: int, pgd_steps: int) -> dict:
-    started = time.process_time()
-    posterior = fewbayes.adapt(train, method=method, steps=steps)
-    seconds = time.process_time() - started
-    prediction, y = posterior.predict(test[0]), test[1]
-    bins = metrics.reliability(prediction.probs.max(1), prediction.label == y, bins=10)
-    shown = bins.rows >= 10
-    row = {name: getattr(metrics, name)(prediction.probs, y) for name in ("accuracy", "nll", "ece")}
-    curves = {
-        "confidence": bins.confidence[shown].tolist(),
-        "observed": bins.accuracy[shown].tolist(),
-        "fgsm": [],
-        "entropy": [],
-    }
+def percent(hits: np.ndarray) -> str:
+    return mean_and_interval(pd.Series(100.0 * hits), 1)
 
-    x, y = (part[:attacked_rows] for part in test)
 
-    def attacked(epsilon: float, **settings) -> np.ndarray:
-        return fewbayes.attack(posterior, x, y, epsilon=epsilon, bounds=(0, 1), **settings)
-
-    for epsilon in EPSILONS:
-        prediction = posterior.predict(attacked(epsilon))
-        curves["fgsm"].append(float(np.mean(prediction.label == y)))
-        curves["entropy"].append(float(prediction.entropy.mean()))
-    attacks = {"FGSM": {}, "PGD": {"steps": pgd_steps}, "evading PGD": {"steps": pgd_steps, "evade": 2}}
+def under_attack(posterior, x: np.ndarray, y: np.ndarray, steps: int) -> dict:
+    row, attacks = {}, {"FGSM": {}, "PGD": {"steps": steps}, "evading PGD": {"steps": steps, "evade": 2}}
     for name, settings in attacks.items():
-        rows = attacked(REPORTED, **settings)
-        row[f"{name} accuracy"] = float(np.mean(posterior.predict(rows).label == y))
+        rows = fewbayes.attack(posterior, x, y, epsilon=REPORTED, bounds=(0, 1), **settings)
+        row[f"{name} accuracy"] = percent(posterior.predict(rows).label == y)
         for score in ("entropy", "epistemic"):
-            row[f"{name} AUROC {score}"] = fewbayes.detection_auroc(posterior, x, rows, y, score=score)
-    return {"row": row | {"training cpu s": seconds}, "curves": curves}
-
-
-def plot(results: dict, path: Path) -> None:
-    figure, (reliability, accuracy, entropy) = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
-    reliability.plot([0, 1], [0, 1], ":", color="grey")
-    for name, result in results.items():
-        curves = result["curves"]
-        reliability.plot(curves["confidence"], curves["observed"], ".-")
-        accuracy.plot(EPSILONS, curves["fgsm"], ".-", label=name)
-        entropy.plot(EPSILONS, curves["entropy"], ".-")
-    reliability.set(xlabel="confidence", ylabel="accuracy", title="Reliability on clean digits")
-    accuracy.set(xlabel="ε", ylabel="accuracy", title="Accuracy under FGSM")
-    entropy.set(xlabel="ε", ylabel="mean entropy (nats)", title="Entropy under FGSM")
-    accuracy.legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+            row[f"{name} AUROC {score}"] = round(
+                fewbayes.detection_auroc(posterior, x, rows, y, score=score), 2
+            )
+    return row
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--resume", type=Path, help="a JSON file of finished methods")
-    args = options.parse_args()
+    args = training_parser(__doc__, METHODS).parse_args()
+    first = slice(20 if args.quick else None)
     with np.load(args.data / "mnist.npz") as digits:
-        rows = slice(100 if args.quick else None)
-        train, test = (
-            (digits[f"x_{part}"][rows].reshape(-1, 784) / np.float32(255), digits[f"y_{part}"][rows])
-            for part in ("train", "test")
+        known = digits["x_train"], digits["y_train"]
+        scored = (
+            [each[TRAINING:] for each in known] if args.validation else (digits["x_test"], digits["y_test"])
         )
-    results = json.loads(args.resume.read_text()) if args.resume and args.resume.exists() else {}
-    for name, method in METHODS.items():
-        if name not in results:
-            small = replace(method, hidden=(8,)), train, test, 3, 10, 2
-            results[name] = measured(*small) if args.quick else measured(method, train, test, 3000, 500, 20)
-            if args.resume:
-                args.resume.write_text(json.dumps(results))
-    print(pd.DataFrame({name: result["row"] for name, result in results.items()}).round(3).to_string())
-    plot(results, args.out / "mnist-attacks.png")
+    parts = [each[:TRAINING] for each in known], scored
+    train, (x, y) = ((x[first].reshape(-1, 784) / np.float32(255), y[first]) for x, y in parts)
+    figure, [[reliability, accuracy, entropy]] = figures.panels(1, 3, (4, 3.6))
+    table, few = {}, (x[:ATTACKED], y[:ATTACKED])
+    for name in args.methods:
+        method = replace(METHODS[name], hidden=(4,)) if args.quick else METHODS[name]
+        posterior, seconds = Shelf(args).adapt("mnist", train, method=method, steps=STEPS)
+        clean = posterior.predict(x)
+        bins = metrics.reliability(clean.probs.max(1), clean.label == y)
+        table[name] = {
+            "accuracy": percent(clean.label == y),
+            "NLL": mean_and_interval(pd.Series(-clean.log_prob(y)), 3),
+            "ECE": round(bins.ece, 3),
+            **under_attack(posterior, *few, 2 if args.quick else 20),
+            "CPU s": round(seconds),
+        }
+        grown = [
+            posterior.predict(fewbayes.attack(posterior, *few, epsilon=each, bounds=(0, 1)))
+            for each in EPSILONS
+        ]
+        figures.draw_reliability(reliability, bins)
+        accuracy.plot(EPSILONS, [np.mean(each.label == few[1]) for each in grown], ".-", label=name)
+        entropy.plot(EPSILONS, [each.entropy.mean() for each in grown], ".-")
+    print(pd.DataFrame(table).to_string())
+    reliability.set_title("Reliability on clean digits")
+    accuracy.set(xlabel="ε", ylabel="accuracy", title="Accuracy under FGSM")
+    entropy.set(xlabel="ε", ylabel="mean entropy (nats)", title="Entropy under FGSM")
+    accuracy.legend()
+    figures.save(figure, args.out, "mnist-attacks")
 
 
 if __name__ == "__main__":

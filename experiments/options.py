@@ -1,6 +1,7 @@
 """The command line that every experiment has."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -12,3 +13,23 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--out", type=Path, default=ROOT / "docs" / "figures", help="folder for figures")
     options.add_argument("--quick", action="store_true", help="a few seconds' run that checks the script")
     return options
+
+
+def training_parser(description: str | None, methods: Iterable[str] = ()) -> argparse.ArgumentParser:
+    """For a script that keeps its models on a `Shelf`."""
+    options = parser(description)
+    options.add_argument("--work", type=Path, default=ROOT / "build" / "models", help="folder of models")
+    options.add_argument("--seed", type=int, default=0, help="of training; the scored tasks stay the same")
+    options.add_argument("--validation", action="store_true", help="score validation tasks, not test tasks")
+    if names := list(methods):
+        options.add_argument("--methods", nargs="+", choices=names, default=names)
+    return options
+
+
+def scored_part(args: argparse.Namespace) -> str:
+    return "validation" if args.validation else "test"
+
+
+def task_seed(args: argparse.Namespace) -> int:
+    """Of the made-up tasks that are scored."""
+    return 2 if args.validation else 1

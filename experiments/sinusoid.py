@@ -1,12 +1,17 @@
 """MAML's sinusoid (Finn, Abbeel and Levine 2017): squared error on new waves after ten steps."""
 
 import numpy as np
-from options import parser
+import pandas as pd
+from intervals import mean_and_interval
+from options import task_seed, training_parser
+from shelf import Shelf
 
-import fewbayes
 from fewbayes.methods import MAML
 
 SHOTS, QUERIES = 5, 100
+METHOD = MAML(
+    hidden=(40, 40), inner_steps=5, prediction_steps=10, inner_lr=0.01, learning_rate=3e-3, calibrate=False
+)
 
 
 def wave(rng: np.random.Generator, rows: int = SHOTS + 10) -> tuple[np.ndarray, np.ndarray]:
@@ -15,28 +20,18 @@ def wave(rng: np.random.Generator, rows: int = SHOTS + 10) -> tuple[np.ndarray, 
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--steps", type=int, default=10_000, help="training steps")
-    options.add_argument("--seed", type=int, default=0)
-    args = options.parse_args()
-    steps, count = (5, 5) if args.quick else (args.steps, 600)
-    rng = np.random.default_rng(1)
-    tasks = [wave(rng, SHOTS + QUERIES) for _ in range(count)]
-    method = MAML(
-        hidden=(40, 40),
-        inner_steps=5,
-        prediction_steps=10,
-        inner_lr=0.01,
-        learning_rate=3e-3,
-        calibrate=False,
+    args = training_parser(__doc__).parse_args()
+    rng = np.random.default_rng(task_seed(args))
+    tasks = [wave(rng, SHOTS + QUERIES) for _ in range(5 if args.quick else 600)]
+    prior, seconds = Shelf(args).fit(
+        "sinusoid", wave, method=METHOD, steps=5000, tasks_per_step=25, shots=SHOTS
     )
-    prior = fewbayes.fit(wave, method=method, steps=steps, tasks_per_step=25, shots=SHOTS, seed=args.seed)
-    errors = [
+    errors = pd.Series(
         np.mean((prior.adapt((x[:SHOTS], y[:SHOTS])).predict(x[SHOTS:]).mean - y[SHOTS:]) ** 2)
         for x, y in tasks
-    ]
-    margin = 1.96 * np.std(errors) / np.sqrt(count)
-    print(f"{SHOTS}-shot MSE after 10 steps, on {count} waves: {np.mean(errors):.3f} ± {margin:.3f}")
+    )
+    print(f"{SHOTS}-shot MSE after 10 steps, on {len(tasks)} waves: {mean_and_interval(errors, 3)}")
+    print(f"Trained in {seconds:.0f} CPU seconds.")
 
 
 if __name__ == "__main__":

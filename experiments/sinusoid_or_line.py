@@ -1,28 +1,29 @@
 """Tasks that are a sinusoid or a line (Finn, Xu and Levine 2018): sampled curves, and the exact ones."""
 
-import time
-from collections.abc import Callable
+from functools import partial
 
+import figures
 import numpy as np
-from matplotlib.figure import Figure
-from options import parser
+import spread
+from options import task_seed, training_parser
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
+from shelf import Shelf, Trained
+from spread import Adapted, Entrant, Rows
 
-import fewbayes
 from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
 
 SHOTS, QUERIES, NOISE, CURVES = 5, 20, 0.3, 20
-GRID = np.linspace(-5, 5, 101)
-METHODS = {
-    "maml": MAML(learning_rate=3e-3),
-    "platipus": PLATIPUS(),
-    "bmaml": BMAML(),
-    "abml": ABML(),
-    "versa": VERSA(),
-    "agile": AGILE(learning_rate=3e-3),
+GRID = np.linspace(-5, 5, 101)[:, None]
+SHARED = {"calibrate": False, "learning_rate": 3e-3}
+METHODS = {  # with their training steps
+    "maml": (MAML(**SHARED), 4000),
+    "platipus": (PLATIPUS(**SHARED), 4000),
+    "bmaml": (BMAML(**SHARED, particles=10), 2000),
+    "abml": (ABML(**SHARED), 2500),
+    "versa": (VERSA(**SHARED), 4000),
+    "agile": (AGILE(**SHARED), 3000),
 }
-Task = tuple[np.ndarray, np.ndarray]
 
 
 def curves(is_line: np.ndarray, first: np.ndarray, second: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -32,16 +33,21 @@ def curves(is_line: np.ndarray, first: np.ndarray, second: np.ndarray, x: np.nda
     return np.where(is_line, line, (0.1 + 4.9 * first) * np.sin(x - np.pi * second))
 
 
-def task(rng: np.random.Generator) -> Task:
-    x = rng.uniform(-5, 5, SHOTS + QUERIES)
-    return x[:, None], curves(rng.random() < 0.5, *rng.random(2), x)[0] + rng.normal(0, NOISE, len(x))
+def task(rng: np.random.Generator, rows: int = SHOTS + QUERIES) -> Rows:
+    x = rng.uniform(-5, 5, rows)
+    return x[:, None], curves(rng.random() < 0.5, *rng.random(2), x)[0] + rng.normal(0, NOISE, rows)
+
+
+def trained(shelf: Shelf, name: str) -> Trained:
+    method, steps = METHODS[name]
+    return shelf.fit("sinusoid-or-line", task, method=method, steps=steps, shots=SHOTS, queries=QUERIES)
 
 
 class Exact:
     """The posterior on a grid of both families' parameters."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, points: int = 160) -> None:
-        middles = (np.arange(points) + 0.5) / points
+    def __init__(self, examples: Rows, points: int = 160) -> None:
+        (x, y), middles = examples, (np.arange(points) + 0.5) / points
         grid = np.reshape(np.meshgrid([0, 1], middles, middles), (3, -1))
         weights = softmax(-0.5 * ((curves(*grid, x[:, 0]) - y) ** 2).sum(1) / NOISE**2)
         likely = weights > 1e-12
@@ -55,55 +61,33 @@ class Exact:
         return curves(*self.grid[:, picked], x[:, 0])
 
 
-def plot(adapters: dict[str, Callable], examples: list[Task]) -> Figure:
-    figure = Figure(figsize=(2.1 * len(adapters), 1.9 * len(examples)), layout="constrained")
-    panels = figure.subplots(len(examples), len(adapters), sharex=True, sharey=True, squeeze=False)
-    for row, (x, y) in zip(panels, examples, strict=True):
-        for axes, adapt in zip(row, adapters.values(), strict=True):
-            axes.plot(GRID, adapt((x, y)).draw(GRID[:, None], CURVES).T, color="C0", alpha=0.35, linewidth=1)
-            axes.plot(x, y, "k.", markersize=7)
+def plot(entrants: dict[str, Entrant], examples: list[Rows]):
+    figure, panels = figures.panels(len(examples), len(entrants), (1.8, 1.8), sharex=True, sharey=True)
+    for row, seen in zip(panels, examples, strict=True):
+        for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
+            axes.plot(GRID, adapt(seen).draw(GRID, CURVES).T, color="C0", alpha=0.35, linewidth=1)
+            axes.plot(*seen, "k.", markersize=7)
             axes.set_ylim(-9, 9)
-    for axes, name in zip(panels[0], adapters, strict=True):
+    for axes, name in zip(panels[0], entrants, strict=True):
         axes.set_title(name)
     return figure
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--steps", type=int, default=2000, help="training steps")
-    options.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
-    options.add_argument("--seed", type=int, default=0)
-    args = options.parse_args()
-    steps, count = (2, 4) if args.quick else (args.steps, 300)
-    rng = np.random.default_rng(1)
-    tasks = [task(rng) for _ in range(count)]
-    examples = [(x[:SHOTS], y[:SHOTS]) for x, y in tasks]
-    exact = [Exact(*seen) for seen in examples]
-    spreads = np.array([each.draw(GRID[:, None], 200).std(0).mean() for each in exact])
-
-    def report(name: str, log_probs: list[np.ndarray], more: str = "") -> None:
-        losses = -np.mean(log_probs, axis=1)
-        print(
-            f"{name:9} NLL {losses.mean():.3f} ± {1.96 * losses.std() / np.sqrt(count):.3f}  {more}",
-            flush=True,
-        )
-
-    report("exact", [each.log_prob(x[SHOTS:], y[SHOTS:]) for each, (x, y) in zip(exact, tasks, strict=True)])
-    adapters: dict[str, Callable] = {"exact": lambda seen: Exact(*seen)}
+    args = training_parser(__doc__, METHODS).parse_args()
+    rng, shelf = np.random.default_rng(task_seed(args)), Shelf(args)
+    drawn = [task(rng) for _ in range(3 if args.quick else 600)]
+    tasks = [((x[:SHOTS], y[:SHOTS]), (x[SHOTS:], y[SHOTS:])) for x, y in drawn]
+    entrants = {"exact": Entrant(Exact)}
     for name in args.methods:
-        start = time.perf_counter()
-        prior = fewbayes.fit(task, method=METHODS[name], steps=steps, shots=SHOTS, seed=args.seed)
-        seconds, adapters[name] = time.perf_counter() - start, prior.adapt
-        posteriors = [prior.adapt(seen) for seen in examples]
-        pairs = zip(posteriors, tasks, strict=True)
-        log_probs = [each.predict(x[SHOTS:]).log_prob(y[SHOTS:]) for each, (x, y) in pairs]
-        report(name, log_probs, f"fitted in {seconds:.0f} s")
+        prior, seconds = trained(shelf, name)
+        entrants[name] = Entrant(partial(Adapted, prior), seconds)
+    print(spread.table(entrants, tasks))
 
     # The two most ambiguous tasks, by the exact posterior, and a typical one.
-    order = np.argsort(-spreads)
-    args.out.mkdir(parents=True, exist_ok=True)
-    figure = plot(adapters, [examples[index] for index in (*order[:2], order[count // 2])])
-    figure.savefig(args.out / "sinusoid_or_line.png", dpi=80)
+    order = np.argsort(-spread.spreads(Exact, tasks).mean(1))
+    shown = [tasks[index][0] for index in (*order[:2], order[len(order) // 2])]
+    figures.save(plot(entrants, shown), args.out, "sinusoid-or-line")
 
 
 if __name__ == "__main__":

@@ -114,6 +114,19 @@ class Posterior:
             raise InputError(f"{self.method.name} has no coefficients; method='logistic' has.")
         return coefficient_table(*found, self._fitted.coding, self._classes(None), share(level, "The level"))
 
+    def weights(self, *, head: Head = None) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+        """For `vi` and `vcl`: the mean and standard deviation of each of the network's parameters, by name.
+
+        They are the network's own, so they act on inputs and targets after any standardising.
+        """
+        found = self._fitted.model.weight_beliefs(self._state(head))
+        if found is None:
+            raise InputError(f"{self.method.name} has no Gaussian for each weight; 'vi' and 'vcl' have.")
+        return {
+            name: (mean.cpu().double().numpy(), std.cpu().double().numpy())
+            for name, (mean, std) in found.items()
+        }
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which `fewbayes.load` opens. It holds the coded examples if `update` refits."""
         save_model(path, self._fitted, self._belief)

@@ -14,12 +14,42 @@ def test_linear_regression_has_the_exact_mean_and_the_inverse_diagonal_precision
     precision = x.T @ x / 0.5**2 / kl_weight + 2 * np.eye(2)
     settings = {"prior_precision": 2, "kl_weight": kl_weight, "noise": 0.5, "samples": 4000}
     method = VI(network=nn.Linear(2, 1, bias=False), standardise=False, learning_rate=0.04, **settings)
-    weights = fewbayes.adapt((x, y), method=method, steps=400).predict(np.eye(2))
+    posterior = fewbayes.adapt((x, y), method=method, steps=400)
+    weights = posterior.predict(np.eye(2))
     np.testing.assert_allclose(
         weights.mean, np.linalg.solve(precision, x.T @ y / 0.5**2 / kl_weight), atol=0.03
     )
     np.testing.assert_allclose(weights.epistemic, 1 / precision.diagonal(), rtol=0.15)
     np.testing.assert_allclose(weights.aleatoric, 0.25, rtol=1e-5)
+    [(mean, std)] = posterior.weights().values()
+    np.testing.assert_allclose(mean[0], weights.mean, atol=1e-4)
+    np.testing.assert_allclose(std[0] ** 2, 1 / precision.diagonal(), rtol=0.15)
+
+
+def test_weights_are_named_as_in_the_network_and_are_copies():
+    network = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)).double()
+    x = np.random.default_rng(0).normal(size=(9, 2))
+    posterior = fewbayes.adapt((x, x[:, 0]), method=VI(network=network), steps=3)
+    before, weights = posterior.predict(x).mean, posterior.weights()
+    shapes = {name: (each.shape, each.shape) for name, each in network.named_parameters()}
+    assert {name: (mean.shape, std.shape) for name, (mean, std) in weights.items()} == shapes
+    weights["0.weight"][0][:] = 100
+    np.testing.assert_array_equal(posterior.predict(x).mean, before)
+
+
+def test_each_head_has_its_own_last_weights():
+    x = np.random.default_rng(0).normal(size=(9, 2))
+    posterior = fewbayes.adapt((x, np.arange(9) % 2), method="vcl", steps=3, head="two")
+    posterior = posterior.update((x, np.arange(9) % 3), head="three")
+    two, three = (posterior.weights(head=name) for name in ("two", "three"))
+    np.testing.assert_array_equal(two["linear1.weight"], three["linear1.weight"])
+    assert [len(each["head.bias"][0]) for each in (two, three)] == [2, 3]
+
+
+def test_a_method_with_no_gaussian_for_each_weight_says_so():
+    posterior = fewbayes.adapt((np.eye(2), np.arange(2)), method="logistic")
+    with pytest.raises(fewbayes.InputError, match="logistic has no Gaussian for each weight"):
+        posterior.weights()
 
 
 def test_the_noise_is_learnt():

@@ -152,6 +152,10 @@ class Model(nn.Module, ABC):
         """
         return None
 
+    def weight_beliefs(self, state: State) -> dict[str, tuple[Tensor, Tensor]] | None:
+        """Where each weight has a Gaussian of its own: means and standard deviations, by parameter name."""
+        return None
+
     def tasks_at_once(self, examples: int) -> int:
         """How many tasks with that many examples each can be adapted together in modest memory."""
         return max(1, 2048 // max(examples, 16))

@@ -155,6 +155,12 @@ class VIModel(HeadedModel):
         normals = (torch.randn(belief.mean.shape, generator=generator, dtype=x.dtype) for _ in range(count))
         return self._sampled(belief, state, head, x, (normal.to(x.device) for normal in normals))
 
+    def weight_beliefs(self, state: State) -> dict[str, tuple[Tensor, Tensor]]:
+        head = self._head(state)
+        belief = self._predicting(state, head)
+        means, stds = self._named(belief.mean, head), self._named(belief.std, head)
+        return {name: (means[name], stds[name]) for name in head.network.names}
+
     def _predicting(self, state: State, head: Head) -> MeanField:
         return self._recalled(state, head, "weights")
 

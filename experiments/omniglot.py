@@ -1,0 +1,102 @@
+"""Omniglot on the split of Vinyals et al., with no query seeing another: accuracy and calibration.
+
+Training characters are also turned by 90°, 180° and 270°, as further classes. Nothing is recalibrated, so
+probabilities are each method's own.
+"""
+
+from pathlib import Path
+
+import figures
+import numpy as np
+import pandas as pd
+import torch
+from class_tasks import Scored, adapting, class_tasks
+from intervals import mean_and_interval
+from options import training_parser
+from shelf import Shelf, Trained
+from torch import nn
+
+from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA, Prototypes
+
+QUERIES = 5
+
+
+def features() -> nn.Module:
+    """Group norm, as batch statistics from 40 examples in training would not match those from 5."""
+    torch.manual_seed(0)
+    layers: list[nn.Module] = []
+    for inputs, outputs, kernel, stride in ((1, 32, 5, 2), (32, 64, 3, 2), (64, 64, 3, 1), (64, 64, 3, 2)):
+        layers += [
+            nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2),
+            nn.GroupNorm(4, outputs),
+            nn.ReLU(),
+        ]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, 128))
+
+
+ONE_PASS = {"calibrate": False, "learning_rate": 1e-3, "network": features()}
+ONE_STEP = {"calibrate": False, "learning_rate": 3e-3, "inner_steps": 1}
+MANY_WAYS = {"ways": 40, "shots": 1, "queries": 2, "tasks_per_step": 1}
+FIVE_WAYS = {"ways": 5, "shots": 1, "queries": 3, "tasks_per_step": 8}
+METHODS = {  # with the keywords of `fit`
+    "prototypes": (Prototypes(**ONE_PASS), MANY_WAYS | {"steps": 6000}),
+    "versa": (VERSA(**ONE_PASS), MANY_WAYS | {"steps": 6000}),
+    "maml": (MAML(**ONE_STEP), FIVE_WAYS | {"steps": 5000}),
+    "platipus": (PLATIPUS(**ONE_STEP, samples=10), FIVE_WAYS | {"steps": 1500}),
+    "abml": (ABML(**ONE_STEP, samples=10), FIVE_WAYS | {"steps": 1500}),
+    "bmaml": (BMAML(**ONE_STEP, last_layer=True), FIVE_WAYS | {"steps": 2500}),
+    "agile": (AGILE(**ONE_STEP, samples=10, augment=False), FIVE_WAYS | {"steps": 1500}),
+}
+ANY_WAYS = ("prototypes", "versa")
+
+
+def characters(folder: Path, part: str) -> np.ndarray:
+    """(characters, 20, 1, 28, 28), of "train", "val" or "test"."""
+    with np.load(folder / "omniglot.npz") as data:
+        return data["images"][data["split"] == part, :, None]
+
+
+def trained(shelf: Shelf, name: str, classes: np.ndarray) -> Trained:
+    turned = np.concatenate([np.rot90(classes, turns, (-2, -1)) for turns in range(4)])
+    pool = np.concatenate(turned), np.repeat(np.arange(len(turned)), turned.shape[1])
+    method, keywords = METHODS[name]
+    return shelf.fit("omniglot", pool, method=method, **keywords)
+
+
+def plot(results: dict[str, Scored]):
+    figure, [row] = figures.panels(1, len(results), (1.9, 2.3), sharex=True, sharey=True)
+    for axes, (name, scored) in zip(row, results.items(), strict=True):
+        figures.draw_reliability(axes, scored.reliability)
+        axes.set(title=f"{name}\nECE {scored.reliability.ece:.3f}", xlim=(0.2, 1.03), ylim=(0.2, 1.03))
+        axes.label_outer()
+    return figure
+
+
+def main() -> None:
+    args = training_parser(__doc__, METHODS).parse_args()
+    training = characters(args.data, "train")[: 12 if args.quick else None]
+    held_out = characters(args.data, "val" if args.validation else "test")
+    shelf, rows, one_shot = Shelf(args), [], {}
+    for name in args.methods:
+        prior, seconds = trained(shelf, name, training)
+        for ways, shots in [(5, 1), (5, 5), (20, 1), (20, 5)] if name in ANY_WAYS else [(5, 1)]:
+            tasks = class_tasks(held_out, ways, (shots, QUERIES), 2 if args.quick else 600)
+            scored = Scored.of(adapting(prior), tasks)
+            one_shot.setdefault(name, scored)
+            rows.append(
+                {
+                    "method": name,
+                    "ways": ways,
+                    "shots": shots,
+                    "accuracy": mean_and_interval(scored.accuracies, 1),
+                    "NLL": mean_and_interval(scored.losses, 3),
+                    "ECE": round(scored.reliability.ece, 3),
+                    "CPU s": round(seconds),
+                }
+            )
+    print(pd.DataFrame(rows).to_string(index=False))
+    figures.save(plot(one_shot), args.out, "omniglot")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Trained models kept on disk, so that a stopped script goes on, and a figure is redrawn without training."""
+
+import argparse
+import hashlib
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import fewbayes
+
+QUICK_STEPS = 2
+
+
+class Trained(NamedTuple):
+    model: Any
+    cpu_seconds: float
+
+
+class Shelf:
+    """A model is known by its settings and by `name`, which must tell its data from all other data."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._folder, self._quick, self._seed = args.work, args.quick, args.seed
+
+    def fit(self, name: str, data: Any, **settings: Any) -> Trained:
+        return self._kept(fewbayes.fit, name, data, {"seed": self._seed} | settings)
+
+    def adapt(self, name: str, data: Any, **settings: Any) -> Trained:
+        return self._kept(fewbayes.adapt, name, data, {"seed": self._seed} | settings)
+
+    def _kept(self, train: Callable, name: str, data: Any, settings: dict[str, Any]) -> Trained:
+        if self._quick:
+            return _timed(train, data, settings | {"steps": QUICK_STEPS})
+        key = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:12]
+        path = self._folder / f"{name}-{settings['method'].name}-{key}.fewbayes"
+        clock = path.with_suffix(".seconds")
+        if clock.exists():
+            network = getattr(settings["method"], "network", None)
+            return Trained(fewbayes.load(path, network=network), float(clock.read_text()))
+        trained = _timed(train, data, settings)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        trained.model.save(path)
+        clock.write_text(str(trained.cpu_seconds))
+        return trained
+
+
+def _timed(train: Callable, data: Any, settings: dict[str, Any]) -> Trained:
+    started = time.process_time()
+    return Trained(train(data, **settings), time.process_time() - started)
