@@ -23,7 +23,7 @@ def _importable(monkeypatch):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_the_quick_form_runs_and_reports(script, tmp_path, request, monkeypatch, capsys):
     source, command = script.read_text(encoding="utf-8"), [script.name, "--quick", "--out", str(tmp_path)]
-    if "args.data" in source:
+    if "args.data" in source or "omniglot.characters" in source:
         command += ["--data", str(request.getfixturevalue("shared_data"))]
     monkeypatch.setattr(sys, "argv", command)
     importlib.import_module(script.stem).main()
@@ -56,9 +56,9 @@ def test_the_exact_posterior_of_a_circle_is_calibrated_on_the_tasks():
 
     rng = np.random.default_rng(0)
     tasks = [task(rng) for _ in range(300)]
-    expected = [np.exp(Exact((x[:1], y[:1])).log_prob(x[1:6], 1)).mean() for x, y in tasks]
+    expected = [Exact((x[:1], y[:1])).draw(x[1:], 50).mean() for x, y in tasks]
     assert all(y[0] == 1 for _, y in tasks)
-    # Without the weight of 1/ρ², small circles would be too rare, and the share would be about 0.25.
+    # Without the weight of 1/ρ², small circles would be too rare, and the share would be 0.28, not 0.17.
     assert np.mean(expected) == pytest.approx(np.mean([y[1:] for _, y in tasks]), abs=0.025)
 
 

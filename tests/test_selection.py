@@ -30,6 +30,16 @@ def test_nearly_separable_classes_get_bolder_predictions_than_untempered_laplace
     assert "Ensemble() scored" in caplog.text
 
 
+def test_many_nearly_separable_classes_beat_logistic_regression_at_its_best_penalty():
+    y = np.arange(2100) % 5
+    x = normal(2100, 20) + 4.2 * np.eye(5, 20)[y] @ np.linalg.qr(normal(20, 20, seed=1))[0]
+    auto = fewbayes.adapt((x[:100], y[:100]), steps=2)
+    rivals = [LogisticRegression(C=each).fit(x[:100], y[:100]) for each in np.logspace(-1, 4, 6)]
+    best = min(fewbayes.metrics.nll(each.predict_proba(x[100:]), y[100:]) for each in rivals)
+    assert auto.method.sharpness > 1
+    assert -auto.predict(x[100:]).log_prob(y[100:]).mean() < 1.05 * best
+
+
 def test_a_curved_boundary_goes_to_a_network():
     x = normal(200, 2)
     assert fewbayes.adapt((x, x[:, 0] * x[:, 1] > 0), steps=30).method.name in ("ensemble", "laplace")

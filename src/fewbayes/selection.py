@@ -26,7 +26,8 @@ from fewbayes.training.run import Run
 FEWEST_ROWS, FEWEST_ROWS_FOR_NETWORKS, MOST_ROWS = 6, 40, 3000
 ENOUGH_SCORED = 130  # rows that a slow candidate is judged on, if three folds hold as many
 MOST_EXACT_ROWS = 500
-USUAL_PRECISION = 0.15
+USUAL_PRECISION = 0.3
+SHARPNESSES = (1.0, 1.25, 1.6, 2.0, 2.5, 3.2)
 TEMPERATURES = (1.0, 0.3, 0.1, 0.0)
 LINEAR_REGRESSION = Laplace(hidden=(), structure="last-layer")
 
@@ -125,16 +126,16 @@ def _tuned_logistic(trials: CrossValidation) -> Logistic:
     folds = (
         trials.folds * (3 if len(trials.x) <= 300 else 1) if work < 2e5 else trials.folds if work < 2e6 else 2
     )
-    precision = _precision_for_mode(trials, folds)
+    precision, sharpness = _best_for_mode(trials, folds)
+    mode = Logistic(intercept_precision=WIDE_INTERCEPT, sharpness=sharpness)
     candidates = [
-        Logistic(
-            prior_precision=_rounded(precision * factor), intercept_precision=WIDE_INTERCEPT, temperature=each
-        )
+        replace(mode, prior_precision=_rounded(precision * factor), temperature=each)
         for factor in ((1, 0.3, 0.1) if weights <= 300 else (1,))
         for each in TEMPERATURES
     ]
     losses = [
-        _loss(trials, each, folds if weights <= 300 else 2) + _pull(each.prior_precision or 1, len(trials.x))
+        _loss(trials, each, folds if weights <= 300 else 2)
+        + _pull(each.prior_precision or 1, sharpness, len(trials.x))
         for each in candidates
     ]
     # Of near equals the warmest is taken, as it still tells what more labels would teach.
@@ -143,30 +144,40 @@ def _tuned_logistic(trials: CrossValidation) -> Logistic:
     return best if best.temperature else replace(best, inference="map", temperature=1.0)
 
 
-def _precision_for_mode(trials: CrossValidation, folds: int) -> float:
-    """Walks from a strong prior to ever weaker ones, each fit starting from the last, until it gets worse."""
+def _best_for_mode(trials: CrossValidation, folds: int) -> tuple[float, float]:
+    """A precision and a sharpness.
+
+    Walks from a strong prior to ever weaker ones, each fit starting from the last, until it gets worse.
+    """
     x, y, classes = trials.x.flatten(1).cpu().double(), trials.y.cpu(), trials.problem.classes
     splits = [[part.cpu() for part in trials.split(fold)] for fold in range(folds)]
     modes: list[Tensor | None] = [None] * folds
-    losses: dict[float, float] = {}
+    losses: dict[tuple[float, float], float] = {}
     for precision in torch.logspace(4, -3, 22).tolist():
-        whole, total = Logistic()._likelihood(x, y, classes, precision), 0.0
+        whole, totals = Logistic()._likelihood(x, y, classes, precision), x.new_zeros(len(SHARPNESSES))
         for fold, (learnt, scored) in enumerate(splits):
             modes[fold] = mode = whole.of_rows(learnt).mode(precision, modes[fold], tolerance=1e-3)
-            total -= float(whole.of_rows(scored).log_likelihood(mode))
-        losses[precision] = total / sum(len(scored) for _, scored in splits) + _pull(precision, len(x))
-        if precision < 10 and losses[precision] > 1.1 * min(losses.values()):
+            held_out = whole.of_rows(scored)
+            totals -= torch.stack([held_out.log_likelihood(each * mode) for each in SHARPNESSES])
+        means = (totals / sum(len(scored) for _, scored in splits)).tolist()
+        latest = {
+            (precision, each): mean + _pull(precision, each, len(x))
+            for each, mean in zip(SHARPNESSES, means, strict=True)
+        }
+        losses |= latest
+        if precision < 10 and min(latest.values()) > 1.1 * min(losses.values()):
             break
     return min(losses, key=losses.__getitem__)
 
 
-def _pull(precision: float, rows: int) -> float:
-    """A prior on the precision, worth about one row, as a loss per row.
+def _pull(precision: float, sharpness: float, rows: int) -> float:
+    """A prior on the two settings, worth about one row, as a loss per row.
 
     On nearly separable classes, the one or two rows that happen to be misjudged would decide alone.
     """
     distance = abs(math.log(precision / USUAL_PRECISION)) / 1.5
-    return (distance**2 / 2 if distance < 1.5 else 1.5 * (distance - 0.75)) / rows
+    on_precision = distance**2 / 2 if distance < 1.5 else 1.5 * (distance - 0.75)
+    return (on_precision + math.log(sharpness) ** 2) / rows
 
 
 def _folds_for(trials: CrossValidation, rows: int) -> int:

@@ -139,3 +139,15 @@ def test_one_class_has_no_coefficients():
     model, state = adapted(X, Y * 0, 1)
     with pytest.raises(InputError, match="same class"):
         model.coefficients(state)
+
+
+@pytest.mark.parametrize(("y", "classes"), [(Y, 2), (torch.tensor([0, 0, 1, 2, 2]), 3)])
+def test_sharpness_multiplies_predicted_and_drawn_logits_but_not_coefficients(y, classes):
+    def results(sharpness, temperature):
+        model, state = adapted(y=y, classes=classes, sharpness=sharpness, temperature=temperature)
+        log_probs = model.predict(state, X[None]).log_mean
+        return log_probs - log_probs[..., :1], model.draw(state, X, 4, 0), model.coefficients(state)[0]
+
+    torch.testing.assert_close(results(2, 0)[0], 2 * results(1, 0)[0])
+    torch.testing.assert_close(results(2, 1)[1], 2 * results(1, 1)[1])
+    torch.testing.assert_close(results(2, 1)[2], results(1, 1)[2])

@@ -38,6 +38,8 @@ class Logistic(Method):
         prior_precision: Of each weight. By default the evidence chooses it.
         intercept_precision: By default, that of the weights if it is given, and otherwise 0.1.
         temperature: Multiplies the posterior covariance in predictions. Below 1 they are bolder.
+        sharpness: Multiplies the logits in predictions. A strong prior can find a better boundary than a
+            weak one, yet leave its logits too small. Coefficients and the evidence are not affected.
         probit: Predict by the probit formula, and not by averaging over the posterior. All
             uncertainty then counts as aleatoric.
         samples: Weight samples in a prediction of more than two classes. Two are integrated.
@@ -52,6 +54,7 @@ class Logistic(Method):
     prior_precision: float | None = within(None, 1e-8, 1e8)
     intercept_precision: float | None = within(None, 1e-8, 1e8)
     temperature: float = within(1.0, 0, 100)
+    sharpness: float = within(1.0, 0.01, 100)
     probit: bool = False
     samples: int = within(256, 1, 100_000)
 
@@ -121,7 +124,7 @@ class LogisticModel(Model):
         return _state(likelihood, mean, block, torch.where(informed, 1 / block.values, 0))
 
     def predict(self, state: State, x: Tensor) -> Categoricals:
-        classes, features = int(state["classes"]), _with_constant(x[0].flatten(1), state["constant"])
+        classes, features = int(state["classes"]), self._features(state, x[0])
         outputs = features @ state["mean"].T
         if self._temperature == 0:
             return Categoricals.of_samples(class_logits(outputs, classes)[None, None])
@@ -137,9 +140,10 @@ class LogisticModel(Model):
         return Categoricals(log_weights[None], logits.log_softmax(-1)[None])
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
-        return self._sampled(
-            state, _with_constant(x.flatten(1), state["constant"]), count, seed, Stream.DRAWS
-        )
+        return self._sampled(state, self._features(state, x), count, seed, Stream.DRAWS)
+
+    def _features(self, state: State, x: Tensor) -> Tensor:
+        return self.method.sharpness * _with_constant(x.flatten(1), state["constant"])
 
     def _sampled(self, state: State, features: Tensor, count: int, seed: int, stream: Stream) -> Tensor:
         block, mean = _block(state), state["mean"]
