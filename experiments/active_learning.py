@@ -28,19 +28,22 @@ def on_curves(args, shelf: Shelf) -> label_curves.Curves:
     for name, strategies in {"maml": ["random"], "platipus": STRATEGIES, "bmaml": STRATEGIES}.items():
         prior = sinusoid_or_line.trained(shelf, name).model
         for strategy in strategies:
-            curves[name, strategy] = label_curves.label_curves(prior, tasks, strategy, 5, squared_error)
+            curves[name, strategy] = label_curves.label_curves(
+                prior, tasks, strategy, 1 if args.quick else 5, squared_error
+            )
     return curves
 
 
 def on_characters(args, shelf: Shelf) -> label_curves.Curves:
-    held_out = omniglot.characters(args.data, "val" if args.validation else "test")
+    training, held_out = omniglot.characters(args)
     tasks = class_tasks(held_out, 5, (1, 4, 10), 2 if args.quick else 200)
-    training = omniglot.characters(args.data, "train")[: 12 if args.quick else None]
     curves = {}
     for name in ("maml", "bmaml"):
         prior = omniglot.trained(shelf, name, training).model
         for strategy in STRATEGIES:
-            curves[name, strategy] = label_curves.label_curves(prior, tasks, strategy, 6, accuracy)
+            curves[name, strategy] = label_curves.label_curves(
+                prior, tasks, strategy, 1 if args.quick else 6, accuracy
+            )
     return curves
 
 

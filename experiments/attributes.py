@@ -25,9 +25,9 @@ SHOTS, QUERIES, SAMPLES, STEPS = 10, 20, 10, 2000
 SHARED = {"hidden": (32,), "calibrate": False, "learning_rate": 3e-3, "standardise": False}
 METHODS = {
     "maml": MAML(**SHARED),
-    "maml-noise": MAMLNoise(**SHARED, samples=SAMPLES),
-    "platipus-0.05": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.05),
-    "platipus-0.15": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.15),
+    "maml-noise": MAMLNoise(**SHARED, samples=SAMPLES, gradient_noise=0.03),
+    "platipus-0.2": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.2),
+    "platipus-1": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=1),
 }
 Rows = tuple[np.ndarray, np.ndarray]
 
@@ -84,7 +84,9 @@ def main() -> None:
     results = {}
     for name in args.methods:
         episodes = {"shots": SHOTS, "queries": QUERIES, "tasks_per_step": 8}
-        prior, seconds = shelf.fit("faces", training_task, method=METHODS[name], steps=STEPS, **episodes)
+        prior, seconds = shelf.fit(
+            "grainy-faces", training_task, method=METHODS[name], steps=STEPS, **episodes
+        )
         results[name] = pd.DataFrame(scored(prior, *task[1:]) for task in tasks)
         print(f"{name} trained in {seconds:.0f} CPU seconds.")
     table = pd.concat(results, axis=1)

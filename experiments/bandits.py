@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from explorers import REFERENCE, Agent, regrets
 from intervals import against
-from options import parser
+from workers import one_thread_each, parallel_parser
 
 import fewbayes
 
@@ -47,13 +47,17 @@ def play(agent: Agent, seed: int, visits: int) -> float:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parallel_parser(__doc__)
     options.add_argument("--tasks", type=int, default=40, help="customers to play")
     args = options.parse_args()
     rng = np.random.default_rng(0)
-    prior = fewbayes.fit([logged_customer(rng) for _ in range(300)], steps=10 if args.quick else None)
+    prior = fewbayes.fit(
+        [logged_customer(rng) for _ in range(300)],
+        steps=2 if args.quick else None,
+        shots=2 if args.quick else None,
+    )
     visits, tasks = (5, 2) if args.quick else (200, args.tasks)
-    found = regrets(partial(play, visits=visits), prior, STATED, range(tasks))
+    found = regrets(partial(play, visits=visits), prior, STATED, range(tasks), one_thread_each(args))
     print(f"Regret over {visits} visits, {tasks} tasks\n{against(found, REFERENCE, 1)}")
 
 

@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import torch
 
 import fewbayes
 from fewbayes.methods import StreamingGP
@@ -62,7 +60,6 @@ Play = Callable[[Agent, int], float]  # the regret of an agent on the task with 
 
 
 def _one_task(play: Play, model: Path, stated: dict[str, float], seed: int) -> dict[str, float]:
-    torch.set_num_threads(1)
     prior = fewbayes.load(model)
     agents = {
         REFERENCE: Thompson(prior),
@@ -75,8 +72,10 @@ def _one_task(play: Play, model: Path, stated: dict[str, float], seed: int) -> d
     return found
 
 
-def regrets(play: Play, prior: fewbayes.Prior, stated: dict[str, float], seeds: range) -> pd.DataFrame:
+def regrets(
+    play: Play, prior: fewbayes.Prior, stated: dict[str, float], seeds: range, workers: Executor
+) -> pd.DataFrame:
     """A row for each seed's task, which every agent plays from the start. Tasks run side by side."""
-    with TemporaryDirectory() as folder, ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
+    with TemporaryDirectory() as folder, workers:
         prior.save(model := Path(folder, "prior.fewbayes"))
         return pd.DataFrame(workers.map(partial(_one_task, play, model, stated), seeds))

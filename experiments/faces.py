@@ -2,7 +2,7 @@
 
 import numpy as np
 
-SIDE, GRAIN = 16, 0.2
+SIDE, GRAIN = 16, 0.45
 # Each attribute is some boxes: top, bottom, left, right.
 ATTRIBUTES = {
     "hat": [(1, 3, 4, 12)],

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from explorers import REFERENCE, Agent, regrets
 from intervals import against
-from options import parser
+from workers import one_thread_each, parallel_parser
 
 import fewbayes
 
@@ -61,15 +61,21 @@ def play(agent: Agent, seed: int, sight: float, steps: int) -> float:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parallel_parser(__doc__)
     options.add_argument("--tasks", type=int, default=40, help="goals to play")
     options.add_argument("--rewards", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     args = options.parse_args()
     steps, tasks = (3, 2) if args.quick else (100, args.tasks)
     for name in args.rewards:
         (sight, stated), rng = SETTINGS[name], np.random.default_rng(0)
-        prior = fewbayes.fit([logged_goal(rng, sight) for _ in range(300)], steps=10 if args.quick else None)
-        found = regrets(partial(play, sight=sight, steps=steps), prior, stated, range(tasks))
+        prior = fewbayes.fit(
+            [logged_goal(rng, sight) for _ in range(300)],
+            steps=2 if args.quick else None,
+            shots=2 if args.quick else None,
+        )
+        found = regrets(
+            partial(play, sight=sight, steps=steps), prior, stated, range(tasks), one_thread_each(args)
+        )
         print(f"\nRegret with {name} rewards, {tasks} goals\n{against(found, REFERENCE, 2)}")
 
 

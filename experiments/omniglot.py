@@ -4,7 +4,7 @@ Training characters are also turned by 90°, 180° and 270°, as further classes
 probabilities are each method's own.
 """
 
-from pathlib import Path
+from argparse import Namespace
 
 import figures
 import numpy as np
@@ -50,10 +50,12 @@ METHODS = {  # with the keywords of `fit`
 ANY_WAYS = ("prototypes", "versa")
 
 
-def characters(folder: Path, part: str) -> np.ndarray:
-    """(characters, 20, 1, 28, 28), of "train", "val" or "test"."""
-    with np.load(folder / "omniglot.npz") as data:
-        return data["images"][data["split"] == part, :, None]
+def characters(args: Namespace) -> list[np.ndarray]:
+    """Those to train on, and those to be scored on: (characters, 20, 1, 28, 28)."""
+    with np.load(args.data / "omniglot.npz") as data:
+        images, parts = data["images"][:, :, None], data["split"]
+    wanted = "train", "val" if args.validation else "test"
+    return [images[parts == part][: 20 if args.quick else None] for part in wanted]
 
 
 def trained(shelf: Shelf, name: str, classes: np.ndarray) -> Trained:
@@ -74,13 +76,12 @@ def plot(results: dict[str, Scored]):
 
 def main() -> None:
     args = training_parser(__doc__, METHODS).parse_args()
-    training = characters(args.data, "train")[: 12 if args.quick else None]
-    held_out = characters(args.data, "val" if args.validation else "test")
+    training, held_out = characters(args)
     shelf, rows, one_shot = Shelf(args), [], {}
     for name in args.methods:
         prior, seconds = trained(shelf, name, training)
         for ways, shots in [(5, 1), (5, 5), (20, 1), (20, 5)] if name in ANY_WAYS else [(5, 1)]:
-            tasks = class_tasks(held_out, ways, (shots, QUERIES), 2 if args.quick else 600)
+            tasks = class_tasks(held_out, ways, (shots, QUERIES), 1 if args.quick else 600)
             scored = Scored.of(adapting(prior), tasks)
             one_shot.setdefault(name, scored)
             rows.append(

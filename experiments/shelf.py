@@ -30,7 +30,8 @@ class Shelf:
 
     def _kept(self, train: Callable, name: str, data: Any, settings: dict[str, Any]) -> Trained:
         if self._quick:
-            return _timed(train, data, settings | {"steps": QUICK_STEPS})
+            fewer = {"tasks_per_step": 2} if train is fewbayes.fit else {}
+            return _timed(train, data, settings | {"steps": QUICK_STEPS} | fewer)
         key = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:12]
         path = self._folder / f"{name}-{settings['method'].name}-{key}.fewbayes"
         clock = path.with_suffix(".seconds")

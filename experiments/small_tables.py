@@ -9,14 +9,13 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
-from options import parser
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from workers import one_thread_each
+from workers import one_thread_each, parallel_parser
 
 import fewbayes
 
@@ -34,6 +33,7 @@ def gaussian_classes(classes: int, features: int, distance: float, shares=None):
 TABLES = {
     "nearly separable, 2 classes": lambda: gaussian_classes(2, 10, 4.5),
     "nearly separable, 5 classes": lambda: gaussian_classes(5, 20, 6),
+    "nearly separable, 3 classes": lambda: gaussian_classes(3, 30, 5.5),
     "weak signal, 15% positive": lambda: gaussian_classes(2, 20, 0.8, [0.85, 0.15]),
     "two moons": lambda: datasets.make_moons(3000, noise=0.2, random_state=0),
     "breast cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
@@ -60,16 +60,15 @@ def scored(name: str, steps: int | None, seed: int) -> tuple[str, list[float]]:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parallel_parser(__doc__)
     options.add_argument("--seeds", type=int, default=5)
-    options.add_argument("--workers", type=int, default=2)
     args = options.parse_args()
     names, seeds, steps = (list(TABLES)[:1], 1, 10) if args.quick else (TABLES, args.seeds, None)
     print(
         " " * 28 + "".join(f"{each:>9}" for each in ("auto", "rival", "ratio", "logistic", "cpu s")),
         " chosen",
     )
-    with one_thread_each(args.workers) as pool:
+    with one_thread_each(args) as pool:
         results = {name: pool.map(partial(scored, name, steps), range(seeds)) for name in names}
         for name, fits in results.items():
             chosen, scores = zip(*fits, strict=True)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from options import parser
-from workers import one_thread_each
+from workers import one_thread_each, parallel_parser
 
 import fewbayes
 
@@ -36,10 +35,9 @@ def scored(data: Path, name: str, split: int, method: str, steps: int | None) ->
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parallel_parser(__doc__)
     options.add_argument("--method", default="auto")
     options.add_argument("--splits", type=int, default=20, help="use only the first so many")
-    options.add_argument("--workers", type=int, default=2)
     options.add_argument("--resume", type=Path, help="a JSON file of finished fits")
     args = options.parse_args()
     done = json.loads(args.resume.read_text()) if args.resume and args.resume.exists() else {}
@@ -47,7 +45,7 @@ def main() -> None:
     wanted = {
         f"{args.method} {name} {split} {steps}": (name, split) for split in range(splits) for name in names
     }
-    with one_thread_each(args.workers) as pool:
+    with one_thread_each(args) as pool:
         running = {
             pool.submit(scored, args.data, *job, args.method, steps): key
             for key, job in wanted.items()
