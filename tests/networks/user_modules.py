@@ -38,6 +38,11 @@ def tied():
     return module
 
 
+def layer_listed_twice():
+    layer = nn.Linear(4, 4)
+    return nn.Sequential(layer, nn.Tanh(), layer, nn.Tanh(), nn.Linear(4, 3))
+
+
 class Recurrent(nn.Module):
     def __init__(self, kind=nn.LSTM, width=3, **options):
         super().__init__()
@@ -81,6 +86,7 @@ MODULES = {
     "frozen": frozen,
     "unused": Unused,
     "tied": tied,
+    "twice": layer_listed_twice,
     "lstm": Recurrent,
     "gru": lambda: Recurrent(nn.GRU),
     "attention": Attention,

@@ -21,6 +21,14 @@ class AnyModule(Network):
         self.normalises, self.drops = probe.normalises, bool(probe.dropout_row_axes)
         self.floats_per_row = probe.floats_per_row
         self._row_axes, self._raw_shape = probe.dropout_row_axes, probe.output_shape
+        # PyTorch's own tying would swap a layer that is listed twice in twice, and never swap it back.
+        place = {id(module.get_parameter(name)): index for index, name in enumerate(self.names)}
+        self._slots = {
+            name: place[id(weight)]
+            for prefix, layer in module.named_modules()
+            for name, weight in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            if id(weight) in place
+        }
         self._frozen = [
             layer
             for layer in module.modules()
@@ -47,9 +55,10 @@ class AnyModule(Network):
         ) -> tuple[Tensor, Tensor]:
             own = Normaliser(mask, statistics)
             source = self._mask_source(masks, entry, entries, rows) if masks else None
+            weights = {name: parts[index] for name, index in self._slots.items()}
             with Interception(own, source, frozen):
                 # The copy keeps a module that works in place off the caller's rows.
-                raw = functional_call(self.module, dict(zip(self.names, parts, strict=True)), x.clone())
+                raw = functional_call(self.module, weights, x.clone(), tie_weights=False)
             return raw.reshape(rows, *self._raw_shape), own.used(x.new_zeros(0))
 
         index = torch.arange(entries, device=x.device)
