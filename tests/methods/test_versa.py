@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from meta_problems import (
@@ -14,6 +15,7 @@ from meta_problems import (
     random_tasks,
 )
 
+import fewbayes
 from fewbayes.data.batches import Rows
 from fewbayes.data.episodes import Family
 from fewbayes.inference.randomness import Noise
@@ -30,7 +32,7 @@ def test_on_gaussian_tasks_it_learns_the_exact_posterior():
 
     settings = replace(SMALL, hidden=(), noise_std=1, training_samples=64, samples=4000, learning_rate=0.01)
     model = built(settings, CONSTANT)
-    model.learn(Family(sample), Run(steps=300, tasks_per_step=32, shots=(2, 2), queries=6))
+    model.learn(Family(sample), Run(steps=600, tasks_per_step=32, shots=(2, 2), queries=6))
     for seen in [(1.0, 3.0), (0.5, -0.5), (-1.0, -0.5)]:
         found = predicted(model, observed(*seen), observed(0.0).x)
         assert found.mean.item() == pytest.approx(sum(seen) / 3, abs=0.1)
@@ -78,3 +80,36 @@ def test_vectors_pictures_and_pixel_maps_as_targets(problem, shape):
     assert found.shape == query.y.shape
     assert found.isfinite().all()
     assert not torch.allclose(found, other, rtol=1e-9, atol=0)
+
+
+def test_lines_of_either_slope_are_told_apart_early_in_training():
+    def line(rng):
+        x = rng.uniform(-1, 1, (15, 1))
+        return x, rng.normal() * x[:, 0]
+
+    prior = fewbayes.fit(line, method=VERSA(calibrate=False), shots=5, steps=150)
+    x = np.linspace(-1, 1, 5)[:, None]
+    for slope in (-1.0, 1.0):
+        np.testing.assert_allclose(prior.adapt((x, slope * x[:, 0])).predict(x[-1:]).mean, slope, atol=0.4)
+
+
+def test_the_joint_loss_tells_the_functions_spread_from_the_noise():
+    def level(rng):
+        return np.zeros((14, 1)), rng.normal() + rng.normal(size=14)
+
+    method = replace(
+        SMALL, joint=True, training_samples=64, samples=4000, learning_rate=0.01, standardise=False
+    )
+    prior = fewbayes.fit(level, method=method, shots=2, queries=12, steps=300, tasks_per_step=32)
+    found = prior.adapt((np.zeros((2, 1)), np.array([0.5, -0.5]))).predict(np.zeros((1, 1)))
+    assert (found.epistemic[0], found.aleatoric[0]) == pytest.approx((1 / 3, 1), abs=0.1)
+
+
+def test_the_joint_loss_draws_classifiers_that_commit_to_one_rule():
+    def coin(rng):
+        return np.zeros((10, 1)), np.full(10, rng.integers(2))
+
+    method = replace(SMALL, joint=True, samples=200, learning_rate=0.01, standardise=False)
+    drawn = fewbayes.fit(coin, method=method, shots=(0, 1), steps=200).adapt().draw(np.zeros((1, 1)), 200)
+    assert drawn.max(-1).mean() > 0.9
+    assert 0.3 < drawn[..., 0].mean() < 0.7

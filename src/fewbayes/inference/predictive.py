@@ -20,7 +20,7 @@ def equal_weights(components: Tensor) -> Tensor:
 
 def aligned(leading: Tensor, values: Tensor) -> Tensor:
     """`leading` with axes added at its end, so that it broadcasts against `values`."""
-    return leading.reshape(*leading.shape, *[1] * (values.ndim - leading.ndim))
+    return leading.reshape(leading.shape + (1,) * (values.ndim - leading.ndim))
 
 
 def _mixed(log_weights: Tensor, values: Tensor) -> Tensor:
@@ -66,9 +66,12 @@ class Gaussians:
         """Each component's standard deviation, noise included."""
         return (self.latent + self.noise).sqrt()
 
-    def log_prob(self, y: Tensor) -> Tensor:
+    def component_log_probs(self, y: Tensor) -> Tensor:
         z = (y[:, None] - self.means) / self.scales
-        each = -0.5 * (z.square() + math.log(2 * math.pi)) - self.scales.log()
+        return -0.5 * (z.square() + math.log(2 * math.pi)) - self.scales.log()
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        each = self.component_log_probs(y)
         return (each + aligned(self.log_weights, each)).logsumexp(1)
 
     def cdf(self, y: Tensor) -> Tensor:
@@ -140,6 +143,10 @@ class Categoricals:
     def novelty(self) -> Tensor:
         """Higher where a row more likely belongs to none of the classes."""
         return 1 - self.log_mean.amax(-1).exp() if self.own_novelty is None else self.own_novelty
+
+    def component_log_probs(self, y: Tensor) -> Tensor:
+        labels = y[:, None].expand(self.log_probs.shape[:-1])
+        return self.log_probs.gather(-1, labels.clamp(min=0)[..., None])[..., 0].masked_fill(labels < 0, 0)
 
     def log_prob(self, y: Tensor) -> Tensor:
         """0 where `y` is -1, an unlabelled pixel."""

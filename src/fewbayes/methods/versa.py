@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.inference.mean_field import MeanField
-from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
+from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive, aligned
 from fewbayes.inference.randomness import Noise
 from fewbayes.methods.base import Context, State, Traits
 from fewbayes.methods.feature_model import ABSENT, FeatureMethod, FeatureModel, class_sums
@@ -34,6 +34,8 @@ class VERSA(FeatureMethod):
         training_samples: The same for the loss: by default 10, or 1 for an image or vector as
             target. With 1 nothing rewards spread, and it shrinks away.
         noise_std: Of a numeric target about the function, in standardised units. By default it is learnt.
+        joint: Score each sample on all of a task's queries together, not on one at a time as published.
+            Only then is a sample rewarded for being one whole, plausible function.
     """
 
     name = "versa"
@@ -49,6 +51,7 @@ class VERSA(FeatureMethod):
     samples: int = within(32, 1, 10_000)
     training_samples: int | None = within(None, 1, 10_000, whole=True)
     noise_std: float | None = within(None, 1e-6, 1e6)
+    joint: bool = False
 
     def _build(self, problem: Problem) -> "AmortisedModel":
         one_class_a_row = problem.classes and not problem.target_shape
@@ -60,6 +63,15 @@ class AmortisedModel(FeatureModel):
         super().__init__(method, problem)
         self._samples = method.samples
         self._training_samples = method.training_samples or (1 if problem.target_shape else 10)
+        self._joint = method.joint
+
+    def _query_loss(self, predictive: Predictive, query: Rows) -> Tensor:
+        if not self._joint:
+            return -query.average(predictive.log_prob(query.y)).mean()
+        each = predictive.component_log_probs(query.y)
+        totals = torch.where(aligned(query.mask[:, None], each), each, 0).flatten(2).sum(2)
+        values = query.mask.sum(1).clamp(min=1) * math.prod(self.problem.target_shape)
+        return -((totals + predictive.log_weights).logsumexp(1) / values).mean()
 
 
 class ClassHeadModel(AmortisedModel):
@@ -97,11 +109,16 @@ class ClassHeadModel(AmortisedModel):
     def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = self.features_of(episodes, noise)
         q, features = self.belief(support, self.problem.classes), _with_ones(query.x)
+        return self._query_loss(Categoricals.of_samples(self._training_logits(q, features, noise)), query)
+
+    def _training_logits(self, q: MeanField, features: Tensor, noise: Noise) -> Tensor:
+        leading = len(features), self._training_samples
+        if self._joint:
+            standard = noise.normal((*leading, *q.mean.shape[1:]), features)
+            return features[:, None] @ MeanField(*(part[:, None] for part in q)).sample(standard).mT
         # Sampling logits gives each query the same distribution as sampling weights, for far less.
         mean, variance = (features @ q.mean.mT)[:, None], (features.square() @ q.variance.mT)[:, None]
-        standard = noise.normal((len(mean), self._training_samples, *mean.shape[2:]), mean)
-        predictive = Categoricals.of_samples(torch.addcmul(mean, variance.sqrt(), standard))
-        return -query.average(predictive.log_prob(query.y)).mean()
+        return torch.addcmul(mean, variance.sqrt(), noise.normal((*leading, *mean.shape[2:]), mean))
 
     def adapt(self, examples: Rows, context: Context) -> State:
         features, statistics = embedded(self.features, examples)
@@ -137,7 +154,21 @@ class DecoderModel(AmortisedModel):
         if not (problem.classes or method.noise_std):
             self.log_noise = nn.Parameter(torch.zeros(()))
         self.floats_per_row += max(method.samples, self._training_samples) * self.writer.floats_per_row
+        self._let_targets_through()
         self.to(problem.dtype)
+
+    @torch.no_grad()
+    def _let_targets_through(self) -> None:
+        """Start with a code that depends on the examples' targets more than on chance.
+
+        PyTorch's initial weights shrink a signal at each layer, and a target is one input among many. Where
+        tasks differ in both directions, training would stay at a code that ignores the examples.
+        """
+        layers = [each for each in (*self.encoder, *self.amortiser) if isinstance(each, nn.Linear)]
+        nn.init.kaiming_uniform_(layers[0].weight[:, self.width :], nonlinearity="linear")
+        for layer in layers[1:]:
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        layers[-1].weight.chunk(2)[1].zero_()  # every task starts with the same variance
 
     def belief(self, examples: Rows) -> MeanField:
         """Over the code, (tasks, 1, width)."""
@@ -171,7 +202,7 @@ class DecoderModel(AmortisedModel):
     def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = self.features_of(episodes, noise)
         predictive = self._decoded(self._codes(support, noise, self._training_samples), query.x)
-        return -query.average(predictive.log_prob(query.y)).mean()
+        return self._query_loss(predictive, query)
 
     def adapt(self, examples: Rows, context: Context) -> State:
         features, statistics = embedded(self.features, examples)
