@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fewbayes.methods import MAML
+
 FOLDER = Path(__file__).parents[1] / "experiments"
 SCRIPTS = sorted(path for path in FOLDER.glob("*.py") if "__main__" in path.read_text(encoding="utf-8"))
 
@@ -72,10 +74,10 @@ def test_segmentation_scores_come_from_one_confusion_matrix():
 
 def test_the_shelf_trains_again_only_for_other_settings(tmp_path):
     from shelf import Shelf
-    from sinusoid import METHOD, wave
+    from sinusoid import wave
 
     shelf = Shelf(Namespace(work=tmp_path, quick=False, seed=0))
-    first = shelf.fit("waves", wave, method=METHOD, steps=1)
-    assert shelf.fit("waves", None, method=METHOD, steps=1).cpu_seconds == first.cpu_seconds
-    shelf.fit("waves", wave, method=METHOD, steps=2)
+    first = shelf.fit("waves", wave, method=MAML(), steps=1)
+    assert shelf.fit("waves", None, method=MAML(), steps=1).cpu_seconds == first.cpu_seconds
+    shelf.fit("waves", wave, method=MAML(), steps=2)
     assert len(list(tmp_path.glob("*.fewbayes"))) == 2

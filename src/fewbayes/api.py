@@ -19,7 +19,7 @@ from fewbayes.data.survey import Roles, Survey, survey
 from fewbayes.data.task_sources import pool_classes, task_source
 from fewbayes.data.tensor_file import digest
 from fewbayes.errors import InputError
-from fewbayes.feedback import inform
+from fewbayes.feedback import inform, note
 from fewbayes.fitted import Fitted
 from fewbayes.inference.calibration import Calibration
 from fewbayes.inference.randomness import seeded_globally
@@ -223,6 +223,8 @@ def _single_coding(found: Survey, method: Method | None) -> Coding:
 
 
 def _build(method: Method, problem: Problem, run: Run) -> Model:
+    if method._network is not None and getattr(method, "hidden", None) is not None:
+        note("hidden sizes the built-in network, so beside network= it has no effect.")
     with seeded_globally(run.seed):
         return method._build(problem).to(run.device, problem.dtype)
 

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fewbayes.data.batches import Rows
 from fewbayes.data.coding import Classes, classes_in
 from fewbayes.data.episodes import Indices
-from fewbayes.data.layout import Layout
+from fewbayes.data.layout import Layout, Targets
 from fewbayes.data.table import Table
 from fewbayes.errors import InputError
 from fewbayes.feedback import note, progress
@@ -30,9 +30,9 @@ class _Task:
     classes: Classes
 
 
-def blank_rows(layout: Layout, table: Table) -> Indices:
+def blank_rows(targets: Targets, table: Table) -> Indices:
     """Positions of the rows to predict, of which there must be some."""
-    blanks = np.flatnonzero(~layout.targets(table).labelled)
+    blanks = np.flatnonzero(~targets.labelled)
     if not len(blanks):
         raise InputError(
             f"Nothing to predict in {table.name}: leave the target empty in the rows to predict."
@@ -53,8 +53,10 @@ def beside(rows: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
 
 @torch.no_grad()
 def fill_blanks(fitted: Fitted, table: Table, as_frame: Callable[[Prediction], pd.DataFrame]) -> pd.DataFrame:
-    blanks = blank_rows(fitted.coding.layout, table)
-    tasks, x = list(_tasks_with_blanks(fitted, table)), fitted.coding.inputs(table)
+    reader: Layout = fitted.coding.layout
+    targets = reader.targets(table)
+    blanks = blank_rows(targets, table)
+    tasks, x = list(_tasks_with_blanks(fitted, table, targets)), fitted.coding.inputs(table)
     frames = []
     with progress("Predicting", len(tasks)) as advance:
         for batch in _batches(fitted, tasks):
@@ -73,10 +75,10 @@ def fill_blanks(fitted: Fitted, table: Table, as_frame: Callable[[Prediction], p
     return beside(table.cells.iloc[blanks], predictions)
 
 
-def _tasks_with_blanks(fitted: Fitted, table: Table) -> Iterator[_Task]:
+def _tasks_with_blanks(fitted: Fitted, table: Table, targets: Targets) -> Iterator[_Task]:
     coding = fitted.coding
     reader: Layout = coding.layout
-    (values, labelled), names = reader.targets(table), reader.tasks(table)
+    (values, labelled), names = targets, reader.tasks(table)
     task, distinct = pd.factorize(np.zeros(len(table)) if names is None else names)
     groups = np.split(np.argsort(task, kind="stable"), np.bincount(task).cumsum()[:-1])
     for name, rows in zip(distinct.tolist(), groups, strict=True):

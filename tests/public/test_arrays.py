@@ -58,3 +58,12 @@ def test_bad_arrays_are_refused_with_their_cause(data, message):
 def test_other_features_at_prediction_are_refused():
     with pytest.raises(InputError, match=r"shape \(3, 2\).*\(rows, 1\)"):
         fewbayes.fit(lines(), steps=1).adapt().predict(np.zeros((3, 2)))
+
+
+def test_widths_beside_a_network_of_ones_own_get_a_note(caplog):
+    x = np.eye(3)
+    fewbayes.adapt((x, x[0] + 0.5), method=fewbayes.methods.VI(network=torch.nn.Linear(3, 1)), steps=1)
+    assert not caplog.text
+    method = fewbayes.methods.VI(network=torch.nn.Linear(3, 1), hidden=(8,))
+    fewbayes.adapt((x, x[0] + 0.5), method=method, steps=1)
+    assert "beside network= it has no effect" in caplog.text

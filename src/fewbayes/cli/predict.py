@@ -93,10 +93,12 @@ def _fill_one_task(
     conformal: bool,
     reject: float | None,
 ) -> "pd.DataFrame":
+    from fewbayes.data.layout import Layout
     from fewbayes.filling import beside, blank_rows
 
     coding = posterior._fitted.coding
-    blanks = table.take(blank_rows(coding.layout, table))
+    reader: Layout = coding.layout
+    blanks = table.take(blank_rows(reader.targets(table), table))
     coding.check_one_task(blanks)
     if was_saved and len(blanks) < len(table):
         note(

@@ -54,8 +54,12 @@ class Rows(NamedTuple):
 
     def average(self, values: Tensor) -> Tensor:
         """Each task's mean of `values` (tasks, rows, ...) over its real rows; 0 if it has none."""
-        per_row = values.flatten(2).mean(2) if values.ndim > 2 else values
-        return torch.where(self.mask, per_row, 0).sum(1) / self.mask.sum(1).clamp(min=1)
+        return masked_average(values, self.mask)
+
+
+def masked_average(values: Tensor, mask: Tensor) -> Tensor:
+    per_row = values.flatten(2).mean(2) if values.ndim > 2 else values
+    return torch.where(mask, per_row, 0).sum(1) / mask.sum(1).clamp(min=1)
 
 
 class Episodes(NamedTuple):

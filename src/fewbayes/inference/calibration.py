@@ -9,7 +9,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from fewbayes.data.batches import Episodes
+from fewbayes.data.batches import Episodes, masked_average
 from fewbayes.errors import InputError
 from fewbayes.inference.predictive import Categoricals, Gaussians, Predictive
 
@@ -40,8 +40,7 @@ class Trial:
 
     def average(self, values: Tensor) -> Tensor:
         """Each episode's mean of `values` (episodes, rows, ...)."""
-        per_row = values.reshape(*self.mask.shape, -1).mean(2)
-        return torch.where(self.mask, per_row, 0).sum(1) / self.mask.sum(1).clamp(min=1)
+        return masked_average(values, self.mask)
 
     @property
     def loss(self) -> Tensor:

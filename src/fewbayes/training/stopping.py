@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from fewbayes.inference.predictive import aligned
+
 
 class BestSoFar:
     """The best parameters seen, for a whole model or for each of its members."""
@@ -19,8 +21,9 @@ class BestSoFar:
         self._loss = torch.where(better, loss, self._loss)
         self.looks_without_gain = 0 if better.any() else self.looks_without_gain + 1
         for name, weight in self._weights.items():
-            chosen = better.reshape(better.shape + (1,) * (weight.ndim - better.ndim))
-            self._kept[name] = torch.where(chosen, weight, self._kept.get(name, weight)).detach()
+            self._kept[name] = torch.where(
+                aligned(better, weight), weight, self._kept.get(name, weight)
+            ).detach()
 
     @torch.no_grad()
     def restore(self) -> None:
