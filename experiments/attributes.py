@@ -21,13 +21,19 @@ from shelf import Shelf
 
 from fewbayes.methods import MAML, PLATIPUS, MAMLNoise
 
-SHOTS, QUERIES, SAMPLES, STEPS = 10, 20, 10, 2000
-SHARED = {"hidden": (32,), "calibrate": False, "learning_rate": 3e-3, "standardise": False}
+SHOTS, QUERIES, SAMPLES, STEPS = 10, 20, 10, 5000
+SHARED = {
+    "hidden": (32,),
+    "prediction_steps": 12,
+    "calibrate": False,
+    "learning_rate": 3e-3,
+    "standardise": False,
+}
 METHODS = {
     "maml": MAML(**SHARED),
     "maml-noise": MAMLNoise(**SHARED, samples=SAMPLES, gradient_noise=0.03),
-    "platipus-0.2": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.2),
-    "platipus-1": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=1),
+    "platipus-0.1": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.1),
+    "platipus-0.3": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.3),
 }
 Rows = tuple[np.ndarray, np.ndarray]
 

@@ -8,7 +8,7 @@ import figures
 import numpy as np
 import pandas as pd
 import torch
-from options import training_parser
+from options import training_parser, with_show_data
 from shelf import Shelf
 from torch import Tensor, nn
 
@@ -68,30 +68,30 @@ def scores(truth: np.ndarray, label: np.ndarray, classes: int) -> tuple[dict[str
     }, recall
 
 
-def plot(images: np.ndarray, truth: np.ndarray, found: dict[str, np.ndarray]):
-    shown = np.linspace(0, len(images) - 1, 3).astype(int)
-    figure, panels = figures.panels(len(shown), 5, (2.2, 1.75))
+def plot(images: np.ndarray, truth: np.ndarray, found: dict[str, np.ndarray], show_data: bool):
     classes = {"cmap": "tab20", "vmin": 0, "vmax": 19, "interpolation": "nearest"}
-    for row, index in zip(panels, shown, strict=True):
-        labelled = truth[index] >= 0
-        row[0].imshow(images[index].transpose(1, 2, 0))
-        row[1].imshow(np.ma.array(truth[index], mask=~labelled), **classes)
-        row[2].imshow(found["label"][index], **classes)
-        row[3].imshow(labelled & (found["label"][index] != truth[index]), "Greys")
-        row[4].imshow(
-            found["mutual information"][index], "Greys", vmax=np.quantile(found["mutual information"], 0.995)
-        )
-        for axes in row:
+    information = found["mutual information"]
+    rows = {
+        "prediction": (found["label"], classes),
+        "1 − confidence": (1 + found["confidence"], {"cmap": "Greys", "vmin": 0, "vmax": 0.8}),
+        "mutual information": (information, {"cmap": "Greys", "vmax": np.quantile(information, 0.995)}),
+    }
+    if show_data:
+        rows = {
+            "image": (images.transpose(0, 2, 3, 1), {}),
+            "truth": (np.ma.masked_less(truth, 0), classes),
+        } | rows
+    figure, panels = figures.panels(len(rows), 4, (2.3, 1.7))
+    for row, (name, (pictures, style)) in zip(panels, rows.items(), strict=True):
+        for axes, index in zip(row, np.linspace(0, len(images) - 1, len(row)).astype(int), strict=True):
+            axes.imshow(pictures[index], **style)
             axes.set(xticks=[], yticks=[])
-    for axes, title in zip(
-        panels[0], ("image", "truth", "prediction", "errors", "mutual information"), strict=True
-    ):
-        axes.set_title(title)
+        row[0].set_ylabel(name)
     return figure
 
 
 def main() -> None:
-    args = training_parser(__doc__).parse_args()
+    args = with_show_data(training_parser(__doc__)).parse_args()
     part, first = "val" if args.validation else "test", slice(3 if args.quick else None)
     with np.load(args.data / "camvid.npz") as data:
         names, videos = data["class_names"], np.char.partition(data[f"frame_{part}"][first], "_")[:, 0]
@@ -124,7 +124,7 @@ def main() -> None:
         columns="% set aside"
     )
     print(table.round(1).to_string(), pd.DataFrame(recalls, names).round(0).T.to_string(), sep="\n\n")
-    figures.save(plot(images, truth, found), args.out, "camvid")
+    figures.save(plot(images, truth, found, args.show_data), args.out, "camvid")
 
 
 if __name__ == "__main__":

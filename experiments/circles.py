@@ -21,10 +21,11 @@ GRID = np.stack(np.meshgrid(SIDE, SIDE), -1).reshape(-1, 2)
 SHARED = {"calibrate": False, "learning_rate": 3e-3}
 METHODS = {  # with their training steps
     "maml": (MAML(**SHARED), 2500),
-    "platipus": (PLATIPUS(**SHARED), 2500),
-    "bmaml": (BMAML(**SHARED, particles=10), 1200),
+    "platipus": (PLATIPUS(**SHARED, samples=100), 2500),
+    "bmaml": (BMAML(**SHARED, particles=10, leader_steps=5), 500),
     "abml": (ABML(**SHARED), 1500),
     "versa": (VERSA(**SHARED), 2500),
+    "versa-joint": (VERSA(**SHARED, joint=True, training_samples=32), 2500),
     "agile": (AGILE(**SHARED), 2000),
 }
 
@@ -65,7 +66,7 @@ class Exact:
 
 
 def plot(entrants: dict[str, Entrant]):
-    figure, panels = figures.panels(len(SHOWN), len(entrants), (1.8, 1.85), sharex=True, sharey=True)
+    figure, panels = figures.panels(len(SHOWN), len(entrants), (1.8, 2.0), sharex=True, sharey=True)
     for row, point in zip(panels, SHOWN, strict=True):
         for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
             drawn = adapt((np.array([point]), np.array([1]))).draw(GRID, 200).reshape(200, len(SIDE), -1)

@@ -24,14 +24,15 @@ from fewbayes.methods import EWC, VCL, Laplace
 VALIDATION = 3000
 TASKS = {"permuted": 10, "split": 5, "classes": 5}
 HIDDEN = {"permuted": (100, 100), "split": (100,), "classes": (100,)}
-STEPS = {"permuted": (3000, 600), "split": (400, 200), "classes": (400, 200)}  # VCL's, and the baselines'
+STEPS = {"permuted": (2000, 600), "split": (400, 200), "classes": (400, 200)}  # VCL's, and the baselines'
 
 
 def contenders(setting, vcl_steps=None):
     """Each method's settings, and its steps for one task."""
     permuted = setting == "permuted"
     network = {"hidden": HIDDEN[setting], "standardise": False}
-    variational = network | {"batch_size": 512 if permuted else 256, "samples": 20}
+    # Under a wide prior, the units that the first permutation prunes are never won back.
+    variational = network | {"batch_size": 256, "samples": 20, "prior_precision": 100 if permuted else 1}
     point = network | {"batch_size": 128, "learning_rate": 0.003}
     long, short = vcl_steps or STEPS[setting][0], STEPS[setting][1]
     coreset = {"coreset_size": 200 if permuted else 40}

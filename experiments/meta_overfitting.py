@@ -16,13 +16,13 @@ from shelf import Shelf
 
 from fewbayes.methods import BFA, BMAML, EMAML, MAML
 
-STEPS, PARTICLES = 3000, 5
+STEPS, PARTICLES = 2000, 5
 SHARED = {"hidden": (40, 40, 40), "calibrate": False, "learning_rate": 3e-3}
 METHODS = {
     "maml": MAML(**SHARED, step_sizes="fixed"),
     "emaml": EMAML(**SHARED, step_sizes="fixed", particles=PARTICLES),
     "bfa": BFA(**SHARED, particles=PARTICLES),
-    "bmaml": BMAML(**SHARED, particles=PARTICLES),
+    "bmaml": BMAML(**SHARED, particles=PARTICLES, leader_steps=3),
 }
 
 

@@ -26,6 +26,12 @@ def training_parser(description: str | None, methods: Iterable[str] = ()) -> arg
     return options
 
 
+def with_show_data(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    """For a data set that may not be passed on: by default a figure holds only what the model made."""
+    options.add_argument("--show-data", action="store_true", help="draw the data set's own pictures too")
+    return options
+
+
 def scored_part(args: argparse.Namespace) -> str:
     return "validation" if args.validation else "test"
 

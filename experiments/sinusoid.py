@@ -9,9 +9,8 @@ from shelf import Shelf
 from fewbayes.methods import MAML
 
 SHOTS, QUERIES = 5, 100
-METHOD = MAML(
-    hidden=(40, 40), inner_steps=5, prediction_steps=10, inner_lr=0.01, learning_rate=3e-3, calibrate=False
-)
+SHARED = {"hidden": (40, 40), "prediction_steps": 10, "learning_rate": 3e-3, "calibrate": False}
+METHODS = {"fixed-steps": MAML(**SHARED, inner_steps=5, inner_lr=0.01), "learnt-steps": MAML(**SHARED)}
 
 
 def wave(rng: np.random.Generator, rows: int = SHOTS + 10) -> tuple[np.ndarray, np.ndarray]:
@@ -20,18 +19,18 @@ def wave(rng: np.random.Generator, rows: int = SHOTS + 10) -> tuple[np.ndarray, 
 
 
 def main() -> None:
-    args = training_parser(__doc__).parse_args()
+    args = training_parser(__doc__, METHODS).parse_args()
     rng = np.random.default_rng(task_seed(args))
     tasks = [wave(rng, SHOTS + QUERIES) for _ in range(5 if args.quick else 600)]
-    prior, seconds = Shelf(args).fit(
-        "sinusoid", wave, method=METHOD, steps=5000, tasks_per_step=25, shots=SHOTS
-    )
-    errors = pd.Series(
-        np.mean((prior.adapt((x[:SHOTS], y[:SHOTS])).predict(x[SHOTS:]).mean - y[SHOTS:]) ** 2)
-        for x, y in tasks
-    )
-    print(f"{SHOTS}-shot MSE after 10 steps, on {len(tasks)} waves: {mean_and_interval(errors, 3)}")
-    print(f"Trained in {seconds:.0f} CPU seconds.")
+    print(f"{SHOTS}-shot MSE after 10 steps, on {len(tasks)} waves")
+    for name in args.methods:
+        episodes = {"shots": SHOTS, "tasks_per_step": 25}
+        prior, seconds = Shelf(args).fit("sinusoid", wave, method=METHODS[name], steps=5000, **episodes)
+        errors = pd.Series(
+            np.mean((prior.adapt((x[:SHOTS], y[:SHOTS])).predict(x[SHOTS:]).mean - y[SHOTS:]) ** 2)
+            for x, y in tasks
+        )
+        print(f"{name}: {mean_and_interval(errors, 3)}, after {seconds:.0f} CPU seconds of training")
 
 
 if __name__ == "__main__":

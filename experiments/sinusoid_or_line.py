@@ -15,14 +15,16 @@ from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
 
 SHOTS, QUERIES, NOISE, CURVES = 5, 20, 0.3, 20
 GRID = np.linspace(-5, 5, 101)[:, None]
-SHARED = {"calibrate": False, "learning_rate": 3e-3}
+SHARED = {"hidden": (40, 40, 40), "calibrate": False, "learning_rate": 3e-3}
+STEPPING = SHARED | {"prediction_steps": 15}
 METHODS = {  # with their training steps
-    "maml": (MAML(**SHARED), 4000),
-    "platipus": (PLATIPUS(**SHARED), 4000),
-    "bmaml": (BMAML(**SHARED, particles=10), 2000),
-    "abml": (ABML(**SHARED), 2500),
+    "maml": (MAML(**STEPPING), 4000),
+    "platipus": (PLATIPUS(**STEPPING, samples=100, kl_weight=1), 4000),
+    "bmaml": (BMAML(**STEPPING, particles=10, leader_steps=5), 800),
+    "abml": (ABML(**STEPPING), 2000),
     "versa": (VERSA(**SHARED), 4000),
-    "agile": (AGILE(**SHARED), 3000),
+    "versa-joint": (VERSA(**SHARED, joint=True, training_samples=32), 2500),
+    "agile": (AGILE(**STEPPING), 3000),
 }
 
 

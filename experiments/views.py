@@ -12,7 +12,7 @@ import figures
 import numpy as np
 import pandas as pd
 from intervals import against
-from options import scored_part, training_parser
+from options import scored_part, training_parser, with_show_data
 from shelf import QUICK_STEPS, Shelf
 from skimage.metrics import structural_similarity
 from view_vae import trained_vae
@@ -21,6 +21,7 @@ from fewbayes.methods import VERSA
 
 MOST_SHOTS, DRAWS = 5, 10
 PLACES = {"train": range(7), "validation": [7], "test": [8, 9]}
+CATEGORIES, SHOWN = 8, {"car": 1, "cow": 2, "cup": 3}
 METHOD = VERSA(width=128, calibrate=False, learning_rate=1e-3, samples=4)
 STEPS, VAE_STEPS = 3000, 1500
 Entrant = tuple[Callable, int]  # a function from examples and angles to views, and its number of shots
@@ -48,23 +49,27 @@ def scores(entrant: Entrant, angles: np.ndarray, objects: np.ndarray, draws: int
     return pd.DataFrame(rows).groupby("object").mean()
 
 
-def plot(entrants: dict[str, Entrant], angles: np.ndarray, objects: np.ndarray):
-    order = np.random.default_rng(1).permutation(len(angles))
-    figure, [row] = figures.panels(1, len(objects), (4.1, 2.5))
-    for axes, views in zip(row, objects, strict=True):
-        given, asked = order[:MOST_SHOTS], order[MOST_SHOTS : 2 * MOST_SHOTS + 2]
-        strips = {"given": np.concatenate([views[given], np.ones_like(views[:2])])}
-        for name, (predict, shots) in entrants.items():
-            strips[name] = predict((angles[given[:shots]], views[given[:shots]]), angles[asked])
-        strips["truth"] = views[asked]
+def plot(entrants: dict[str, Entrant], angles: np.ndarray, objects: dict[str, np.ndarray], show_data: bool):
+    """A turn around each object, from its side."""
+    asked = np.flatnonzero(angles[:, 2] == angles[:, 2].min())[::2]
+    given = np.random.default_rng(1).permutation(np.setdiff1d(range(len(angles)), asked))[:MOST_SHOTS]
+    figure, [row] = figures.panels(1, len(objects), (4.1, 2.8 if show_data else 1.8))
+    for axes, (title, views) in zip(row, objects.items(), strict=True):
+        strips = {
+            name: predict((angles[given[:shots]], views[given[:shots]]), angles[asked])
+            for name, (predict, shots) in entrants.items()
+        }
+        if show_data:
+            blanks = np.ones_like(views[: len(asked) - MOST_SHOTS])
+            strips = {"given": np.concatenate([views[given], blanks]), **strips, "truth": views[asked]}
         axes.imshow(np.vstack([np.hstack(each) for each in strips.values()]), "grey", vmin=0, vmax=1)
-        axes.set(xticks=[], yticks=32 * np.arange(len(strips)) + 16, yticklabels=strips)
+        axes.set(title=title, xticks=[], yticks=32 * np.arange(len(strips)) + 16, yticklabels=strips)
         axes.label_outer(remove_inner_ticks=True)
     return figure
 
 
 def main() -> None:
-    options = training_parser(__doc__)
+    options = with_show_data(training_parser(__doc__))
     options.add_argument("--vae-noise", type=float, default=0.3, help="its likelihood's standard deviation")
     args = options.parse_args()
     angles, objects = eth80(args.data)
@@ -88,8 +93,8 @@ def main() -> None:
     )
     for score, decimals in (("MSE", 4), ("SSIM", 3)):
         print(f"\n{score}\n{against(table.xs(score, axis=1, level=1), 'versa, 1 shot', decimals)}")
-    shown = held_out[len(held_out) // 8 * np.array([1, 2, 3])]  # a car, a cow and a cup
-    figures.save(plot(entrants, angles, shown), args.out, "views")
+    shown = {name: held_out[len(held_out) // CATEGORIES * place] for name, place in SHOWN.items()}
+    figures.save(plot(entrants, angles, shown, args.show_data), args.out, "views")
 
 
 if __name__ == "__main__":
