@@ -51,6 +51,13 @@ def test_probabilities_and_false_alarms_hold_on_new_classes(name, shots):
     assert np.mean(outsiders > known) > 0.6
 
 
+def test_the_weight_prior_is_not_timid_at_one_shot_on_wide_features():
+    world = {"width": 300, "spread": 0.8}
+    learnt = fewbayes.fit(Classes(15, 0, **world).rows(10), method=WeightPrior(shrinkage=1))
+    probs, y, *_ = episodes(learnt.adapt, [1] * 5, 20, **world)
+    assert metrics.ece(probs, y) < 0.2  # at the scale of the base classes' weights, it is 0.47
+
+
 def test_base_classes_help_and_the_stated_prior_is_calibrated_without_them():
     probs, y, alarms, *_ = episodes(lambda rows: fewbayes.adapt(rows, method="class-blend"), [5] * 5)
     assert metrics.ece(probs, y) < 0.06

@@ -35,7 +35,8 @@ class WeightPrior(ClassScoringMethod):
         shrinkage: How far Σ moves from the base weights' covariance to a scaled identity. 1 is the paper's
             isotropic prior; by default held-out classes choose.
         calibrate: Whether the mode's logits are reweighted so that probabilities hold; draws then spread
-            about those. With False, probabilities are the plain MAP or Laplace ones.
+            about those, and Σ gives only the prior's shape. With False, probabilities are
+            the plain MAP or Laplace ones.
     """
 
     name = "weight-prior"
@@ -71,7 +72,11 @@ class WeightPriorModel(ClassScoringModel):
         weights = scale * mode(scale * x[None, used], members[None])[0]
         offsets = (weights - weights.mean(1, keepdim=True)).double()
         variances, axes = torch.linalg.eigh(shrunk(offsets @ offsets.T / classes, option))
-        return (axes * variances.clamp(min=0).sqrt()).to(x)
+        root = (axes * variances.clamp(min=0).sqrt()).to(x)
+        if not self.calibrate:
+            return root
+        # Calibration starts from the stated prior's logits, and Σ's own can be ten times smaller.
+        return root * (_STATED_VARIANCE / (x @ root).square().sum(1).mean().clamp(min=1e-30)).sqrt()
 
     def condition(self, features: Tensor, members: Tensor) -> State:
         if self.learnt:
