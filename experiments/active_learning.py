@@ -25,7 +25,7 @@ def on_curves(args, shelf: Shelf) -> label_curves.Curves:
     tasks = [list(zip(np.split(x, cuts), np.split(y, cuts), strict=True)) for x, y in drawn]
     curves = {}
     # MAML's entropy is the same at all points, so it has nothing to choose by.
-    for name, strategies in {"maml": ["random"], "platipus": STRATEGIES, "bmaml": STRATEGIES}.items():
+    for name, strategies in {"maml-learnt": ["random"], "platipus": STRATEGIES, "bmaml": STRATEGIES}.items():
         prior = sinusoid_or_line.trained(shelf, name).model
         for strategy in strategies:
             curves[name, strategy] = label_curves.label_curves(

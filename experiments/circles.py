@@ -7,7 +7,9 @@ from functools import partial
 
 import figures
 import numpy as np
+import pandas as pd
 import spread
+from intervals import against
 from options import task_seed, training_parser
 from shelf import Shelf
 from spread import Adapted, Entrant, Rows
@@ -22,7 +24,7 @@ SHARED = {"calibrate": False, "learning_rate": 3e-3}
 METHODS = {  # with their training steps
     "maml": (MAML(**SHARED), 2500),
     "platipus": (PLATIPUS(**SHARED, samples=100), 2500),
-    "bmaml": (BMAML(**SHARED, particles=10, leader_steps=5), 500),
+    "bmaml": (BMAML(**SHARED, particles=10), 1200),
     "abml": (ABML(**SHARED), 1500),
     "versa": (VERSA(**SHARED), 2500),
     "versa-joint": (VERSA(**SHARED, joint=True, training_samples=32), 2500),
@@ -65,8 +67,17 @@ class Exact:
         return inside(self.centres[picked], self.radii[picked], x).astype(float)
 
 
+def joint_losses(entrant: Entrant, tasks: list[tuple[Rows, Rows]]) -> list[float]:
+    """Of all of a task's labels together, per label. One soft boundary does well only on one at a time."""
+    losses = []
+    for examples, (x, y) in tasks:
+        drawn = entrant.adapt(examples).draw(x, spread.DRAWS)
+        losses.append(-np.log(np.where(y, drawn, 1 - drawn).prod(1).mean()) / len(y))
+    return losses
+
+
 def plot(entrants: dict[str, Entrant]):
-    figure, panels = figures.panels(len(SHOWN), len(entrants), (1.8, 2.0), sharex=True, sharey=True)
+    figure, panels = figures.panels(len(SHOWN), len(entrants), (1.6, 1.85), sharex=True, sharey=True)
     for row, point in zip(panels, SHOWN, strict=True):
         for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
             drawn = adapt((np.array([point]), np.array([1]))).draw(GRID, 200).reshape(200, len(SIDE), -1)
@@ -90,7 +101,10 @@ def main() -> None:
         method, steps = METHODS[name]
         prior, seconds = shelf.fit("circles", task, method=method, steps=steps, shots=1, queries=QUERIES)
         entrants[name] = Entrant(partial(Adapted, prior), seconds)
-    print(spread.table(entrants, [((x[:1], y[:1]), (x[1:], y[1:])) for x, y in drawn]))
+    tasks = [((x[:1], y[:1]), (x[1:], y[1:])) for x, y in drawn]
+    joint = {name: joint_losses(entrants[name], tasks) for name in args.methods}
+    print(spread.table(entrants, tasks))
+    print(f"\nJoint NLL per query\n{against(pd.DataFrame(joint), args.methods[0], 3)}")
     figures.save(plot(entrants), args.out, "circles")
 
 

@@ -2,6 +2,7 @@
 
 Tasks, points and noise are drawn once. A task has as many queries as examples. The score is the squared
 distance of the mean prediction from the noise-free wave: at a training task's own queries, or on new tasks.
+The two sets differ in amplitude by chance, so the gap between them is in percent of the error of predicting 0.
 """
 
 from itertools import product
@@ -16,13 +17,19 @@ from shelf import Shelf
 
 from fewbayes.methods import BFA, BMAML, EMAML, MAML
 
-STEPS, PARTICLES = 2000, 5
-SHARED = {"hidden": (40, 40, 40), "calibrate": False, "learning_rate": 3e-3}
+STEPS, PARTICLES = 10_000, 5
+SHARED = {
+    "hidden": (40, 40, 40),
+    "inner_steps": 1,
+    "learning_rate": 2e-3,
+    "standardise": False,
+    "calibrate": False,
+}
 METHODS = {
-    "maml": MAML(**SHARED, step_sizes="fixed"),
-    "emaml": EMAML(**SHARED, step_sizes="fixed", particles=PARTICLES),
+    "maml": MAML(**SHARED, inner_lr=0.01),
+    "emaml": EMAML(**SHARED, inner_lr=0.01, particles=PARTICLES),
     "bfa": BFA(**SHARED, particles=PARTICLES),
-    "bmaml": BMAML(**SHARED, particles=PARTICLES, leader_steps=3),
+    "bmaml": BMAML(**SHARED, particles=PARTICLES),
 }
 
 
@@ -44,49 +51,53 @@ class Waves(NamedTuple):
         task = rng.integers(len(self.x))
         return self.x[task], self.y[task]
 
-    def errors(self, prior, shots: int, most: int) -> pd.Series:
-        return pd.Series(
-            np.mean((prior.adapt((x[:shots], y[:shots])).predict(x[shots:]).mean - clean[shots:]) ** 2)
-            for x, clean, y in list(zip(*self, strict=True))[:most]
-        )
+    def errors(self, prior, shots: int, most: int) -> pd.DataFrame:
+        """Of the first `most` tasks: the "MSE", and that as a "share" of always predicting 0, in percent."""
+        x, clean, y = (part[:most] for part in self)
+        guesses = [
+            prior.adapt((inputs[:shots], targets[:shots])).predict(inputs[shots:]).mean
+            for inputs, targets in zip(x, y, strict=True)
+        ]
+        errors = np.mean((guesses - clean[:, shots:]) ** 2, axis=1)
+        return pd.DataFrame({"MSE": errors, "share": 100 * errors / np.mean(clean[:, shots:] ** 2)})
 
 
-def plot(errors: dict[tuple[int, int], dict[str, dict[str, pd.Series]]]):
+def plot(errors: dict[tuple[int, int], dict[str, dict[str, pd.DataFrame]]]):
     figure, [row] = figures.panels(1, len(errors), (2.8, 2.8), sharey=True)
     for axes, ((shots, tasks), methods) in zip(row, errors.items(), strict=True):
         for shift, part in ((-0.2, "training tasks"), (0.2, "new tasks")):
-            means, reaches = zip(
-                *((each[part].mean(), reach(each[part])) for each in methods.values()), strict=True
+            shares = pd.DataFrame({name: each[part]["share"] for name, each in methods.items()})
+            axes.bar(
+                np.arange(len(methods)) + shift, shares.mean(), 0.4, yerr=shares.apply(reach), label=part
             )
-            axes.bar(np.arange(len(methods)) + shift, means, 0.4, yerr=reaches, label=part)
         axes.set(title=f"{shots} shots, {tasks:,} tasks", xticks=range(len(methods)), xticklabels=methods)
-    row[0].set_ylabel("mean squared error")
+    row[0].set_ylabel("squared error, % of predicting 0")
     row[-1].legend()
     return figure
 
 
 def main() -> None:
     args = training_parser(__doc__, METHODS).parse_args()
-    shelf, scored = Shelf(args), 3 if args.quick else 300
+    shelf, scored = Shelf(args), 3 if args.quick else 500
     errors, rows = {}, []
     for shots, tasks in [(5, 100)] if args.quick else product((5, 10), (100, 1000)):
-        training, new = Waves.drawn(0, tasks, 2 * shots), Waves.drawn(task_seed(args), scored, shots + 100)
+        parts = {
+            "training tasks": Waves.drawn(0, tasks, 2 * shots),
+            "new tasks": Waves.drawn(task_seed(args), scored, shots + 100),
+        }
+        keywords = {"steps": STEPS, "shots": shots, "queries": shots, "tasks_per_step": 10}
         for name in args.methods:
-            episodes = {"shots": shots, "queries": shots, "tasks_per_step": 10}
             prior, seconds = shelf.fit(
-                f"waves-{tasks}", training.one, method=METHODS[name], steps=STEPS, **episodes
+                f"waves-{tasks}", parts["training tasks"].one, method=METHODS[name], **keywords
             )
-            seen, unseen = (each.errors(prior, shots, scored) for each in (training, new))
-            found = errors.setdefault((shots, tasks), {})[name] = {
-                "training tasks": seen,
-                "new tasks": unseen,
-            }
-            cells = {part: mean_and_interval(each, 2) for part, each in found.items()}
-            gap = unseen.mean() - seen.mean()
+            found = {part: waves.errors(prior, shots, scored) for part, waves in parts.items()}
+            errors.setdefault((shots, tasks), {})[name] = found
+            cells = {part: mean_and_interval(each["MSE"], 2) for part, each in found.items()}
+            gap = found["new tasks"]["share"].mean() - found["training tasks"]["share"].mean()
             rows.append(
                 {"shots": shots, "tasks": tasks, "method": name, **cells, "gap": gap, "CPU s": seconds}
             )
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
+    print(pd.DataFrame(rows).round().to_string(index=False))
     figures.save(plot(errors), args.out, "meta-overfitting")
 
 

@@ -17,13 +17,16 @@ SHOTS, QUERIES, NOISE, CURVES = 5, 20, 0.3, 20
 GRID = np.linspace(-5, 5, 101)[:, None]
 SHARED = {"hidden": (40, 40, 40), "calibrate": False, "learning_rate": 3e-3}
 STEPPING = SHARED | {"prediction_steps": 15}
+# Behind deeper features, VERSA settles on curves that ignore the sign of x.
+SHALLOW = SHARED | {"hidden": (64,)}
 METHODS = {  # with their training steps
-    "maml": (MAML(**STEPPING), 4000),
+    "maml": (MAML(**STEPPING, step_sizes="fixed"), 4000),
+    "maml-learnt": (MAML(**STEPPING), 4000),
     "platipus": (PLATIPUS(**STEPPING, samples=100, kl_weight=1), 4000),
-    "bmaml": (BMAML(**STEPPING, particles=10, leader_steps=5), 800),
+    "bmaml": (BMAML(**STEPPING, leader_steps=5), None),  # stopped by held-out tasks
     "abml": (ABML(**STEPPING), 2000),
-    "versa": (VERSA(**SHARED), 4000),
-    "versa-joint": (VERSA(**SHARED, joint=True, training_samples=32), 2500),
+    "versa": (VERSA(**SHALLOW), 4000),
+    "versa-joint": (VERSA(**SHALLOW, joint=True, training_samples=32), 2500),
     "agile": (AGILE(**STEPPING), 3000),
 }
 
@@ -64,7 +67,7 @@ class Exact:
 
 
 def plot(entrants: dict[str, Entrant], examples: list[Rows]):
-    figure, panels = figures.panels(len(examples), len(entrants), (1.8, 1.8), sharex=True, sharey=True)
+    figure, panels = figures.panels(len(examples), len(entrants), (1.6, 1.8), sharex=True, sharey=True)
     for row, seen in zip(panels, examples, strict=True):
         for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
             axes.plot(GRID, adapt(seen).draw(GRID, CURVES).T, color="C0", alpha=0.35, linewidth=1)
@@ -89,6 +92,7 @@ def main() -> None:
     # The two most ambiguous tasks, by the exact posterior, and a typical one.
     order = np.argsort(-spread.spreads(Exact, tasks).mean(1))
     shown = [tasks[index][0] for index in (*order[:2], order[len(order) // 2])]
+    entrants.pop("maml-learnt", None)
     figures.save(plot(entrants, shown), args.out, "sinusoid-or-line")
 
 
