@@ -74,3 +74,22 @@ def test_a_users_module_is_saved_and_handed_back(make, tmp_path):
     prior.save(tmp_path / "model")
     loaded = fewbayes.load(tmp_path / "model", network=make())
     np.testing.assert_array_equal(predicted(loaded, sequences).probs, predicted(prior, sequences).probs)
+
+
+@pytest.mark.parametrize("name", ["maml", "platipus", "emaml"])
+def test_repeating_an_example_of_a_new_class_does_not_favour_it(name):
+    rng = np.random.default_rng(0)
+    prior = fewbayes.fit((rng.normal(size=(24, 4)), np.arange(24) % 3), method=name, shots=1, steps=2)
+    x, repeats = rng.normal(size=(3, 4)), np.array([0, 0, 0, 0, 0, 1, 2])
+    once, often = (prior.adapt((x[rows], rows)).predict(x).probs for rows in (np.arange(3), repeats))
+    np.testing.assert_allclose(often, once, atol=1e-4)
+    assert np.abs(once - 1 / 3).max() > 0.01
+
+
+@pytest.mark.parametrize("name", ["abml", "bmaml"])
+def test_summed_losses_weigh_unequal_new_classes_alike(name):
+    rng = np.random.default_rng(0)
+    prior = fewbayes.fit((rng.normal(size=(24, 4)), np.arange(24) % 3), method=name, shots=1, steps=2)
+    x, even, uneven = rng.normal(size=(3, 4)), np.repeat([0, 1, 2], 2), np.array([0, 0, 0, 0, 1, 2])
+    first, second = (prior.adapt((x[rows], rows)).predict(x).probs for rows in (even, uneven))
+    np.testing.assert_allclose(first, second, atol=1e-4)

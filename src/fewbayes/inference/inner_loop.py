@@ -28,7 +28,7 @@ class InnerLoop:
 
     Attributes:
         first_order: Treat each step as a constant when differentiating.
-        classes, largest_error: As for `SupportLoss`.
+        classes, largest_error, balanced: As for `SupportLoss`.
         masks: Dropout during the steps.
         jitter: Gives, at each step, something (entries, size) to add to the gradient.
     """
@@ -41,9 +41,12 @@ class InnerLoop:
     largest_error: float | None = None
     masks: Masks | None = None
     jitter: Callable[[], Tensor] | None = None
+    balanced: bool = False
 
-    def loss(self, support: Rows) -> SupportLoss:
-        return SupportLoss(support, self.classes, largest_error=self.largest_error)
+    def loss(self, support: Rows, summed: bool = False) -> SupportLoss:
+        return SupportLoss(
+            support, self.classes, summed=summed, largest_error=self.largest_error, balanced=self.balanced
+        )
 
     def gradient(self, weights: Tensor, rows: Rows) -> Tensor:
         """Of the loss on `rows`, (entries, size)."""

@@ -32,15 +32,23 @@ class SupportLoss:
         classes: Only the first so many logits count; 0 for all of them.
         summed: Add over rows and the target's elements, instead of averaging.
         largest_error: Errors beyond this pull no harder (Huber's loss), so that steps cannot run away.
+        balanced: Each of the `classes` that has rows weighs the same, however many it has.
     """
 
     def __init__(
-        self, rows: Rows, classes: int = 0, *, summed: bool = False, largest_error: float | None = None
+        self,
+        rows: Rows,
+        classes: int = 0,
+        *,
+        summed: bool = False,
+        largest_error: float | None = None,
+        balanced: bool = False,
     ) -> None:
         self._y, self._classes, self._largest_error = rows.y, classes, largest_error
         self._numeric = rows.y.is_floating_point()
         share = aligned(rows.mask, rows.y).expand_as(rows.y)
         share = (share if self._numeric else share & (rows.y >= 0)).to(rows.x.dtype)
+        share = _balanced(share, rows.y, classes) if balanced else share
         self._share = share if summed else share / aligned(share.flatten(1).sum(1).clamp(min=1), share)
         self._pull = 2 * self._share if self._numeric else self._share[..., None]
 
@@ -80,6 +88,14 @@ class SupportLoss:
         return (
             error if self._largest_error is None else error.clamp(-self._largest_error, self._largest_error)
         )
+
+
+def _balanced(real: Tensor, y: Tensor, classes: int) -> Tensor:
+    """Rows' weights (entries, rows), with the same total as `real`, and the same for each class present."""
+    y = y.clamp(0, classes - 1)
+    counts = real.new_zeros(len(real), classes).scatter_add(1, y, real)
+    usual = counts.sum(1, keepdim=True) / (counts > 0).sum(1, keepdim=True).clamp(min=1)
+    return real * usual / counts.gather(1, y).clamp(min=1)
 
 
 class Likelihood(nn.Module):

@@ -35,7 +35,7 @@ class SteinLoop:
             with the number of rows. Where the particles would settle does not change.
         gamma_priors: Shape a and rate b, (2, precisions).
         first_order: Treat each step as a constant when differentiating.
-        classes, largest_error: As for `SupportLoss`.
+        classes, largest_error, balanced: As for `SupportLoss`.
     """
 
     network: Network
@@ -45,13 +45,16 @@ class SteinLoop:
     first_order: bool = False
     classes: int = 0
     largest_error: float | None = None
+    balanced: bool = False
 
     def run(self, start: Particles, rows: Rows, steps: int) -> Particles:
         if self.first_order and start.weights.requires_grad:
             with torch.no_grad():
                 end = self.run(Particles(*(part.detach() for part in start)), rows, steps)
             return Particles(*(old + (new - old.detach()) for old, new in zip(start, end, strict=True)))
-        loss = SupportLoss(rows, self.classes, summed=True, largest_error=self.largest_error)
+        loss = SupportLoss(
+            rows, self.classes, summed=True, largest_error=self.largest_error, balanced=self.balanced
+        )
         observed = aligned(rows.mask, rows.y).expand_as(rows.y).flatten(1).sum(1).to(rows.x.dtype)
         observed = observed.view(*start.weights.shape[:2], 1)
         for _ in range(steps):

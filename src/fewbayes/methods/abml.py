@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Family, Pool, Tasks
-from fewbayes.inference.likelihoods import SupportLoss
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.inference.predictive import aligned
 from fewbayes.inference.randomness import Noise
@@ -87,7 +86,7 @@ class ABMLModel(GradientModel):
         """q after the inner steps, which move its mean and log σ; (tasks, size)."""
         loop, prior, count = self.inner_loop(context), self.prior(), self._training_samples
         own, tasks = repeated(support, count), len(support.x)
-        loss = SupportLoss(own, loop.classes, summed=True, largest_error=loop.largest_error)
+        loss = loop.loss(own, summed=True)
         shots = support.mask.sum(1, keepdim=True)
         # The negative log-likelihood is strength × loss.
         strength = support.x.new_ones(tasks, 1)

@@ -107,6 +107,8 @@ class GradientModel(EpisodicModel):
             settings.first_order,
             context.classes if context else 0,
             LARGEST_ERROR if self._limits_errors else None,
+            # A pool's episodes are balanced; on unequal counts the steps would favour the commonest class.
+            balanced=self.problem.new_classes and bool(context and context.classes),
         )
 
     def steadily(self, loop: InnerLoop, start: Tensor | None, support: Rows) -> Tensor:

@@ -13,7 +13,6 @@ from fewbayes.data.batches import Episodes, Problem, Rows
 from fewbayes.data.episodes import EpisodeShape, Groups, Tasks
 from fewbayes.errors import InputError
 from fewbayes.inference.calibration import Trial
-from fewbayes.inference.likelihoods import SupportLoss
 from fewbayes.inference.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.stein_loop import Particles, SteinLoop
 from fewbayes.methods.base import Context, State
@@ -169,7 +168,7 @@ class SteinModel(ParticleModel):
         """The loop of training or of prediction, and its number of steps."""
         plain = self.inner_loop(context)
         priors = self.weight_log_precision.new_tensor(self._gamma_priors).T
-        options = plain.first_order, plain.classes, plain.largest_error
+        options = plain.first_order, plain.classes, plain.largest_error, plain.balanced
         return SteinLoop(self.network, plain.rates[0], self._scaled, priors, *options), plain.steps
 
     def particles(self, support: Rows) -> Particles:
@@ -187,7 +186,7 @@ class SteinModel(ParticleModel):
     def adapt_features(self, examples: Rows, context: Context) -> State:
         (loop, steps), start = self.stein_loop(context), self.particles(examples)
         own, size = repeated(examples, self.copies), self.network.size
-        support_loss = SupportLoss(own, loop.classes, largest_error=loop.largest_error)
+        support_loss = self.inner_loop(context).loss(own)
 
         def attempt(shrink: float) -> Tensor:
             return torch.cat(replace(loop, rate=shrink * loop.rate).run(start, own, steps), dim=2)

@@ -112,7 +112,7 @@ class VIModel(HeadedModel):
         return minibatches(x, y, size)
 
     def _schedule(self, y: Tensor) -> Schedule:
-        """It is long: variances settle well after accuracy does, and unsettled ones harm later batches."""
+        """It is long: variances settle well after accuracy does."""
         steps = min(max(100 * len(y) // self.method._batch_size(y), 1000), 10_000)
         rate = RATE if self.method.learning_rate is None else self.method.learning_rate
         # A numeric target's first gradients are huge, and Adam must soon forget them.
