@@ -38,8 +38,9 @@ def on_characters(args, shelf: Shelf) -> label_curves.Curves:
     training, held_out = omniglot.characters(args)
     tasks = class_tasks(held_out, 5, (1, 4, 10), 2 if args.quick else 200)
     curves = {}
-    for name in ("maml", "bmaml"):
-        prior = omniglot.trained(shelf, name, training).model
+    # One step only averages a class's examples, and cannot fit the hard ones that entropy picks.
+    for name, changes in {"maml": {}, "bmaml": {"prediction_steps": 20}}.items():
+        prior = omniglot.trained(shelf, name, training, **changes).model
         for strategy in STRATEGIES:
             curves[name, strategy] = label_curves.label_curves(
                 prior, tasks, strategy, 1 if args.quick else 6, accuracy
@@ -49,7 +50,7 @@ def on_characters(args, shelf: Shelf) -> label_curves.Curves:
 
 def main() -> None:
     args = training_parser(__doc__).parse_args()
-    figure, [row] = figures.panels(1, 2, (5, 3.5))
+    figure, [row] = figures.panels(1, 2, (5, 4))
     parts = (
         ("Sinusoid or line", "mean squared error", on_curves, 2),
         ("Omniglot", "accuracy, %", on_characters, 1),

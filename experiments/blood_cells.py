@@ -2,7 +2,7 @@
 
 Backgrounds are yellow or near white, in shares that differ by type. So types with like shares are paired, and
 each image is divided by its background's colour. A classifier that sees only that colour shows the size
-of the shortcut. With four types there are none to validate on, so no setting was tuned.
+of the shortcut. With four types there are none to validate on, so no setting was tuned on them.
 """
 
 import tarfile
@@ -24,7 +24,7 @@ from fewbayes.methods import AGILE
 
 PAIRS = (("eosinophil", "neutrophil"), ("lymphocyte", "monocyte"))
 SIDE, ADDED = 32, 8
-METHOD = AGILE(hidden=(32, 32, 32, 32), inner_steps=1, samples=10, calibrate=False)
+METHOD = AGILE(hidden=(32, 32, 32, 32), inner_steps=1, prediction_steps=10, samples=10, calibrate=False)
 EPISODES = {"ways": 2, "shots": (1, 5), "queries": 4, "tasks_per_step": 4, "steps": 600}
 
 

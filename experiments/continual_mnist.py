@@ -40,8 +40,11 @@ def contenders(setting, vcl_steps=None):
         "vcl": (VCL(**variational), long),
         "vcl-random": (VCL(**variational, **coreset), long),
         "vcl-k-centre": (VCL(**variational, **coreset, coreset="k-centre"), long),
-        "ewc": (EWC(**point, strength=100), short),
-        "laplace": (Laplace(**point, structure="diagonal", prior_precision=10, temperature=0), short),
+        "ewc": (EWC(**point, strength=30 if permuted else 100), short),
+        "laplace": (
+            Laplace(**point, structure="diagonal", prior_precision=1000 if permuted else 10, temperature=0),
+            short,
+        ),
         "plain": (EWC(**point, strength=0), short),
     }
     if permuted:

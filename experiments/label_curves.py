@@ -53,4 +53,4 @@ def draw(axes: Axes, curves: Curves) -> None:
         axes.fill_between(mean.index, mean - half, mean + half, color=colour, alpha=0.1, linewidth=0)
     axes.set_xlabel("labels")
     axes.locator_params("x", integer=True)
-    axes.legend(fontsize="small")
+    axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)

@@ -2,7 +2,7 @@
 
 Tasks, points and noise are drawn once. A task has as many queries as examples. The score is the squared
 distance of the mean prediction from the noise-free wave: at a training task's own queries, or on new tasks.
-The two sets differ in amplitude by chance, so the gap between them is in percent of the error of predicting 0.
+The two sets differ in amplitude by chance, so their gap is in percent of the error of predicting 0.
 """
 
 from itertools import product
@@ -17,7 +17,7 @@ from shelf import Shelf
 
 from fewbayes.methods import BFA, BMAML, EMAML, MAML
 
-STEPS, PARTICLES = 10_000, 5
+STEPS, PARTICLES = 7000, 5
 SHARED = {
     "hidden": (40, 40, 40),
     "inner_steps": 1,

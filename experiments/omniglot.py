@@ -5,6 +5,7 @@ probabilities are each method's own.
 """
 
 from argparse import Namespace
+from dataclasses import replace
 
 import figures
 import numpy as np
@@ -45,7 +46,7 @@ METHODS = {  # with the keywords of `fit`
     "platipus": (PLATIPUS(**ONE_STEP, samples=10), FIVE_WAYS | {"steps": 1500}),
     "abml": (ABML(**ONE_STEP, samples=10), FIVE_WAYS | {"steps": 1500}),
     "bmaml": (BMAML(**ONE_STEP, last_layer=True), FIVE_WAYS | {"steps": 2500}),
-    "agile": (AGILE(**ONE_STEP, samples=10, augment=False), FIVE_WAYS | {"steps": 1500}),
+    "agile": (AGILE(**ONE_STEP, samples=10, augment=False), FIVE_WAYS | {"steps": 1000}),
 }
 ANY_WAYS = ("prototypes", "versa")
 
@@ -58,11 +59,11 @@ def characters(args: Namespace) -> list[np.ndarray]:
     return [images[parts == part][: 20 if args.quick else None] for part in wanted]
 
 
-def trained(shelf: Shelf, name: str, classes: np.ndarray) -> Trained:
+def trained(shelf: Shelf, name: str, classes: np.ndarray, **changes) -> Trained:
     turned = np.concatenate([np.rot90(classes, turns, (-2, -1)) for turns in range(4)])
     pool = np.concatenate(turned), np.repeat(np.arange(len(turned)), turned.shape[1])
     method, keywords = METHODS[name]
-    return shelf.fit("omniglot", pool, method=method, **keywords)
+    return shelf.fit("omniglot", pool, method=replace(method, **changes), **keywords)
 
 
 def plot(results: dict[str, Scored]):

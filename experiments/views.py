@@ -70,7 +70,7 @@ def plot(entrants: dict[str, Entrant], angles: np.ndarray, objects: dict[str, np
 
 def main() -> None:
     options = with_show_data(training_parser(__doc__))
-    options.add_argument("--vae-noise", type=float, default=0.3, help="its likelihood's standard deviation")
+    options.add_argument("--vae-noise", type=float, default=1.0, help="its likelihood's standard deviation")
     args = options.parse_args()
     angles, objects = eth80(args.data)
     training, held_out = objects["train"], objects[scored_part(args)]
