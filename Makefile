@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test mypy pytest
 
 demo: .venv/has-package
 	$(BIN)/fewbayes demo
@@ -9,7 +9,12 @@ demo: .venv/has-package
 test: .venv/has-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory -j2 mypy pytest
+
+mypy: .venv/has-tests
 	$(BIN)/mypy
+
+pytest: .venv/has-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 $(BIN)/python:
