@@ -2,7 +2,7 @@
 
 Backgrounds are yellow or near white, in shares that differ by type. So types with like shares are paired, and
 each image is divided by its background's colour. A classifier that sees only that colour shows the size
-of the shortcut. With four types there are none to validate on, so no setting was tuned on them.
+of the shortcut. With four types there are none to validate on.
 """
 
 import tarfile
