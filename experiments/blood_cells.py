@@ -50,7 +50,7 @@ def pooled(classes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def main() -> None:
-    args = training_parser(__doc__).parse_args()
+    args = training_parser(__doc__, validates=False).parse_args()
     raw = cells(args.data)
     evened = {name: images / background(images)[..., None, None] for name, images in raw.items()}
     figure, [row] = figures.panels(1, 2, (5, 3.3), sharey=True)

@@ -15,12 +15,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def training_parser(description: str | None, methods: Iterable[str] = ()) -> argparse.ArgumentParser:
+def training_parser(
+    description: str | None, methods: Iterable[str] = (), validates: bool = True
+) -> argparse.ArgumentParser:
     """For a script that keeps its models on a `Shelf`."""
     options = parser(description)
     options.add_argument("--work", type=Path, default=ROOT / "build" / "models", help="folder of models")
     options.add_argument("--seed", type=int, default=0, help="of training; the scored tasks stay the same")
-    options.add_argument("--validation", action="store_true", help="score validation tasks, not test tasks")
+    if validates:
+        options.add_argument(
+            "--validation", action="store_true", help="score validation tasks, not test tasks"
+        )
     if names := list(methods):
         options.add_argument("--methods", nargs="+", choices=names, default=names)
     return options

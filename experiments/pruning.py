@@ -23,7 +23,7 @@ def rows(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def main() -> None:
-    args = training_parser(__doc__).parse_args()
+    args = training_parser(__doc__, validates=False).parse_args()
     figure, panels = figures.panels(len(SIZES), 4, (3, 2.4), sharex="col", sharey="col")
     method = VI(hidden=(UNITS,), noise=NOISE, standardise=False, batch_size=max(SIZES))
     for (curves, *others), count in zip(panels, SIZES, strict=True):
