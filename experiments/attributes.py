@@ -14,6 +14,7 @@ from itertools import combinations
 import figures
 import numpy as np
 import pandas as pd
+from class_tasks import Rows
 from faces import ATTRIBUTES, SIDE, faces
 from intervals import against
 from options import task_seed, training_parser
@@ -35,7 +36,6 @@ METHODS = {
     "platipus-0.1": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.1),
     "platipus-0.3": PLATIPUS(**SHARED, samples=SAMPLES, kl_weight=0.3),
 }
-Rows = tuple[np.ndarray, np.ndarray]
 
 
 def labelled(rng: np.random.Generator, rule: np.ndarray, count: int) -> Rows:

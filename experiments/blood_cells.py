@@ -12,7 +12,7 @@ from pathlib import Path
 import figures
 import label_curves
 import numpy as np
-from class_tasks import class_tasks
+from class_tasks import class_tasks, pooled
 from label_curves import STRATEGIES, accuracy
 from options import training_parser
 from PIL import Image
@@ -43,10 +43,6 @@ def cells(folder: Path) -> dict[str, np.ndarray]:
 def background(images: np.ndarray) -> np.ndarray:
     """(cells, 3). Cells are darker than what they lie on."""
     return np.quantile(images, 0.9, axis=(2, 3))
-
-
-def pooled(classes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return np.concatenate(classes), np.repeat(np.arange(len(classes)), [len(each) for each in classes])
 
 
 def main() -> None:

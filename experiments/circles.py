@@ -9,10 +9,11 @@ import figures
 import numpy as np
 import pandas as pd
 import spread
+from class_tasks import Rows
 from intervals import against
 from options import task_seed, training_parser
 from shelf import Shelf
-from spread import Adapted, Entrant, Rows
+from spread import Adapted, Entrant
 
 from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
 

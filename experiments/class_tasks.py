@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from intervals import mean_and_interval
 
 from fewbayes import metrics
 
 Rows = tuple[np.ndarray, np.ndarray]
+
+
+def pooled(classes: Sequence[np.ndarray]) -> Rows:
+    """Each class's examples in turn, labelled by its place."""
+    return np.concatenate(classes), np.repeat(np.arange(len(classes)), [len(each) for each in classes])
 
 
 def class_tasks(
@@ -20,7 +26,7 @@ def class_tasks(
         chosen = [classes[index] for index in rng.choice(len(classes), ways, replace=False)]
         drawn = [each[rng.choice(len(each), sum(parts), replace=False)] for each in chosen]
         pieces = zip(*(np.split(each, np.cumsum(parts)[:-1]) for each in drawn), strict=True)
-        tasks.append([(np.concatenate(x), np.repeat(np.arange(ways), len(x[0]))) for x in pieces])
+        tasks.append([pooled(piece) for piece in pieces])
     return tasks
 
 
@@ -45,6 +51,15 @@ class Scored(NamedTuple):
     @property
     def reliability(self) -> metrics.Reliability:
         return metrics.reliability(self.probs.max(2).ravel(), (self.probs.argmax(2) == self.truth).ravel())
+
+    @property
+    def cells(self) -> dict[str, str | float]:
+        """For a row of a table."""
+        return {
+            "accuracy": mean_and_interval(self.accuracies, 1),
+            "NLL": mean_and_interval(self.losses, 3),
+            "ECE": round(self.reliability.ece, 3),
+        }
 
 
 def adapting(prior) -> Callable[[Rows, np.ndarray], np.ndarray]:

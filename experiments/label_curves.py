@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
+from class_tasks import Rows
 from intervals import mean_and_interval, reach
 from matplotlib.axes import Axes
 
-Rows = tuple[np.ndarray, np.ndarray]
 STRATEGIES = ("entropy", "random")
 Curves = Mapping[
     tuple[str, str], pd.DataFrame

@@ -11,8 +11,7 @@ import figures
 import numpy as np
 import pandas as pd
 import torch
-from class_tasks import Scored, adapting, class_tasks
-from intervals import mean_and_interval
+from class_tasks import Scored, adapting, class_tasks, pooled
 from options import training_parser
 from shelf import Shelf, Trained
 from torch import nn
@@ -61,9 +60,8 @@ def characters(args: Namespace) -> list[np.ndarray]:
 
 def trained(shelf: Shelf, name: str, classes: np.ndarray, **changes) -> Trained:
     turned = np.concatenate([np.rot90(classes, turns, (-2, -1)) for turns in range(4)])
-    pool = np.concatenate(turned), np.repeat(np.arange(len(turned)), turned.shape[1])
     method, keywords = METHODS[name]
-    return shelf.fit("omniglot", pool, method=replace(method, **changes), **keywords)
+    return shelf.fit("omniglot", pooled(turned), method=replace(method, **changes), **keywords)
 
 
 def plot(results: dict[str, Scored]):
@@ -86,15 +84,7 @@ def main() -> None:
             scored = Scored.of(adapting(prior), tasks)
             one_shot.setdefault(name, scored)
             rows.append(
-                {
-                    "method": name,
-                    "ways": ways,
-                    "shots": shots,
-                    "accuracy": mean_and_interval(scored.accuracies, 1),
-                    "NLL": mean_and_interval(scored.losses, 3),
-                    "ECE": round(scored.reliability.ece, 3),
-                    "CPU s": round(seconds),
-                }
+                {"method": name, "ways": ways, "shots": shots, **scored.cells, "CPU s": round(seconds)}
             )
     print(pd.DataFrame(rows).to_string(index=False))
     figures.save(plot(one_shot), args.out, "omniglot")

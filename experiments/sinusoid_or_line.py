@@ -5,11 +5,12 @@ from functools import partial
 import figures
 import numpy as np
 import spread
+from class_tasks import Rows
 from options import task_seed, training_parser
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 from shelf import Shelf, Trained
-from spread import Adapted, Entrant, Rows
+from spread import Adapted, Entrant
 
 from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
 
@@ -90,7 +91,7 @@ def main() -> None:
     print(spread.table(entrants, tasks))
 
     # The two most ambiguous tasks, by the exact posterior, and a typical one.
-    order = np.argsort(-spread.spreads(Exact, tasks).mean(1))
+    order = np.argsort([-spread.spread_at(Exact(seen), x).mean() for seen, (x, _) in tasks])
     shown = [tasks[index][0] for index in (*order[:2], order[len(order) // 2])]
     entrants.pop("maml-learnt", None)
     figures.save(plot(entrants, shown), args.out, "sinusoid-or-line")

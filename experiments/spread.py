@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from class_tasks import Rows
 from intervals import mean_and_interval
 from scipy.stats import spearmanr
 
-Rows = tuple[np.ndarray, np.ndarray]
 DRAWS = 100
 
 
@@ -33,17 +33,19 @@ class Adapted:
         return drawn if drawn.ndim == 2 else drawn[..., 1]
 
 
-def spreads(adapt: Callable, tasks: list[tuple[Rows, Rows]]) -> np.ndarray:
-    """The standard deviation of drawn functions at each query, (tasks, queries)."""
-    return np.array([adapt(examples).draw(query[0], DRAWS).std(0) for examples, query in tasks])
+def spread_at(posterior, x: np.ndarray) -> np.ndarray:
+    """The standard deviation of drawn functions at each row."""
+    return posterior.draw(x, DRAWS).std(0)
 
 
 def table(entrants: Mapping[str, Entrant], tasks: list[tuple[Rows, Rows]]) -> str:
     """`entrants` has "exact". Spread is in the right places if it ranks queries as the exact spread does."""
     losses, spread = {}, {}
     for name, (adapt, _) in entrants.items():
-        losses[name] = pd.Series([-adapt(examples).log_prob(*query).mean() for examples, query in tasks])
-        spread[name] = spreads(adapt, tasks).ravel().round(9)
+        adapted = ((adapt(examples), x, y) for examples, (x, y) in tasks)
+        found = [(-each.log_prob(x, y).mean(), spread_at(each, x)) for each, x, y in adapted]
+        losses[name] = pd.Series([loss for loss, _ in found])
+        spread[name] = np.concatenate([deviations for _, deviations in found]).round(9)
     rows = {}
     for name, entrant in entrants.items():
         rows[name] = {

@@ -14,8 +14,7 @@ from functools import partial
 import figures
 import numpy as np
 import pandas as pd
-from class_tasks import Rows, Scored, adapting, class_tasks
-from intervals import mean_and_interval
+from class_tasks import Rows, Scored, adapting, class_tasks, pooled
 from options import parser
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
@@ -50,7 +49,7 @@ def main() -> None:
     if args.quick:
         halves = [[rows[:2] for rows in half[:WAYS]] for half in halves]
     base, new = ([referee.embed(rows) for rows in half] for half in halves)
-    pool, learnt = (np.concatenate(base), np.repeat(np.arange(len(base)), [len(each) for each in base])), {}
+    pool, learnt = pooled(base), {}
     for name, method in PRIORS.items():
         started = time.process_time()
         learnt[name] = adapting(fewbayes.fit(pool, method=method))
@@ -66,11 +65,7 @@ def main() -> None:
         }
         for name, predict in (entrants | learnt).items():
             scored = Scored.of(predict, tasks)
-            scores = {
-                "accuracy": mean_and_interval(scored.accuracies, 1),
-                "NLL": mean_and_interval(scored.losses, 3),
-            }
-            rows.append({"shots": shots, "method": name, **scores, "ECE": round(scored.reliability.ece, 3)})
+            rows.append({"shots": shots, "method": name, **scored.cells})
             figures.draw_reliability(axes, scored.reliability, label=name)
         axes.set_title(f"{WAYS}-way, {shots}-shot")
         axes.label_outer()

@@ -27,6 +27,10 @@ def _mixed(log_weights: Tensor, values: Tensor) -> Tensor:
     return (aligned(log_weights.exp(), values) * values).sum(1)
 
 
+def _at_labels(log_probs: Tensor, y: Tensor) -> Tensor:
+    return log_probs.gather(-1, y.clamp(min=0)[..., None])[..., 0].masked_fill(y < 0, 0)
+
+
 def _entropy(log_probs: Tensor) -> Tensor:
     return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
 
@@ -145,12 +149,11 @@ class Categoricals:
         return 1 - self.log_mean.amax(-1).exp() if self.own_novelty is None else self.own_novelty
 
     def component_log_probs(self, y: Tensor) -> Tensor:
-        labels = y[:, None].expand(self.log_probs.shape[:-1])
-        return self.log_probs.gather(-1, labels.clamp(min=0)[..., None])[..., 0].masked_fill(labels < 0, 0)
+        return _at_labels(self.log_probs, y[:, None].expand(self.log_probs.shape[:-1]))
 
     def log_prob(self, y: Tensor) -> Tensor:
         """0 where `y` is -1, an unlabelled pixel."""
-        return self.log_mean.gather(-1, y.clamp(min=0)[..., None])[..., 0].masked_fill(y < 0, 0)
+        return _at_labels(self.log_mean, y)
 
     def widened(self, factor: Tensor) -> "Categoricals":
         """Each component at temperature `factor` (tasks,)."""
