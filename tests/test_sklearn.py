@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 from compared_data import clinic
 from sklearn.base import clone
@@ -83,3 +84,35 @@ def test_classes_keep_their_labels_in_cross_validation():
 def test_slips_are_named(options, message):
     with pytest.raises(fewbayes.InputError, match=message):
         FewBayesRegressor(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize("name", ["Total", "Average"])
+def test_a_row_that_looks_like_a_summary_is_a_row(regressor, name):
+    rows = pd.concat([LATER, pd.DataFrame({"patient": [name], "week": [LATER["week"].sum()]})])
+    expected = regressor.predict(rows.assign(patient=rows["patient"].replace(name, "other")))
+    np.testing.assert_allclose(regressor.predict(rows), expected)
+    fitted = FewBayesRegressor(task="patient", **QUICK).fit(pd.concat([X, rows[-1:]]), [*Y, 50.0])
+    assert f"{len(X) + 1} labelled rows" in fitted.model_.summary
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda columns: polars.DataFrame(columns),
+        lambda columns: polars.DataFrame(columns, schema_overrides={"patient": polars.Int128}),
+        lambda columns: [list(row) for row in zip(*columns.values(), strict=True)],
+    ],
+    ids=["polars", "Int128", "lists"],
+)
+def test_long_ids_beside_floats_stay_apart(regressor, form):
+    ids = [2**60 + int(name[1:]) for name in X["patient"]]
+    rows = form({"patient": ids, "week": X["week"].astype(float).tolist()})
+    fitted = FewBayesRegressor(task=0, time=1, **QUICK).fit(rows, Y)
+    assert "of 8 tasks" in fitted.model_.summary
+    np.testing.assert_allclose(fitted.predict(rows), regressor.predict(X), rtol=1e-4)
+
+
+def test_long_ids_stay_apart_when_later_rows_have_another_type(regressor):
+    signed = X.assign(patient=[2**60 + int(name[1:]) for name in X["patient"]])
+    fitted = FewBayesRegressor(task="patient", **QUICK).fit(signed, Y)
+    np.testing.assert_allclose(fitted.predict(signed.astype({"patient": "uint64"})), fitted.predict(signed))

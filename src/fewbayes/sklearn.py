@@ -15,6 +15,8 @@ from fewbayes.api.posterior import Posterior
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.prior import Prior
 from fewbayes.core.errors import InputError
+from fewbayes.data.files.frames import as_pandas, is_frame
+from fewbayes.data.files.reading import open_table
 from fewbayes.methods.base import Method
 from fewbayes.metrics import Floats
 
@@ -88,11 +90,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         options |= {name: self._named(options[name]) for name in _COLUMNS if name in options} | {"kind": kind}
         if self._is_table:
             self._target = next(name for name in ("y", "y" + max(self._names, key=len)) if name not in rows)
-            options["target"], examples = self._target, rows.assign(**{self._target: y})
+            labelled = rows.assign(**{self._target: y})
+            options["target"], examples = self._target, open_table(labelled, every_row=True)
         else:
             examples = (rows, y)
         if self.task is not None:
-            self.model_, self._examples = fit(examples, **options), examples
+            self.model_, self._examples = fit(examples, **options), labelled
         elif unused := [name for name in _FOR_RELATED_TASKS if options.get(name) not in (None, False)]:
             raise InputError(f"{unused[0]}= is for related tasks; name the task column, or leave it out.")
         else:
@@ -106,16 +109,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         rows = self._rows(X, reset=False)
         if isinstance(self.model_, Posterior):
             return self.model_.predict(rows)
-        return self.model_.predict(pd.concat([self._examples.astype({self._target: object}), rows]))
+        # Joined as they are, long whole numbers would become floats beside another type of number.
+        unlike = [name for name in rows if rows[name].dtype != self._examples[name].dtype]
+        examples = self._examples.astype(dict.fromkeys([*unlike, self._target], object))
+        both = pd.concat([examples, rows.astype(dict.fromkeys(unlike, object))])
+        return self.model_.predict(open_table(both, every_row=True))
 
     def _rows(self, X: Any, reset: bool) -> Any:
         """Numbers or, for a model of a table, a DataFrame whose cells are as they came."""
         if not self._is_table:
             return validate_data(self, X, reset=reset, dtype=np.float64, ensure_min_samples=1 + reset)
         if not hasattr(X, "columns"):
-            X = check_array(X, dtype=None, ensure_all_finite=False)
+            X = check_array(X, dtype=None if hasattr(X, "dtype") else object, ensure_all_finite=False)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(np.asarray(X)).infer_objects()
+        frame = as_pandas(X) if is_frame(X) else pd.DataFrame(np.asarray(X)).infer_objects()
         return frame.set_axis(self._names, axis=1)
 
     @property

@@ -86,14 +86,17 @@ def test_an_update_waits_for_another_and_keeps_its_rows(shell, capsys, monkeypat
 
 @pytest.mark.parametrize("flags", ["-o shut/out.csv", "--plot shut/out.png", "--checkpoint shut/progress"])
 def test_a_read_only_folder_is_found_before_fitting(shell, monkeypatch, flags):
-    def refuse(dir):
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+    tries = []
+
+    def refuse(path, *_, **__):
+        tries.append(path)
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     Path("shut").mkdir(0o555)
-    if os.access("shut", os.W_OK):  # as root, or on Windows
-        monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    monkeypatch.setattr(Path, "touch", refuse)  # root, and anyone on Windows, could write there
     [said] = shell(f"predict clinic.csv --task patient --target score {flags}", status=2).err.splitlines()
     assert "takes no new files" in said
+    assert len(tries) == 1
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

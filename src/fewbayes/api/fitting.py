@@ -23,6 +23,7 @@ from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.model_path import check_model_path
+from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.tensor_file import digest
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.preprocessor import Examples, Inputs, classes_in
@@ -122,6 +123,7 @@ def fit(
     rows = read_training_data(
         data, roles, run.seed, True, shrinks, earlier.preprocessor.schema if earlier else None
     )
+    run = run.restricted_to(rows.permissions & (earlier.run.permissions if earlier else UNRESTRICTED))
     # A checkpoint or a callback follows one training run, so `auto` then tries no second method.
     may_replace = chosen is None and checkpoint is None and callback is None
     chosen = chosen or auto.for_tasks(rows)
@@ -130,7 +132,9 @@ def fit(
         preprocessor = warm_start.preprocessor_of(earlier, chosen, preprocessor)
     auto.check_suits(chosen, preprocessor.problem, related=True)
     tasks = task_source(rows, preprocessor, run.shots)
-    fitted = Fitted.untrained(chosen, preprocessor, Run(run.seed, device=run.device))
+    fitted = Fitted.untrained(
+        chosen, preprocessor, Run(run.seed, device=run.device, permissions=run.permissions)
+    )
     if earlier:
         fitted.model.start_from(earlier.model)
     make_interruptible(fitted.model)

@@ -257,6 +257,8 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
     x, values, sequential = new.inputs.x, new.values, fitted.method._traits.sequential
     preprocessor = fitted.preprocessor.for_labels(values, new.where)
     fitted = fitted.using(preprocessor)
+    if new.table is not None:
+        fitted = replace(fitted, run=fitted.run.restricted_to(new.table.permissions))
     heads = dict(before.heads) if before else {}
     earlier = classes = heads.get(head, preprocessor.classes)
     if preprocessor.problem.kind == "classification" and not preprocessor.classes:

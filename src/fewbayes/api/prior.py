@@ -16,6 +16,7 @@ from fewbayes.api.storage import save_model
 from fewbayes.api.table_tasks import TableTasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
+from fewbayes.core.terminal import escaped
 from fewbayes.data.cells.table import Table
 from fewbayes.methods.base import Method
 from fewbayes.training.history import COLUMNS, History
@@ -49,7 +50,7 @@ class Prior:
     @property
     def summary(self) -> str:
         """How each column was read, and how well held-out tasks were predicted. For people to read."""
-        return "\n".join(self._fitted.summary)
+        return "\n".join(map(escaped, self._fitted.summary))
 
     @property
     def history(self) -> pd.DataFrame:

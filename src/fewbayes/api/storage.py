@@ -15,6 +15,7 @@ from fewbayes.api.migration import upgraded
 from fewbayes.core.allocation import SizedLike
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import is_first_process
+from fewbayes.core.permissions import permissions_from
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.core.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
 from fewbayes.data.preprocessor import Classes, Preprocessor
@@ -84,7 +85,7 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
         tensors |= prefixed("examples", dict(zip("xy", belief.examples or (), strict=False)))
         history = belief.history._asdict() if belief.history else {}
         tensors |= prefixed("series", {name: torch.tensor(part) for name, part in history.items()})
-    write_tensor_file(path, "model", header, tensors)
+    write_tensor_file(path, "model", header, tensors, fitted.run.permissions)
 
 
 def _plain_belief(belief: Belief) -> dict[str, Any]:
@@ -107,7 +108,9 @@ def load_model(
             model = method._build(preprocessor.problem)
         _put_in_place(model, under("model", tensors) | left_out(model, network, header.get("frozen")))
         calibration = Calibration(**under("calibration", tensors))
-        run = Run(seed=int(header["seed"]), steps=header["steps"], device=device)
+        run = Run(
+            seed=int(header["seed"]), steps=header["steps"], device=device, permissions=permissions_from(path)
+        )
         summary, history = tuple(header["summary"]), under("history", tensors)
         fitted = Fitted(method, model.to(device), preprocessor, run, calibration, summary, history, outlook)
         return fitted, header["posterior"] and _belief(header["posterior"], tensors, device)

@@ -16,12 +16,13 @@ from fewbayes.cli.options import Columns, Learning, Reading, Training
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.errors import InputError, listing, nearest
 from fewbayes.core.feedback import inform, note
+from fewbayes.core.permissions import permissions_from
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.content import Content
 from fewbayes.data.columns.content_column import ContentColumn
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import with_defaults
-from fewbayes.labelling.answers import answered_kind, filled, with_answers, with_column
+from fewbayes.labelling.answers import answered_kind, answers_path, filled, with_answers, with_column
 from fewbayes.labelling.learners import (
     Answers,
     FromModel,
@@ -69,7 +70,7 @@ def open_rows(
     saved = FromModel(opened, head, names) if opened else None
     if head is not None and not saved:
         raise InputError("--head names a task of a saved posterior; give that with --model.")
-    table = read_data(data, reading)
+    table = read_data(data, reading).restricted_to(permissions_from(model, classes, answers_path(data)))
     if not len(table):
         raise InputError(f"{table.name} has no rows to choose from.")
     if not saved:

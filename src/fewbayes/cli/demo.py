@@ -15,6 +15,7 @@ from fewbayes.cli.options import Columns, Learning, Questions, Reading, Training
 from fewbayes.cli.predict import predict
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
+from fewbayes.core.terminal import command_line
 
 _FIRST_HIDDEN_YEAR, _MONTHS_KEPT = 2005, (2, 8)
 
@@ -41,10 +42,11 @@ def demo(
         raise InputError(f"Cannot make the folder {output}: {error.strerror}.") from None
     data, filled, plot = (output / name for name in ("elnino.csv", "predictions.csv", "predictions.png"))
     write_table(whole.assign(temperature_c=whole["temperature_c"].mask(hidden)), data)
+    flags = ["--task", "year", "--target", "temperature_c", "-o", filled, "--plot", plot]
     inform(
         "Pacific sea temperatures, 1950 to 2010 (NOAA, public domain). A year is a task.\n"
         f"From {_FIRST_HIDDEN_YEAR} on, all months but February and August have been left empty. Running:\n\n"
-        f"  fewbayes predict {data} --task year --target temperature_c -o {filled} --plot {plot}\n"
+        f"  {command_line(['fewbayes', 'predict', data, *flags])}\n"
     )
     predict(
         data,

@@ -51,7 +51,9 @@ def check(
     # As `Prior.check`, which a table without tasks has no prior to call.
     checked = checked_rows((saved or learn(table, columns, learning, Training()))._fitted, table, level)
     added = checked.iloc[:, table.cells.shape[1] :]
-    write_results(numbered(table.take(table.cells.index.get_indexer(checked.index)), added), output)
+    write_results(
+        numbered(table.take(table.cells.index.get_indexer(checked.index)), added), output, table.permissions
+    )
     suspects = int(added.filter(regex="suspect$").iloc[:, 0].sum())
     found = f"Checked {counted(len(checked), 'row')}, and found {counted(suspects, 'suspect')}."
     inform(found + (f" Wrote {output}." if output else ""))
@@ -94,6 +96,6 @@ def explain(
         explanation.save(output)
         inform(f"Wrote {output}.")
     if plot:
-        draw(explanation.plot(), plot)
+        draw(explanation.plot(), plot, table.permissions)
     with standard_output():
         print(explanation)

@@ -1,7 +1,6 @@
 """From a command's flags to its table and its model. This imports PyTorch, so import it late."""
 
 import math
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from fewbayes.api.prior import Prior
 from fewbayes.cli.class_list import ClassList
 from fewbayes.cli.options import Columns, Learning, Reading, Training, as_flags, flag_of
 from fewbayes.core.errors import InputError
+from fewbayes.core.terminal import command_line
 from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
@@ -41,15 +41,18 @@ def open_model(
     for keyword, stored in _made_with(model).items():
         said = as_flags({keyword: given[keyword]})
         if said and list(map(folded, said)) != list(map(folded, has := as_flags({keyword: stored}))):
-            has_text = shlex.join(has) or f"no {flag_of(keyword)}"
-            raise InputError(f"{path} was made with {has_text}, not {shlex.join(said)}. Leave the flag out.")
+            has_text = command_line(has) or f"no {flag_of(keyword)}"
+            raise InputError(
+                f"{path} was made with {has_text}, not {command_line(said)}. Leave the flag out."
+            )
     categories = [
         *schema.grouping_columns,
         *(each.name for each in schema.features if isinstance(each, Category)),
     ]
     for name in columns.categories or ():
         if folded(name) not in map(folded, [*categories, *schema.task_columns]):
-            raise InputError(f"{path} was made with no --category {name}. Leave the flag out, or fit again.")
+            flag = command_line(["--category", name])
+            raise InputError(f"{path} was made with no {flag}. Leave the flag out, or fit again.")
     if schema.content_column and columns.encoder:
         schema.content_column.content.refuse_other(columns.encoder)
     if unused := _given({"steps": learning.steps, **asdict(training or Training())}):
@@ -82,7 +85,12 @@ def read_data(path: Path, reading: Reading) -> Table:
 def with_labels(
     table: Table, path: Path, columns: Columns, model: Prior | Posterior | None, classes: ClassList = None
 ) -> Table:
-    """With any answers from the labelling page. For a model, or named classes, it may lack the target."""
+    """With any answers from the labelling page. For a model, or named classes, it may lack the target.
+
+    What is made from the table is as private as the model and the answers, too.
+    """
+    if model:
+        table = table.restricted_to(model._fitted.run.permissions)
     roles = Roles(**asdict(columns), classes=classes)
     target = schema_of(model).target if model else with_defaults(table, roles).target
     if target is None:

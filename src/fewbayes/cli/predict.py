@@ -23,6 +23,7 @@ from fewbayes.cli.options import (
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, is_first_process
 from fewbayes.core.note_filters import each_note_once
+from fewbayes.core.permissions import permissions_from
 from fewbayes.core.wording import counted
 
 
@@ -57,6 +58,7 @@ def predict(
     from fewbayes.cli.opening import check_has_blanks, learn, open_model, read_data, with_labels
     from fewbayes.cli.results import draw, write_results
     from fewbayes.data.files.writing import check_table_path
+    from fewbayes.labelling.answers import answers_path
 
     check_table_path(output)
     names = read_classes(classes)
@@ -79,12 +81,13 @@ def predict(
     if not is_first_process():
         return
     results = side_by_side(answers, [each.target for each in each_target], questions)
-    write_results(results, output)
+    permissions = cells.permissions & permissions_from(model, classes, answers_path(data))
+    write_results(results, output, permissions)
     made = counted(len(results), "total" if questions.sums else "row")
     inform(f"Predicted {made}" + (f", and wrote {output}." if output else "."))
     for path, prediction in zip(plots, predictions, strict=True):
         if path:
-            draw(prediction.plot(level=questions.level), path)
+            draw(prediction.plot(level=questions.level), path, permissions)
 
 
 def _one_by_one(

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import logger
+from fewbayes.core.terminal import escaped
 
 _PLAINER = dict(zip("−–—×‘’“”≈·", "---x''\"\"~.", strict=True)) | {"±": "+/-", "≤": "<=", "≥": ">=", "°": ""}
 
@@ -30,9 +31,8 @@ def as_a_command() -> Iterator[None]:
             logger.error("Error: %s", error)
             sys.exit(2)
         except OSError as error:
-            logger.error(
-                "Error: %s%s.", f"{error.filename}: " if error.filename else "", error.strerror or error
-            )
+            place = f"{error.filename}: " if error.filename else ""
+            logger.error("Error: %s.", escaped(f"{place}{error.strerror or error}"))
             _drop_unwritten_output()
             sys.exit(1)
 

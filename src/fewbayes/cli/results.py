@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def write_results(results: pd.DataFrame, output: Path | None) -> None:
+def write_results(results: pd.DataFrame, output: Path | None, permissions: int) -> None:
     """To the file, or else to standard output."""
     if is_first_process():
         with nullcontext() if output else standard_output():
-            write_table(results, output)
+            write_table(results, output, permissions)
 
 
 def numbered(rows: Table, added: pd.DataFrame) -> pd.DataFrame:
@@ -30,7 +30,7 @@ def numbered(rows: Table, added: pd.DataFrame) -> pd.DataFrame:
     return beside(rows.cells, pd.concat([pd.DataFrame(numbers), added.reset_index(drop=True)], axis=1))
 
 
-def draw(figure: "Figure", path: Path) -> None:
-    with replacing(path) as temporary:
+def draw(figure: "Figure", path: Path, permissions: int) -> None:
+    with replacing(path, permissions) as temporary:
         figure.savefig(temporary, dpi=130)
     inform(f"Drew {path}.")

@@ -60,6 +60,8 @@ def suggest(
     if len(picks) < n:
         note(f"{n:,} rows were asked for, and only {len(picks):,} are unlabelled: all of them are ranked.")
     chosen = table.take([pick.row for pick in picks])
-    write_results(numbered(chosen, pd.DataFrame({"score": [pick.score for pick in picks]})), output)
+    write_results(
+        numbered(chosen, pd.DataFrame({"score": [pick.score for pick in picks]})), output, table.permissions
+    )
     if output:
         inform(f"Wrote {output}.")

@@ -1,8 +1,7 @@
 """Writing that loses nothing: a file is whole or untouched, and one process changes it at a time."""
 
 import os
-import shutil
-import tempfile
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
+from fewbayes.core.permissions import OWNER_ONLY, UNRESTRICTED, is_of_own_group
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
@@ -23,8 +23,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
     try:
-        # Permission bits do not tell of every read-only folder, so try it.
-        tempfile.TemporaryFile(dir=target.parent).close()
+        _status_of_new_file(target)  # permission bits do not tell of every read-only folder
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: the folder {target.parent} takes no new files ({error.strerror})."
@@ -33,20 +32,51 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix; on success it becomes `path`."""
+def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> Iterator[Path]:
+    """Yield a private temporary file with the same suffix; on success it becomes `path`.
+
+    It then has the mode of the file that it replaces, or the usual one, with no bits beyond `permissions`.
+    """
     target = check_writable(path)
-    temporary = target.with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
+    temporary = _unused_beside(target, Path(path).suffix)
     try:
         with _reported(path):
+            temporary.touch(0o600, exist_ok=False)
             yield temporary
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-            if target.exists():
-                shutil.copymode(target, temporary)
+            _take_permissions(
+                temporary, target.stat() if target.exists() else _status_of_new_file(target), permissions
+            )
             temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _unused_beside(target: Path, suffix: str = "") -> Path:
+    return target.with_name(f".{uuid.uuid4().hex}{suffix}")
+
+
+def _status_of_new_file(target: Path) -> os.stat_result:
+    """Found by making one. Not with `tempfile`, which on Windows answers a refusal by trying other names."""
+    (trial := _unused_beside(target)).touch(exist_ok=False)
+    try:
+        return trial.stat()
+    finally:
+        trial.unlink()
+
+
+def _take_permissions(file: Path, like: os.stat_result, most: int) -> None:
+    """Bits that were meant for one group are never given to another."""
+    if most != UNRESTRICTED and not is_of_own_group(like):
+        most = OWNER_ONLY
+    if file.stat().st_gid != like.st_gid:
+        try:
+            os.chown(file, -1, like.st_gid)
+        except PermissionError:
+            most &= UNRESTRICTED if like.st_mode & stat.S_IROTH else OWNER_ONLY
+    with suppress(PermissionError):  # FAT and some network drives keep no modes
+        file.chmod(like.st_mode & most)
 
 
 @contextmanager

@@ -5,9 +5,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
 
+from fewbayes.core.terminal import escaped_lines
+
 
 class InputError(ValueError):
     """Bad input. The message names the place, the value found and what would work."""
+
+    def __str__(self) -> str:
+        return escaped_lines(super().__str__())
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from fewbayes.core.terminal import escaped_lines
+
 logger = logging.getLogger("fewbayes")
 
 
@@ -16,13 +18,13 @@ def is_first_process() -> bool:
 def note(message: str) -> None:
     """Something the user should know. Shown by default, in Python too."""
     if is_first_process():
-        logger.warning(message)
+        logger.warning(escaped_lines(message))
 
 
 def inform(message: str) -> None:
     """An account of normal work. The shell shows it; Python does at logging level INFO."""
     if is_first_process():
-        logger.info(message)
+        logger.info(escaped_lines(message))
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from torch import Tensor
 from fewbayes.core.atomic import replacing
 from fewbayes.core.errors import InputError
 from fewbayes.core.model_path import check_model_path
+from fewbayes.core.permissions import UNRESTRICTED
 
 FORMAT = 2
 _PICKLE_OPENINGS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04")
@@ -41,7 +42,11 @@ def digest(text: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_tensor_file(
-    path: str | os.PathLike[str], holds: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    path: str | os.PathLike[str],
+    holds: str,
+    header: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    permissions: int = UNRESTRICTED,
 ) -> None:
     """Write atomically. `holds` is "model" or "checkpoint"."""
     check_model_path(path, holds)
@@ -50,7 +55,7 @@ def write_tensor_file(
         for name, tensor in tensors.items()
     }
     text = json.dumps({"format": FORMAT, "holds": holds, **header})
-    with replacing(path) as temporary:
+    with replacing(path, permissions) as temporary:
         temporary.write_bytes(save(copies, {"fewbayes": text, "sha256": digest(text, copies)}))
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fewbayes.core.batches import Kind
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
+from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays, ArraySchema, is_pair
@@ -52,6 +53,10 @@ class TrainingData:
 
     def where(self, position: int) -> str:
         return self.table.where(position) if self.table else f"{self.name}, labelled row {position}"
+
+    @property
+    def permissions(self) -> int:
+        return UNRESTRICTED if self.table is None else self.table.permissions
 
     @property
     def time(self) -> int | None:

@@ -16,6 +16,8 @@ from fewbayes.core.arguments import whole_number
 from fewbayes.core.errors import InputError
 from fewbayes.core.note_filters import each_note_once
 from fewbayes.core.notebook import html_summary
+from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.core.terminal import escaped, escaped_lines
 from fewbayes.data.columns.roles import Roles
 from fewbayes.evaluation.protocol.backtests import Backtests
 from fewbayes.evaluation.protocol.candidates import Methods, asked_for, candidates_for
@@ -37,9 +39,10 @@ class Comparison:
     """Made by `fewbayes.compare`. Printing it gives the verdict."""
 
     _findings: Findings
+    _permissions: int  # the most that the report may have
 
     def __repr__(self) -> str:
-        return f"<Comparison: {self._findings.verdict.headline}>"
+        return f"<Comparison: {escaped(self._findings.verdict.headline)}>"
 
     def __str__(self) -> str:
         return "\n".join([self.verdict, *self.left_out])
@@ -53,12 +56,12 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """Which method to use, whether its gain is beyond noise, and what to run next. For people to read."""
-        return "\n".join([str(self._findings.verdict), *(self._findings.next_step or ())])
+        return escaped_lines("\n".join([str(self._findings.verdict), *(self._findings.next_step or ())]))
 
     @property
     def left_out(self) -> list[str]:
         """A sentence on each method or part of the data that failed, was cut short or had no time."""
-        return list(self._findings.left_out)
+        return [escaped(line) for line in self._findings.left_out]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -72,7 +75,7 @@ class Comparison:
         """Write the report: one HTML file that needs no other, and no network."""
         from fewbayes.evaluation.report.page import save_report  # imports Matplotlib
 
-        save_report(check_report_path(path), self._findings, self._table)
+        save_report(check_report_path(path), self._findings, self._table, self._permissions)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -157,7 +160,8 @@ def compare(
             if split == "future"
             else NewTasks(make_splits(dataset, counts, ways, rng))
         )
-        return Comparison(experiment.run(design, *candidates_for(design, methods), rng))
+        findings = experiment.run(design, *candidates_for(design, methods), rng)
+    return Comparison(findings, UNRESTRICTED if dataset.table is None else dataset.table.permissions)
 
 
 def check_report_path(path: str | os.PathLike[str]) -> Path:

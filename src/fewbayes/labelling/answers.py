@@ -22,6 +22,7 @@ from fewbayes.core.atomic import replacing
 from fewbayes.core.batches import Kind
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
+from fewbayes.core.permissions import UNRESTRICTED, permissions_from
 from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.spelling import folded, spelling
 from fewbayes.data.cells.table import Table, Words
@@ -73,9 +74,9 @@ def read_answers(path: Path) -> list[Answer]:
     return answers
 
 
-def write_answers(path: Path, answers: Iterable[Answer]) -> None:
+def write_answers(path: Path, answers: Iterable[Answer], permissions: int = UNRESTRICTED) -> None:
     """Returns once they are on disk. A kill at any moment leaves either the old file or the new."""
-    with replacing(path) as temporary:
+    with replacing(path, permissions) as temporary:
         # A file name that is not valid Unicode becomes the JSON escape that reads back as it.
         temporary.write_text(
             "".join(each.line for each in answers), encoding="utf-8", errors="backslashreplace"
@@ -225,7 +226,7 @@ def with_answers(table: Table, path: str | os.PathLike[str], target: str, quietl
     answers = read_answers(source)
     if not any(each.is_about(target) for each in answers):
         return table
-    table = with_column(table, target)
+    table = with_column(table, target).restricted_to(permissions_from(source))
     target = table.headers[table.position(target)]
     cells = Cells(table)
     rows = place(answers, cells, target)

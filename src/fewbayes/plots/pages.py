@@ -32,7 +32,9 @@ def check_page_path(path: str | os.PathLike[str]) -> Path:
     return check_writable(path)
 
 
-def write_page(path: str | os.PathLike[str], package: str, template: str, **values: object) -> None:
+def write_page(
+    path: str | os.PathLike[str], permissions: int, package: str, template: str, **values: object
+) -> None:
     """`template` lies in `package`, and extends page.html, which needs a `title`."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("fewbayes.plots", "page")]),
@@ -42,5 +44,5 @@ def write_page(path: str | os.PathLike[str], package: str, template: str, **valu
         lstrip_blocks=True,
     )
     page = environment.get_template(template).render(values, version=version("fewbayes"))
-    with replacing(check_page_path(path)) as file:
+    with replacing(check_page_path(path), permissions) as file:
         file.write_text(page, encoding="utf-8", errors="replace")

@@ -69,5 +69,5 @@ class Checkpoint:
             "history", self._run.history.columns() if self._run.history else {}
         )
         header = {"fingerprint": self._run.fingerprint, "step": step}
-        write_tensor_file(self._path, "checkpoint", header, tensors)
+        write_tensor_file(self._path, "checkpoint", header, tensors, self._run.permissions)
         self._saved_at = time.monotonic()

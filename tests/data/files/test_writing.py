@@ -1,13 +1,20 @@
 """What is written can be read back, and users' text stays text."""
 
+import csv
 import json
+import sys
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fewbayes.core.errors import InputError
+from fewbayes.data.files.formulas import guarded, unguarded
 from fewbayes.data.files.reading import read
 from fewbayes.data.files.writing import check_table_path, write_table
 
@@ -39,10 +46,65 @@ def test_a_workbook_has_no_formulas(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells[:2]] == [("=remark", "s"), ("=1+1", "s")]
 
 
-def test_a_formula_in_csv_stays_as_typed_with_a_note(tmp_path, caplog):
-    write_table(FRAME, tmp_path / "out.csv")
-    assert ",=1+1," in (tmp_path / "out.csv").read_text(encoding="utf-8")
-    assert "as a formula" in caplog.text
+FORMULAS = ["=1+1", "+1+1", "-A1+1", "@A1", "-1-1", "＝1", "'=1", "''@A1", "-5 kg"]
+HARMLESS = ["-5", "+5", "-1.5e-3", "-1.234,5", "-5%", "-$5", "--", "'tis", "'-5", "a=1", "''"]
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", None])
+def test_formulas_get_an_apostrophe_which_reading_takes_off(tmp_path, capsys, suffix, dtype):
+    frame = pd.DataFrame({"=text": pd.Series(FORMULAS + HARMLESS, dtype=dtype), "'@number": -5})
+    path = tmp_path / f"out{suffix or '.csv'}"
+    write_table(frame, suffix and path)
+    if suffix is None:
+        path.write_text(capsys.readouterr().out, encoding="utf-8")
+    with path.open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file, delimiter="\t" if suffix == ".tsv" else ",")
+    assert header == ["'=text", "''@number"]
+    assert rows == [[text, "-5"] for text in [f"'{each}" for each in FORMULAS] + HARMLESS]
+    assert read(path).to_dict("list") == frame.to_dict("list")
+
+
+@given(st.text("'=+-@ 1a.\t"))
+def test_any_text_comes_back_from_its_guard(text):
+    assert unguarded(guarded(text)) == text
+
+
+def test_a_line_break_in_a_cell_starts_no_row_on_standard_output(capsys):
+    write_table(pd.DataFrame({"text": ["a\r=1+1", "b\r\n=2", "\t=3"]}), None)
+    assert capsys.readouterr().out == 'text\n"a\r=1+1"\n"b\r\n=2"\n\'\t=3\n'
+
+
+def test_only_a_terminal_gets_control_characters_escaped(capsys, monkeypatch):
+    frame = pd.DataFrame({"\x1b[2Jname": ["a\x07\x9b\nb"]})
+    write_table(frame, None)
+    assert capsys.readouterr().out == '\x1b[2Jname\n"a\x07\x9b\nb"\n'
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    write_table(frame, None)
+    assert capsys.readouterr().out.splitlines() == [r"\x1b[2Jname", r"a\x07\x9b\nb"]
+
+
+def test_decimals_stay_numbers_with_all_their_digits(tmp_path):
+    long = Decimal("12345678901234567890.123")
+    frame = pd.DataFrame({"kg": [Decimal("58.400"), None, long], "all": [np.array([Decimal("1E+2")])] * 3})
+    write_table(frame, tmp_path / "out.jsonl")
+    lines = (tmp_path / "out.jsonl").read_text().splitlines()
+    assert lines[0] == '{"kg": 58.400, "all": [100]}'
+    assert [json.loads(line, parse_float=Decimal)["kg"] for line in lines[1:]] == [None, long]
+    write_table(frame[["kg"]], tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+    assert [cell.value for cell in cells[1:]] == [58.4, None, str(long)]
+
+
+@pytest.mark.parametrize(
+    ("ids", "stored"),
+    [([2**64 - 1, None, 3], "uint64"), ([2**63, None, -1], "string"), ([2**99, None], "string")],
+)
+def test_parquet_takes_whole_numbers_beyond_its_signed_ones(tmp_path, ids, stored):
+    write_table(pd.DataFrame({"id": pd.Series(ids, dtype=object)}), tmp_path / "out.parquet")
+    column = pyarrow.parquet.read_table(tmp_path / "out.parquet")["id"]
+    assert stored in str(column.type)
+    assert [each and int(each) for each in column.to_pylist()] == ids
 
 
 def test_plain_numerals_become_numbers_where_the_format_has_types(tmp_path):

@@ -12,6 +12,7 @@ from fewbayes.api.explanation.findings import Findings, find
 from fewbayes.api.fitted import Fitted
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
+from fewbayes.core.terminal import escaped
 from fewbayes.core.wording import counted
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
@@ -30,12 +31,13 @@ class Explanation:
 
     _findings: Findings
     _source: str  # the model and the rows
+    _permissions: int  # the most that the page may have
 
     def __repr__(self) -> str:
-        return f"<Explanation: {self._findings.headline}>"
+        return f"<Explanation: {escaped(self._findings.headline)}>"
 
     def __str__(self) -> str:
-        return " ".join([self._findings.headline, *self._findings.sentences])
+        return escaped(" ".join([self._findings.headline, *self._findings.sentences]))
 
     def _repr_html_(self) -> str:
         return html_summary("Explanation", [str(self)], self.importance)
@@ -70,7 +72,7 @@ class Explanation:
         """Write one HTML file that needs no other, and no network."""
         from fewbayes.api.explanation.page import save_page
 
-        save_page(path, self._findings, self._source)
+        save_page(path, self._findings, self._source, self._permissions)
 
 
 def explain(fitted: Fitted, table: Table) -> Explanation:
@@ -86,4 +88,5 @@ def explain(fitted: Fitted, table: Table) -> Explanation:
     probe = Counterfactuals(fitted, schema, table, rng)
     rows = f"{counted(len(probe.y), 'labelled row')} of {counted(probe.task.max() + 1, 'task')}"
     origin = f" in {table.path.name}" if table.path else ""
-    return Explanation(find(probe, rng), f"{rows}{origin}, as predicted by {fitted.method.name}")
+    source = f"{rows}{origin}, as predicted by {fitted.method.name}"
+    return Explanation(find(probe, rng), source, fitted.run.permissions & table.permissions)

@@ -26,7 +26,7 @@ def overview(findings: Findings) -> Figure:
     return estimates.grid(findings.headline, [(chart.title, chart.draw) for chart in charts])
 
 
-def save_page(path: str | os.PathLike[str], findings: Findings, source: str) -> None:
+def save_page(path: str | os.PathLike[str], findings: Findings, source: str, permissions: int) -> None:
     def picture(chart: _Chart) -> pages.Picture:
         image = pages.embedded(estimates.single(chart.draw, chart.lines))
         return pages.Picture(chart.title, "", image, f"{chart.title}, with 90% intervals.")
@@ -34,6 +34,7 @@ def save_page(path: str | os.PathLike[str], findings: Findings, source: str) -> 
     pages.check_page_path(path)
     pages.write_page(
         path,
+        permissions,
         "fewbayes.api.explanation",
         "explanation.html",
         title=f"What goes with {findings.target}",

@@ -5,8 +5,9 @@ from fewbayes.core.errors import InputError
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 10_000
 MOST_CELLS = 100_000_000  # rows × columns, as read and again as coded
-MOST_BYTES = 2_000_000_000  # of a file; of a workbook, once unpacked
+MOST_BYTES = 2_000_000_000  # of a file, as it is and once unpacked
 MOST_CLASSES = 10_000
+MOST_STEPS_AHEAD = 100_000  # over ten years of hours
 
 
 def check_size(name: str, rows: int, columns: int, unit: str = "columns") -> None:
@@ -24,5 +25,5 @@ def check_size(name: str, rows: int, columns: int, unit: str = "columns") -> Non
 def check_bytes(name: str, size: int) -> None:
     if size > MOST_BYTES:
         raise InputError(
-            f"{name} holds {size:,} bytes; the limit is {MOST_BYTES:,}. Split it, or take a sample."
+            f"{name} holds {size:,} bytes or more; the limit is {MOST_BYTES:,}. Split it, or take a sample."
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fewbayes.core.errors import InputError, listing
+from fewbayes.core.terminal import command_line
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -47,5 +48,4 @@ class ReadOptions:
 
 def option(name: str, value: object) -> str:
     """How to give a reading option, in the shell and in Python."""
-    typed = value if str(value).replace("-", "").isalnum() else repr(value)
-    return f"--{name.replace('_', '-')} {typed} (in Python, read(path, {name}={value!r}))"
+    return f"--{name.replace('_', '-')} {command_line([value])} (in Python, read(path, {name}={value!r}))"

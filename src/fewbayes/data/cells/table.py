@@ -13,6 +13,7 @@ import pyarrow
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError, listing, nearest
+from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.spelling import folded, spelling
 
@@ -52,6 +53,7 @@ class Table:
     delimiter: str | None = None
     is_image_folder: bool = False
     taken_from: "Table | None" = None
+    permissions: int = UNRESTRICTED  # the most that a file made from these rows may have
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -106,6 +108,9 @@ class Table:
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
         numbers = None if self.row_numbers is None else self.row_numbers[chosen]
         return replace(self, cells=self.cells.take(chosen), row_numbers=numbers, taken_from=self.whole)
+
+    def restricted_to(self, permissions: int) -> "Table":
+        return replace(self, permissions=self.permissions & permissions)
 
     def blanked(self, name: str, kept: int) -> "Table":
         """With that column empty, but for the first `kept` rows."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
+from fewbayes.core.terminal import command_line
 from fewbayes.data.cells.column_types import column_type
 from fewbayes.data.cells.spelling import NEVER_NAMES
 from fewbayes.data.cells.table import Table
@@ -93,7 +94,7 @@ def note_if_nested(table: Table, task: str, others: Sequence[str]) -> None:
             note(
                 f"The tasks in {task!r} are numbered afresh in each {name!r}, and those with one number are "
                 f"taken as one task. If they are different tasks, pass task=[{name!r}, {task!r}] or "
-                f"--task {name} --task {task}."
+                f"{command_line(['--task', name, '--task', task])}."
             )
             return
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from fewbayes.core.feedback import note
+from fewbayes.core.permissions import OWNER_ONLY, UNRESTRICTED
 
 Vector = NDArray[np.float32]
 _KEYS_PER_QUERY = 500
@@ -44,6 +45,11 @@ class EmbeddingCache:
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Embeddings can give their texts away. SQLite's journal takes the mode of this file.
+        if not self.path.exists():
+            self.path.touch(0o600)
+        elif self.path.stat().st_mode & ~OWNER_ONLY & UNRESTRICTED:
+            self.path.chmod(0o600)
         database = sqlite3.connect(self.path, timeout=60)
         database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
         return database

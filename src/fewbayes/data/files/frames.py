@@ -43,7 +43,14 @@ def as_pandas(data: Any) -> pd.DataFrame:
 
     frame = narwhals.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
-    return from_arrow(frame.to_arrow() if isinstance(frame, narwhals.DataFrame) else pyarrow.table(data))
+    if not isinstance(frame, narwhals.DataFrame):
+        return from_arrow(pyarrow.table(data))
+    # Arrow has no whole numbers of 128 bits, so they cross as text.
+    long = [name for name, dtype in frame.schema.items() if dtype in (narwhals.Int128, narwhals.UInt128)]
+    cells = from_arrow(frame.with_columns(frame[name].cast(narwhals.String) for name in long).to_arrow())
+    for name in long:
+        cells[name] = pd.Series(frame[name].to_list(), dtype=object)
+    return cells
 
 
 def from_arrow(table: Any) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.compute
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
@@ -17,6 +18,7 @@ from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
+from fewbayes.data.files.formulas import unguarded
 from fewbayes.data.files.short_rows import check_short_rows
 from fewbayes.data.files.summary_rows import is_summary_label, without_summaries
 
@@ -66,7 +68,7 @@ def table_in(
         frame = pyarrow.concat_tables(chunks).to_pandas().set_axis(range(len(header)), axis=1)
     else:
         frame = pd.concat(chunks, ignore_index=True)
-    names = [spelling(cell) for cell in header]
+    names = [spelling(unguarded(cell) if delimiter else cell) for cell in header]
     kept = [index for index, each in enumerate(names) if each or any(map(_is_filled, frame[index]))]
     frame = frame[kept].set_axis([names[index] or f"Unnamed: {index}" for index in kept], axis=1)
     table = without_summaries(Table(frame, name, options, path, np.array(numbers, dtype=np.int64), delimiter))
@@ -79,6 +81,8 @@ def _packed(rows: Sequence[Sequence[str]]) -> Any:
     """As Arrow holds text, in a fifth of the memory that Python's strings take."""
     height, width = len(rows), len(rows[0])
     by_row = pyarrow.array(list(chain.from_iterable(rows)), pyarrow.large_string())
+    if pyarrow.compute.starts_with(by_row, "'").true_count:
+        by_row = pyarrow.array(map(unguarded, chain.from_iterable(rows)), pyarrow.large_string())
     by_column = by_row.take(np.arange(height * width).reshape(height, width).T.ravel())
     return pyarrow.table({str(at): by_column.slice(at * height, height) for at in range(width)})
 

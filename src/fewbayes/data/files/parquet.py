@@ -2,15 +2,18 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
 
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.column_types import is_image_path
-from fewbayes.data.cells.limits import check_bytes, check_size
 from fewbayes.data.files.frames import from_arrow
+from fewbayes.data.files.lake_tables import is_delta_table, read_delta_table, refuse_lake_tables
+from fewbayes.data.files.parquet_limits import check_limits
 
 SUFFIXES = (".parquet", ".pq")
 _EMPTY_KEY = "__HIVE_DEFAULT_PARTITION__"
@@ -33,28 +36,49 @@ def parts_in(folder: Path) -> list[Path]:
 
 def read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow
-    import pyarrow.parquet
 
-    parts = parts_in(path) if path.is_dir() else [path]
-    check_bytes(path.name, sum(part.stat().st_size for part in parts))
     try:
-        sizes = [pyarrow.parquet.read_metadata(part) for part in parts]
-        check_size(path.name, sum(each.num_rows for each in sizes), max(each.num_columns for each in sizes))
-        tables = []
-        for part in parts:
-            with pyarrow.parquet.ParquetFile(part) as file:
-                table = file.read()
-            for at, (name, value) in enumerate(_keys(part.relative_to(path)).items()):
-                if name not in table.column_names:
-                    table = table.add_column(
-                        at, name, pyarrow.repeat(pyarrow.scalar(value, "string"), len(table))
-                    )
-            tables.append(table)
+        if is_delta_table(path):
+            return from_arrow(read_delta_table(path, partial(check_limits, path.name)))
+        if path.is_dir():
+            refuse_lake_tables(path)
+        parts = parts_in(path) if path.is_dir() else [path]
+        check_limits(path.name, parts)
+        tables = [_read_part(part, _keys(part.relative_to(path))) for part in parts]
         return from_arrow(
-            pyarrow.concat_tables(tables, promote_options="permissive") if tables[1:] else table
+            pyarrow.concat_tables(_encoded_alike(tables), promote_options="permissive")
+            if tables[1:]
+            else tables[0]
         )
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path.name} cannot be read as Parquet ({error}). Save it again.") from None
+
+
+def _read_part(part: Path, keys: dict[str, str | None]) -> Any:
+    import pyarrow
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(part) as file:
+        table = file.read()
+    for at, (name, value) in enumerate(keys.items()):
+        if name not in table.column_names:
+            table = table.add_column(at, name, pyarrow.repeat(pyarrow.scalar(value, "string"), len(table)))
+    return table
+
+
+def _encoded_alike(tables: list[Any]) -> list[Any]:
+    """A column keeps its dictionaries only if every part has one."""
+    import pyarrow
+
+    is_dictionary = pyarrow.types.is_dictionary
+    fields = (field for table in tables for field in table.schema)
+    sometimes_plain = {field.name for field in fields if not is_dictionary(field.type)}
+
+    def plain(field: Any) -> Any:
+        is_odd = is_dictionary(field.type) and field.name in sometimes_plain
+        return field.with_type(field.type.value_type) if is_odd else field
+
+    return [table.cast(pyarrow.schema(map(plain, table.schema), table.schema.metadata)) for table in tables]
 
 
 def _keys(part: Path) -> dict[str, str | None]:

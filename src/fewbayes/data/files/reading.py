@@ -13,6 +13,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from fewbayes.core.errors import InputError
+from fewbayes.core.permissions import UNRESTRICTED, permissions_from
 from fewbayes.data.cells.column_types import column_type, column_unit, is_image_path
 from fewbayes.data.cells.dates import ORDERS_ATTRIBUTE, Dates, read_dates
 from fewbayes.data.cells.limits import check_size
@@ -27,6 +28,7 @@ from fewbayes.data.files.summary_rows import without_summaries
 from fewbayes.data.files.wide import lengthened
 
 _NO_OPTIONS = ReadOptions()
+_PERMISSIONS_ATTRIBUTE = "fewbayes.permissions"  # in the `attrs` of what `read` makes of a private file
 
 
 def is_table(data: Any) -> bool:
@@ -53,17 +55,22 @@ def _open_frame(data: Any, options: ReadOptions) -> Table:
         )
     frame = as_pandas(data)
     check_size("The DataFrame", *frame.shape)
-    return Table(frame, options=options, is_image_folder=_is_read_folder(frame))
+    permissions = frame.attrs.get(_PERMISSIONS_ATTRIBUTE, UNRESTRICTED)
+    return Table(frame, options=options, is_image_folder=_is_read_folder(frame), permissions=permissions)
 
 
 def _open_path(data: str | os.PathLike[str], options: ReadOptions) -> Table:
     path = Path(data).expanduser()
     try:
-        if path.is_dir() and not parts_in(path):
+        parts = parts_in(path) if path.is_dir() else [path]
+        if parts:
+            table = read_table(path.absolute(), options)
+        else:
             from fewbayes.data.files.image_folders import read_image_folder
 
-            return Table(read_image_folder(path), str(data), options, path, is_image_folder=True)
-        return read_table(path.absolute(), options)
+            table = Table(read_image_folder(path), str(data), options, path, is_image_folder=True)
+            parts = table.cells["image"].tolist()
+        return table.restricted_to(permissions_from(path, *parts))
     except OSError as error:
         raise InputError(f"Cannot read {data}: {error.strerror or error}.") from None
 
@@ -108,11 +115,13 @@ def read(
     """
     options = ReadOptions(decimal, date_order, missing, delimiter, encoding, sheet, header_row, wide)
     table = open_table(path, options)
-    if table.is_image_folder:
-        return table.cells
-    attrs: dict[str, dict[str, str]] = defaultdict(dict)
-    frame = pd.DataFrame({name: _typed(table, name, attrs) for name in table.headers})
-    frame.attrs.update(attrs)
+    frame = table.cells
+    if not table.is_image_folder:
+        attrs: dict[str, dict[str, str]] = defaultdict(dict)
+        frame = pd.DataFrame({name: _typed(table, name, attrs) for name in table.headers})
+        frame.attrs.update(attrs)
+    if table.permissions != UNRESTRICTED:
+        frame.attrs[_PERMISSIONS_ATTRIBUTE] = table.permissions
     return frame
 
 

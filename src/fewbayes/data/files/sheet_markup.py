@@ -1,4 +1,4 @@
-"""What only a workbook's XML tells: formulas with no stored value, and OpenDocument's merged cells."""
+"""What only a workbook's XML tells: formulas with no stored value, merged cells, and its texts' size."""
 
 import re
 import zipfile
@@ -13,6 +13,7 @@ _FORMULA = re.compile(
     rb'<(?:\w+:)?c\b(?=[^>]*\br="([A-Z]{1,3})(\d+)")([^>/]*)>\s*<(?:\w+:)?f\b[^>]*>(?:[^<]*</(?:\w+:)?f>)?\s*'
     rb"(?:<(?:\w+:)?v>([^<]*))?"
 )
+_SHARED_TEXT = re.compile(rb'\bt="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
@@ -35,6 +36,17 @@ def markup_of(path: Path, sheet: str) -> Markup:
             if "content.xml" in archive.namelist():
                 return _of_open_document(archive.read("content.xml"), sheet)
     return Markup([], [])
+
+
+def shared_text_size(archive: zipfile.ZipFile) -> int:
+    """Excel stores a text once, however many cells hold it. This counts its bytes for each of them."""
+    if "xl/sharedStrings.xml" not in archive.namelist():
+        return 0
+    texts = re.split(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>", archive.read("xl/sharedStrings.xml"))
+    sizes = [len(re.sub(rb"<[^>]*>", b"", text)) for text in texts]
+    sheets = (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name))
+    places = (int(found[1]) for name in sheets for found in _SHARED_TEXT.finditer(archive.read(name)))
+    return sum(sizes[place] for place in places if place < len(sizes))
 
 
 def _uncalculated_in_excel(archive: zipfile.ZipFile, sheet: str) -> list[Cell]:

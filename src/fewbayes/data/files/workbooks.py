@@ -14,7 +14,7 @@ from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.files.grid import table_in
-from fewbayes.data.files.sheet_markup import Cell, column_number, markup_of
+from fewbayes.data.files.sheet_markup import Cell, column_number, markup_of, shared_text_size
 
 _DIMENSION = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*><[^/]')
@@ -82,6 +82,7 @@ def _check_unpacked(path: Path) -> None:
     """A sheet is loaded as a full rectangle, so one stray cell in a far corner could exhaust memory."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(path.name, sum(member.file_size for member in archive.infolist()))
+        check_bytes(f"{path.name}, once unpacked,", shared_text_size(archive))
         for member in archive.namelist():
             with archive.open(member) as part:
                 block = part.read(1 << 20)

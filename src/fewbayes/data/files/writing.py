@@ -9,6 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,17 @@ from pandas.api.types import infer_dtype
 
 from fewbayes.core.atomic import check_writable, replacing
 from fewbayes.core.errors import InputError, listing
-from fewbayes.core.feedback import note
+from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.core.terminal import escaped
+from fewbayes.data.files.formulas import guarded
 
-_FORMULA = re.compile(r"=.|[-+@].*[(|!]")
+_LINE_END = "\r\n"  # RFC 4180's, under which a cell with either of its characters is quoted
+_UNQUOTED_RETURN = re.compile(r'("[^"]*")|\r')
+_ROWS_AT_ONCE = 10_000
+_SHEET_DIGITS = 15  # that a spreadsheet keeps of a number
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?<!^-0)")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_JSON = json.JSONEncoder(ensure_ascii=False, default=str)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
@@ -36,27 +43,45 @@ def check_table_path(path: str | os.PathLike[str] | None) -> None:
     check_writable(path)
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
+def write_table(
+    frame: pd.DataFrame, path: str | os.PathLike[str] | None, permissions: int = UNRESTRICTED
+) -> None:
     """Write `frame` without its index. A file is either whole or untouched."""
     if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+        _print(frame)
         return
     check_table_path(path)
-    with replacing(path) as temporary:
+    with replacing(path, permissions) as temporary:
         _WRITERS[Path(path).suffix.lower()](frame, temporary)
 
 
+def _print(frame: pd.DataFrame) -> None:
+    """A terminal would obey control characters, whereas a pipe or a file must get the cells as they are."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    frame = _with_texts(frame, guarded)
+    frame = _with_texts(frame, escaped) if sys.stdout.isatty() else frame
+    for first in range(0, max(len(frame), 1), _ROWS_AT_ONCE):
+        rows = frame.iloc[first : first + _ROWS_AT_ONCE]
+        text = rows.to_csv(index=False, header=not first, lineterminator=_LINE_END)
+        sys.stdout.write(_UNQUOTED_RETURN.sub(r"\1", text))
+
+
 def _write_delimited(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
-    """Cells stay as typed, so one that a spreadsheet would run is pointed out, not altered."""
-    # RFC 4180's line end, under which a cell with either of its characters is quoted.
-    frame.to_csv(path, index=False, sep=delimiter, lineterminator="\r\n")
-    for name, column in frame.items():
-        if column.dtype.kind == "O" and any(
-            isinstance(cell, str) and _FORMULA.match(cell) for cell in column.tolist()
-        ):
-            note(f"A spreadsheet would run text in {name!r} as a formula. In an .xlsx file it stays text.")
+    _with_texts(frame, guarded).to_csv(path, index=False, sep=delimiter, lineterminator=_LINE_END)
+
+
+def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """With `change` applied to every header and cell that is text."""
+
+    def changed(cells: list[Any]) -> np.ndarray:
+        return np.fromiter((change(cell) if isinstance(cell, str) else cell for cell in cells), object)
+
+    result = frame.set_axis(changed(frame.columns.tolist()), axis=1)
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind in "OU":
+            result.isetitem(position, changed(column.tolist()))
+    return result
 
 
 def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
@@ -117,7 +142,7 @@ def _workbook(frame: pd.DataFrame) -> bytes:
                 if isinstance(cell, datetime.date) and cell.year >= 1900:
                     has_time = isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
                     sheet.write_datetime(row, column, cell, moment if has_time else day)
-                elif isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
+                elif isinstance(cell, float) or (isinstance(cell, int | Decimal) and _fits_a_sheet(cell)):
                     sheet.write(row, column, cell)
                 elif cell is not None:
                     if len(str(cell)) > _CELL_LENGTH:
@@ -129,11 +154,17 @@ def _workbook(frame: pd.DataFrame) -> bytes:
     return packed.getvalue()
 
 
+def _fits_a_sheet(number: int | Decimal) -> bool:
+    return abs(number) < 10**_SHEET_DIGITS and Decimal(f"{number:.{_SHEET_DIGITS}g}") == number
+
+
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     def of_one_type(column: pd.Series) -> pd.Series:
         if column.dtype != object:
             return column
         cells = pd.Series([_plain(cell) for cell in column], index=column.index, dtype=object)
+        if infer_dtype(cells) == "integer":
+            return _of_whole_numbers(cells)
         is_mixed = infer_dtype(cells) in ("mixed", "mixed-integer", "date")
         is_mixed = is_mixed and cells.dropna().map(type).nunique() > 1
         return cells.map(str, na_action="ignore") if is_mixed else cells
@@ -142,13 +173,33 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     pd.DataFrame(columns).to_parquet(path, index=False)
 
 
+def _of_whole_numbers(cells: pd.Series) -> pd.Series:
+    """In a type that holds them all. Arrow takes Python's own for signed, and has no wider whole numbers."""
+    low, high = min(cells.dropna()), max(cells.dropna())
+    if low >= -(2**63) and high < 2**63:
+        return cells
+    if low >= 0 and high < 2**64:
+        return cells.astype("UInt64")
+    return cells.map(str, na_action="ignore")
+
+
 def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
     # Not pandas' writer, which rounds to 15 decimal places.
-    names = [str(name) for name in frame.columns]
+    names = [_JSON.encode(str(name)) for name in frame.columns]
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for cells in _with_numbers(frame).itertuples(index=False, name=None):
-            record = dict(zip(names, map(_plain, cells), strict=True))
-            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+            members = (f"{name}: {_as_json(_plain(cell))}" for name, cell in zip(names, cells, strict=True))
+            file.write("{" + ", ".join(members) + "}\n")
+
+
+def _as_json(cell: Any) -> str:
+    """A decimal is a number with all of its digits, which `json` cannot write."""
+    cell = cell if isinstance(cell, str) else _plain(cell)  # in a list, an empty text is not an empty cell
+    if isinstance(cell, list | tuple):
+        return "[" + ", ".join(map(_as_json, cell)) + "]"
+    if isinstance(cell, dict):
+        return "{" + ", ".join(f"{_JSON.encode(str(key))}: {_as_json(cell[key])}" for key in cell) + "}"
+    return f"{cell:f}" if isinstance(cell, Decimal) and cell.is_finite() else _JSON.encode(cell)
 
 
 _WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {

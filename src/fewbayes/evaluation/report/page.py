@@ -12,7 +12,9 @@ from fewbayes.evaluation.results.findings import Findings
 from fewbayes.plots.pages import write_page
 
 
-def save_report(path: str | os.PathLike[str], findings: Findings, table: pd.DataFrame) -> None:
+def save_report(
+    path: str | os.PathLike[str], findings: Findings, table: pd.DataFrame, permissions: int
+) -> None:
     figures = Figures(findings, table)
     shown, breakdown = findings.diagnostics, findings.breakdown
     active, active_keys = (
@@ -20,6 +22,7 @@ def save_report(path: str | os.PathLike[str], findings: Findings, table: pd.Data
     )
     write_page(
         path,
+        permissions,
         "fewbayes.evaluation.report",
         "report.html",
         findings=findings,
