@@ -320,18 +320,72 @@ def test_a_failed_download_says_what_to_do_and_the_next_attempt_works(tmp_path, 
 
     outcomes = [save_text_encoder(tmp_path / "snapshot"), ConnectionError("connection reset")]
 
-    def download(*_, **__):
+    def download(*_, local_files_only=False, **__):
+        if local_files_only:
+            raise FileNotFoundError
         if isinstance(outcome := outcomes.pop(), Exception):
             raise outcome
         return outcome
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_cached_repo_tree", lambda *_, **__: [])
     with pytest.raises(InputError, match=r"'our/encoder'.*connection reset.*run again.*hf download"):
         Content.create("text", "our/encoder")
     assert not (tmp_path / "cache").exists()
     content = Content.create("text", "our/encoder")
     assert content.revision == "snapshot"
     assert content.encode(TEXTS, where).shape == (5, 16)
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_an_encoder_that_was_downloaded_in_part_is_not_used(tmp_path, monkeypatch, is_listed):
+    """The hub cannot be reached, and the cache has the weights, but not the file that says how to pool."""
+    from huggingface_hub import constants
+    from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
+
+    commit, stored = "c" * 40, tmp_path / "hub" / f"models--our--encoder-{is_listed}"
+    folder = stored / "snapshots" / commit
+    save_text_encoder(folder, stages={"Pooling": {"pooling_mode": "cls"}})
+    (stored / "refs").mkdir()
+    (stored / "refs" / "main").write_text(commit)
+    if is_listed:
+        names = [file.relative_to(folder).as_posix() for file in folder.rglob("*.*")]
+        write_tree_cache(str(stored), commit, {name: TreeCacheEntry(1, "blob") for name in names})
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    (folder / "modules.json").rename(tmp_path / "modules.json")
+    with pytest.raises(InputError, match="Cannot get the encoder"):
+        Content.create("text", f"our/encoder-{is_listed}")
+    (tmp_path / "modules.json").rename(folder / "modules.json")
+    vectors = Content.create("text", f"our/encoder-{is_listed}" if is_listed else folder).encode(
+        ["pin"], where
+    )
+    np.testing.assert_allclose(vectors[0], token_states(folder, "pin")[0], atol=1e-5)
+
+
+def test_a_stage_without_its_settings_is_refused(tmp_path):
+    folder = save_text_encoder(tmp_path / "model", stages={"Pooling": {"pooling_mode": "mean"}, "Dense": {}})
+    Path(folder, "2_Dense", "config.json").unlink()
+    with pytest.raises(InputError, match="settings of its Dense stage"):
+        Content.create("text", folder)
+
+
+def test_an_empty_prompt_adds_nothing_except_for_an_earlier_model(tmp_path):
+    folder = _with_settings(save_text_encoder(tmp_path / "model"), prompts={"fee ": ""})
+    content, plain = Content.create("text", folder, "fee "), Content.create("text", folder)
+    np.testing.assert_allclose(content.encode(["pin"], where), plain.encode(["pin"], where))
+    earlier = replace(content, version=2).encode(["pin"], where)
+    np.testing.assert_allclose(earlier, plain.encode(["fee pin"], where))
+
+
+@pytest.mark.parametrize("stated", [None, 14])
+def test_a_long_text_is_cut_to_the_positions_that_roberta_has_for_tokens(tmp_path, caplog, stated):
+    folder = save_text_encoder(tmp_path / "model")
+    config = transformers.RobertaConfig(vocab_size=16, max_position_embeddings=14, pad_token_id=1, **BODY)
+    transformers.RobertaModel(config).save_pretrained(folder)
+    Path(folder, "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": stated}))
+    assert Content.create("text", folder).encode(["my card " * 50], where).shape == (1, 16)
+    assert "first 12 tokens" in caplog.text
 
 
 def test_a_damaged_cache_costs_only_time(tmp_path, caplog):

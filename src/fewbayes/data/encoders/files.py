@@ -65,18 +65,31 @@ def _from_hub(name: str, revision: str | None) -> Path:
     """The hub's client moves each file into place only once it is whole, so a failure breaks nothing."""
     hub = import_extra("huggingface_hub", "pretrained", "A pretrained encoder")
     errors = import_extra("huggingface_hub.errors", "pretrained", "A pretrained encoder")
-    files = {"revision": revision, "allow_patterns": list(_WANTED), "ignore_patterns": list(_OTHER_RUNTIMES)}
-    with suppress(OSError, ValueError, errors.CachedRepoTreeNotFoundError):
-        # Without the list of its files, a copy that another library cached in part would pass for whole.
-        hub.get_cached_repo_tree(name, revision=revision)
-        if _has_model(cached := Path(hub.snapshot_download(name, local_files_only=True, **files))):
+    patterns = {"allow_patterns": list(_WANTED), "ignore_patterns": list(_OTHER_RUNTIMES)}
+    files = {"revision": revision, **patterns}
+
+    def is_whole(folder: Path) -> bool:
+        """By the hub's list of its files. Without modules.json, say, it would give other vectors."""
+        try:
+            listed = [each.path for each in hub.get_cached_repo_tree(name, revision=folder.name)]
+        except errors.CachedRepoTreeNotFoundError:
+            return False
+        wanted = hub.utils.filter_repo_objects(listed, **patterns)
+        return all((folder / path).is_file() for path in wanted)
+
+    with suppress(OSError, ValueError):
+        if is_whole(cached := Path(hub.snapshot_download(name, local_files_only=True, **files))):
             return cached
     try:
         is_new = hub.try_to_load_from_cache(name, "config.json", revision=revision) is None
         if is_new:
             note(f"Downloading the encoder {name}. This happens once.")
         with nullcontext() if is_new and sys.stderr.isatty() else hub.utils.disable_progress_bars():
-            folder = hub.snapshot_download(name, **files)
+            folder = Path(hub.snapshot_download(name, **files))
+        # When the hub does not answer, its client returns whatever is cached. A saved model, which is what
+        # gives a revision, checks the files by their fingerprint.
+        if revision is None and not is_whole(folder):
+            raise ConnectionError(f"the hub does not answer, and the copy in {folder} may lack files")
     except Exception as error:  # The client raises its own errors, its HTTP library's and the system's.
         reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise InputError(
@@ -85,7 +98,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
             f"Or run `hf download {name} --local-dir FOLDER` on another machine and give FOLDER as the "
             "encoder."
         ) from error
-    return Path(folder)
+    return folder
 
 
 def _fingerprint(folder: Path) -> str:

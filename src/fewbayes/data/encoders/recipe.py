@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from fewbayes.data.files.images import GREY_DEPTHS
 
+# A model keeps the version that it was made under, since it holds vectors made that way.
 # 1 ignores sentence-transformers' include_prompt, use_residual and truncate_dim, and takes every deep
-# picture to have 16 bits. Models made under it keep it, since they hold vectors made that way.
-LATEST_VERSION = 2
+# picture to have 16 bits. 1 and 2 take the name of an empty prompt for the prompt itself.
+LATEST_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class SentenceSettings:
         model = settings_of("model", files.folder / "config_sentence_transformers.json")
         transformer = settings_of("Transformer", files.folder / "sentence_bert_config.json")
         read = cls(
-            _prompt(model, recipe.prompt),
+            _prompt(model, recipe),
             transformer.get("do_lower_case", False),
             transformer.get("max_seq_length"),
             truncate_dim=model.get("truncate_dim"),
@@ -90,6 +90,8 @@ class SentenceSettings:
                 )
             if kind == "Transformer":
                 continue
+            if kind != "Normalize" and not (folder / "config.json").is_file():
+                raise ValueError(f"the settings of its {kind} stage, {folder / 'config.json'}, are missing")
             stage = settings_of(kind, folder / "config.json")
             if kind == "Pooling":
                 read = replace(
@@ -125,10 +127,13 @@ def _refuse_unknown(encoder: str, kind: str, settings: dict[str, Any]) -> None:
             )
 
 
-def _prompt(model: dict[str, Any], given: str | None) -> str:
-    """`given` is the text itself, or the name of one of the model's own prompts."""
+def _prompt(model: dict[str, Any], recipe: Recipe) -> str:
+    """The recipe has the text itself, or the name of one of the model's own prompts."""
     own: dict[str | None, str] = model.get("prompts") or {}
-    return own.get(model.get("default_prompt_name"), "") if given is None else own.get(given) or given
+    if recipe.prompt is None:
+        return own.get(model.get("default_prompt_name")) or ""
+    prompt = own.get(recipe.prompt, recipe.prompt) or ""
+    return prompt if recipe.version > 2 else prompt or recipe.prompt
 
 
 def _poolings(stage: dict[str, Any]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from fewbayes.core.feedback import note
@@ -46,7 +46,8 @@ class TextEncoder:
             if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
                 raise ValueError("it has no vocabulary")
             positions = getattr(model.config.get_text_config(), "max_position_embeddings", 512)
-            self._most_tokens = settings.most_tokens or min(self._tokenizer.model_max_length, positions)
+            stated = settings.most_tokens or min(self._tokenizer.model_max_length, positions)
+            self._most_tokens = min([stated, *_tokens_with_positions(self._model)])
             self._unpooled = 0 if settings.include_prompt or not settings.prompt else self._prompt_length()
             self._stages = [_stage(each, recipe.device) for each in settings.stages]
             _, vectors = next(self.batches(["a"], str))
@@ -101,6 +102,13 @@ class TextEncoder:
         for stage in self._stages:
             values = stage(values)
         return values
+
+
+def _tokens_with_positions(model: nn.Module) -> Iterator[int]:
+    """How many tokens each learnt table of positions holds. RoBERTa's start after that of its padding."""
+    for name, table in model.named_modules():
+        if name.endswith("embeddings.position_embeddings") and isinstance(table, nn.Embedding):
+            yield table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
 
 
 def _stage(stage: Stage, device: str) -> Callable[[Tensor], Tensor]:
