@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 ANSWERS = 40
+ADDRESS = r"(?P<host>127\.0\.0\.1:\d+)/(?P<secret>\S+)"
 
 
 def cases(data: Path) -> dict[str, tuple[pd.DataFrame, float, str]]:
@@ -35,16 +36,18 @@ def answer_times(path: Path, truth: pd.Series, flags: str) -> tuple[list[float],
     command = [sys.executable, "-m", "fewbayes", "label", str(path), "--target", truth.name, "--no-browser"]
     with subprocess.Popen([*command, *flags.split()], stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = next(found for line in server.stderr if (found := re.search(r"127\.0\.0\.1:\d+", line)))
-            connection = http.client.HTTPConnection(address[0])
-            connection.request("GET", "/view")
+            address = next(found for line in server.stderr if (found := re.search(ADDRESS, line)))
+            connection = http.client.HTTPConnection(address["host"])
+            connection.request("GET", f"/view{address['secret']}")
             view, times, behind = json.load(connection.getresponse())["view"], [], 0
             for _ in range(ANSWERS):
                 body = json.dumps(
                     {"row": view["item"]["row"], "answer": str(truth.iloc[view["item"]["row"]])}
                 )
                 start = time.perf_counter()
-                connection.request("POST", "/answer", body, {"Content-Type": "application/json"})
+                connection.request(
+                    "POST", f"/answer{address['secret']}", body, {"Content-Type": "application/json"}
+                )
                 reply = json.load(connection.getresponse())
                 times.append(1000 * (time.perf_counter() - start))
                 assert "problem" not in reply, reply["problem"]

@@ -25,8 +25,10 @@ from fewbayes.cli import main
 from fewbayes.data.columns.content import Content
 from fewbayes.labelling.answers import answers_path, read_answers
 from fewbayes.labelling.learners import FromScratch
+from fewbayes.labelling.memory import PageMemory
 
-ENTER, TAB, SKIP, UNDO = "\ue007", "\ue004", "\ue014", "\ue012"
+ENTER, ESCAPE, TAB, SKIP, UNDO = "\ue007", "\ue00c", "\ue004", "\ue014", "\ue012"
+NEW = "\ue008\ue007\ue000"  # Shift+Enter, which makes a class
 MARKUP = "<img src=x onerror=document.title='run'>"
 
 
@@ -59,7 +61,7 @@ def start(browser, monkeypatch):
         assert server, "the command stopped"
         threads.append((server, thread))
         if open_page:
-            visit(browser, f"http://127.0.0.1:{port}/")
+            visit(browser, f"http://127.0.0.1:{port}/?token={PageMemory(Path(arguments[0])).secret}")
 
     monkeypatch.setattr(uvicorn, "Server", Server)
     start.stop = stop
@@ -165,11 +167,11 @@ def test_classes_by_keyboard_through_a_kill(browser, start, start_process, tmp_p
     assert MARKUP in shown(browser, "cells")
     assert "<b>note</b>" in shown(browser, "cells")
 
-    given[press(browser, "sound" + ENTER)] = "sound"
-    given[press(browser, MARKUP + ENTER)] = MARKUP
+    given[press(browser, "sound" + NEW)] = "sound"
+    given[press(browser, MARKUP + NEW)] = MARKUP
     given[press(browser, "2")] = MARKUP
-    given[press(browser, "SOU" + TAB + ENTER)] = "sound"
-    given[press(browser, "so" + ENTER)] = "so"
+    given[press(browser, "SOU" + ENTER)] = "sound"
+    given[press(browser, "so" + TAB + ENTER)] = "so"
     given[press(browser, SKIP)] = None
     undone = press(browser, "1")
     press(browser, UNDO)
@@ -230,16 +232,58 @@ def test_a_name_typed_straight_away_is_a_class_whatever_it_begins_with(browser, 
     start(parts, *AS_CLASSES)
     names = ["sound", "unsure", "new rust", "1st rate"]
     for name in names:
-        press(browser, name + ENTER)
+        press(browser, name + NEW)
     assert saved(parts) == names
+
+
+def test_keys_and_enter_never_make_a_class(browser, start, parts):
+    start(parts, *AS_CLASSES)
+    press(browser, "refund" + NEW)
+    press(browser, "invalid" + NEW)
+    press(browser, "12")
+    press(browser, "21" + ENTER)
+    press(browser, "ref" + ENTER)
+    for unknown in ("valid", "refnud", "19"):
+        keys(browser, unknown + ENTER + ENTER)
+        assert "Nothing was saved" in shown(browser, "typing-hint")
+        assert f"Make a new class “{unknown}”" in shown(browser, "classes")
+        keys(browser, ESCAPE)
+    press(browser, "12 pack" + NEW)
+    assert saved(parts) == ["refund", "invalid", "refund", "invalid", "refund", "12 pack"]
+
+
+def test_a_mistyped_class_is_merged_and_undo_brings_it_back(browser, start, parts):
+    from selenium.webdriver.support.select import Select
+
+    start(parts, *AS_CLASSES)
+    for typed in ("refund" + NEW, "refnud" + NEW, "2"):
+        press(browser, typed)
+    browser.find_element("css selector", "#classes-edit summary").click()
+    Select(browser.find_element("id", "renamed")).select_by_value("refnud")
+    browser.find_element("id", "new-name").send_keys("refund")
+    assert shown(browser, "rename") == "Merge"
+    keys(browser, ENTER)
+    wait_until(browser, lambda: shown(browser, "last") == "Changed refnud to refund in 2 answers")
+    assert (saved(parts), class_keys(browser)) == (["refund"] * 3, [["1", "refund"]])
+    keys(browser, UNDO)
+    wait_until(browser, lambda: shown(browser, "last").endswith("as refnud"))
+    assert saved(parts) == ["refund", "refnud", "refnud"]
+
+
+def test_without_its_secret_the_page_says_what_to_open(browser, start, parts):
+    start(parts, *AS_CLASSES)
+    browser.get(browser.current_url.partition("?")[0])
+    wait_until(browser, lambda: "whole address" in shown(browser, "problem"))
+    assert "parts.csv" not in browser.page_source
+    assert "403" in browser.get_log("browser")[-1]["message"]
 
 
 def test_a_double_click_or_a_held_enter_labels_one_item(browser, start, parts):
     from selenium.webdriver import ActionChains
 
     start(parts, *AS_CLASSES)
-    press(browser, "sound" + ENTER)
-    press(browser, "rusty" + ENTER)
+    press(browser, "sound" + NEW)
+    press(browser, "rusty" + NEW)
     before, button = row(browser), browser.find_element("css selector", "#classes button")
     place = {"x": button.rect["x"] + 20, "y": button.rect["y"] + 10, "button": "left"}
     for count in (1, 2):  # the next item arrives between the two clicks
@@ -272,7 +316,7 @@ def test_decimal_commas_are_typed_guessed_and_written(browser, start, heights, t
 def test_classes_named_by_numbers_stay_classes(browser, start, parts, capsys):
     start(parts, *AS_CLASSES)
     for name in ("3", "1", "2", "10", "2"):
-        press(browser, name + ENTER)
+        press(browser, name + NEW)
     press(browser, "1")
     assert saved(parts) == ["3", "1", "2", "10", "2", "1"]
     predicted = pd.read_csv(
@@ -288,8 +332,8 @@ def test_a_restart_keeps_the_address_and_the_keys_and_takes_new_classes(browser,
     )
     arguments = (data, "--target", "kind", "--task", "shop", "--steps", 2)
     start(*arguments)
-    press(browser, "rusty" + ENTER)
-    press(browser, "bent" + ENTER)
+    press(browser, "rusty" + NEW)
+    press(browser, "bent" + NEW)
     before = class_keys(browser)
     assert before == [["1", "sound"], ["2", "worn"], ["3", "rusty"], ["4", "bent"]]
     start.stop()
@@ -298,7 +342,7 @@ def test_a_restart_keeps_the_address_and_the_keys_and_takes_new_classes(browser,
     start(*arguments, open_page=False)
     wait_until(browser, lambda: not shown(browser, "problem"))
     assert class_keys(browser) == before
-    press(browser, "cracked" + ENTER)
+    press(browser, "cracked" + NEW)
     assert saved(data) == ["rusty", "bent", "cracked"]
 
 
@@ -309,7 +353,7 @@ def test_the_page_asks_what_an_empty_column_holds(browser, start, parts, choice,
     assert not shown(browser, "work")
     click(browser, choice)
     wait_until(browser, lambda: shown(browser, "work"))
-    press(browser, "7" + ENTER)
+    press(browser, "7" + NEW)
     assert saved(parts) == [expected]
     start(parts, "--target", "kind")
     assert not shown(browser, "kind")
@@ -317,7 +361,7 @@ def test_the_page_asks_what_an_empty_column_holds(browser, start, parts, choice,
 
 def test_answers_outlive_a_removed_column(browser, start, parts):
     start(parts, *AS_CLASSES)
-    first, last = press(browser, "sound" + ENTER), press(browser, "rusty" + ENTER)
+    first, last = press(browser, "sound" + NEW), press(browser, "rusty" + NEW)
     pd.read_csv(parts, dtype=str).drop(columns="shelf").to_csv(parts, index=False)
     start(parts, *AS_CLASSES)
     assert shown(browser, "counts") == "2 labelled · 18 left"
@@ -344,7 +388,9 @@ def test_an_unreadable_item_is_skipped_and_named(browser, start, tmp_path, caplo
         start(*arguments)
         assert place in shown(browser, "unreadable")
         assert place in caplog.text
-        assert {press(browser, "a" + ENTER), press(browser, "b" + ENTER)} == {0, 2}
+        if arguments[0] == photos:
+            wait_until(browser, lambda: browser.find_element("id", "image").get_property("naturalWidth") == 9)
+        assert {press(browser, "a" + NEW), press(browser, "b" + NEW)} == {0, 2}
         assert "Nothing is left" in shown(browser, "done")
 
 

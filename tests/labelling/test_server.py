@@ -1,4 +1,6 @@
 import io
+import mimetypes
+import os
 import threading
 
 import numpy as np
@@ -12,7 +14,9 @@ from fewbayes.cli.choosing import open_rows
 from fewbayes.cli.options import Columns, Learning, Reading
 from fewbayes.labelling import record
 from fewbayes.labelling.answers import answers_path, read_answers
-from fewbayes.labelling.server import application, listen
+from fewbayes.labelling.export import LabelledFile, usual_name
+from fewbayes.labelling.memory import PageMemory
+from fewbayes.labelling.server import Access, application, listen
 from fewbayes.labelling.session import Session
 
 
@@ -20,8 +24,14 @@ class Page:
     def __init__(self, data, model=None, patience=None, **columns):
         pool = open_rows(data, Columns(**columns), Learning(), Reading(), model, None, "variance")
         self.worklist = pool.worklist("variance", 0, 30)
-        session = Session(self.worklist, record.Record(data, self.worklist), patience)
-        self.client = TestClient(application(session), base_url="http://127.0.0.1:8000")
+        memory = PageMemory(data)
+        output = LabelledFile(usual_name(data), memory)
+        session = Session(self.worklist, record.Record(data, self.worklist), patience, output)
+        self.access = Access(memory.secret)
+        self.stranger, self.client = (
+            TestClient(application(session, self.access), base_url="http://127.0.0.1:8000") for _ in range(2)
+        )
+        self.client.params = {"token": memory.secret}
         self.view = self.client.get("/view").json()["view"]
 
     @property
@@ -170,6 +180,7 @@ def test_pictures_are_served_by_row(tmp_path, listed):
     assert picture.size == (9, 6)
     assert picture.getpixel((0, 0))[0] == pytest.approx(100 * page.item["row"], abs=2)
     assert page.client.get("/image/3").status_code == 404
+    assert page.stranger.get(page.item["image"]).status_code == 403
 
 
 def test_other_hosts_origins_and_bodies_are_refused(line):
@@ -244,3 +255,122 @@ def test_what_was_only_inferred_gives_way_to_an_answer(line, stated, odd):
     assert page.answer(odd) is None
     assert page.item["guess"] is not None
     assert saved(line) == [4, float(odd)]
+
+
+@pytest.mark.parametrize("params", [{}, {"token": ""}, {"token": "0" * 48}, {"token": "é"}])
+def test_no_data_is_read_or_changed_without_the_secret(line, params):
+    page = Page(line, target="y")
+    for route in page.client.app.routes:
+        method = "POST" if "POST" in route.methods else "GET"
+        body = {"row": page.item["row"], "answer": "a"}
+        reply = page.stranger.request(method, route.path.replace("{row:int}", "0"), params=params, json=body)
+        assert reply.status_code == (200 if route.path.endswith(("/", ".js", ".css")) else 403)
+        assert "line.csv" not in reply.text
+    assert saved(line) == []
+
+
+def test_the_address_given_to_the_browser_works_once(line):
+    page = Page(line, target="y")
+    ticket = {"token": page.access.ticket()}
+    assert page.stranger.get("/", params=ticket).url.params == page.client.params
+    assert page.stranger.get("/view", params=ticket).status_code == 403
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
+def test_each_table_keeps_its_secret_unless_others_could_read_it(line, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWBAYES_CACHE", str(tmp_path / "cache"))
+    first = PageMemory(line).secret
+    [kept] = (tmp_path / "cache").iterdir()
+    assert kept.stat().st_mode & 0o777 == 0o600
+    assert PageMemory(line).secret == first != PageMemory(tmp_path / "other.csv").secret
+    kept.chmod(0o644)
+    assert PageMemory(line).secret != first
+
+
+def test_the_script_has_its_type_whatever_the_system_says(line, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
+    assert Page(line, target="y").client.get("/page.js").headers["content-type"].startswith("text/javascript")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
+def test_the_answers_and_the_labelled_table_of_a_private_table_are_private(line):
+    line.chmod(0o600)
+    page = Page(line, target="y")
+    page.answer("a")
+    page.post("write")
+    assert [path.stat().st_mode & 0o777 for path in (answers_path(line), usual_name(line))] == [0o600] * 2
+
+
+def test_the_labelled_table_replaces_only_what_the_page_last_wrote(line):
+    page, first = Page(line, target="y"), usual_name(line)
+    for restarts, name in [(False, "a"), (False, "b"), (True, "c")]:
+        page = Page(line, target="y") if restarts else page
+        page.answer(name)
+        page.post("write")
+        assert (page.view["output"], pd.read_csv(first)["y"].count()) == (str(first), len(saved(line)))
+    edited = first.read_text().replace(",a,", ",z,")
+    first.write_text(edited)
+    page.post("write")
+    assert first.read_text() == edited
+    assert page.view["output"].endswith("line.labelled-2.csv")
+    assert sorted(pd.read_csv(page.view["output"])["y"].dropna()) == ["a", "b", "c"]
+
+
+def test_a_class_is_renamed_or_merged_in_one_step_which_undo_reverses_after_a_restart(line):
+    page, names = Page(line, target="y"), ["refund", "refnud", "lost", "refnud"]
+    for name in names:
+        page.answer(name)
+    page.post("skip", row=page.item["row"])
+    row = page.item["row"]
+    assert page.post("rename", name="refnud", to="REFUND") is None
+    assert page.post("rename", name="lost", to="Lost") is None
+    assert saved(line) == ["refund", "refund", "Lost", "refund", None]
+    assert (page.item["row"], [each["name"] for each in page.item["classes"]]) == (row, ["refund", "Lost"])
+    assert "no class 'refnud'" in page.post("pick", row=row, name="refnud")
+    assert "Another window" in page.post("undo", row=page.view["last"]["row"])
+    page.post("revisit")
+    page.answer("refund")
+    page = Page(line, target="y")
+    assert "Another window" in page.post("undo-rename", name="lost")
+    page.post("undo", row=page.view["last"]["row"])
+    assert [page.post("undo-rename", name=name) for name in ("lost", "refnud")] == [None, None]
+    assert (saved(line), page.view["classes"]) == (names, names[:3])
+    assert "renamings" not in answers_path(line).read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "to", "message"),
+    [("low", "small", "not a class that was made"), ("hihg", " ", "empty cell"), ("hihg", "hihg", "already")],
+)
+def test_a_rename_that_cannot_work_changes_nothing(line, name, to, message):
+    pd.read_csv(line).assign(y=["low", "high"] + [None] * 38).to_csv(line, index=False)
+    page = Page(line, target="y")
+    page.answer("hihg")
+    assert message in page.post("rename", name=name, to=to)
+    assert saved(line) == ["hihg"]
+
+
+def test_a_prior_learnt_with_a_class_does_not_guess_it_once_it_is_merged(tmp_path):
+    rows = pd.DataFrame({"shop": list("abcdef") * 6, "x": np.arange(36) * 7 % 11})
+    rows.assign(y=["sound"] * 6 + ["worn"] * 6 + [None] * 24).to_csv(
+        data := tmp_path / "shops.csv", index=False
+    )
+    page = Page(data, target="y", task=["shop"])
+    for _ in range(18):
+        page.answer("wron")
+    page = Page(data, target="y", task=["shop"])
+    assert page.item["guess"]["answer"] == "wron"
+    page.post("rename", name="wron", to="worn")
+    assert page.post("pick", row=page.item["row"], name=page.item["guess"]["answer"]) is None
+
+
+@pytest.mark.parametrize(("own", "other"), [".,", ",."])
+def test_the_other_decimal_mark_is_taken_where_it_is_plain_and_asked_about_where_not(tmp_path, own, other):
+    rows = [f"{x};{f'70{own}{x}' if x < 4 else ''}" for x in range(12)]
+    (data := tmp_path / "weights.csv").write_text("\n".join(["x;y", *rows]))
+    page = Page(data, target="y")
+    assert f"70{own}5 or 70500?" in page.answer(f"70{other}500")
+    typed = [f"70{other}5", f"70{own}500", f"0{other}125", f"1{other}070{own}5"]
+    assert [page.answer(each) for each in typed] == [None] * 4
+    assert saved(data) == [70.5, 70.5, 0.125, 1070.5]

@@ -1,6 +1,5 @@
 """Labelling on a local page."""
 
-import shlex
 import sys
 import threading
 import webbrowser
@@ -24,7 +23,8 @@ from fewbayes.cli.options import (
 )
 from fewbayes.cli.suggest import Strategy
 from fewbayes.core.errors import InputError, import_extra
-from fewbayes.core.feedback import inform
+from fewbayes.core.feedback import inform, note
+from fewbayes.core.terminal import command_line
 
 # Each item is the best of a fresh sample of this many rows, so that it comes at once in any pool.
 _ROWS_COMPARED = 400
@@ -66,7 +66,8 @@ def label(
     from fewbayes.cli.choosing import open_rows
     from fewbayes.data.files.writing import check_table_path
     from fewbayes.labelling.answers import answers_path
-    from fewbayes.labelling.export import unused_name
+    from fewbayes.labelling.export import LabelledFile, usual_name
+    from fewbayes.labelling.memory import PageMemory
     from fewbayes.labelling.record import Record, sole_writer
     from fewbayes.labelling.session import Session
     from fewbayes.labelling.worklist import Worklist
@@ -86,25 +87,36 @@ def label(
     with sole_writer(data), server.listen_for(data) if port is None else server.listen(port) as listener:
         worklist, record, asks_kind = opened(columns)
         roles = replace(columns, target=worklist.learner.schema.target)
+        memory = PageMemory(data)
+        labelled_file = LabelledFile(output or usual_name(data), memory)
         session = Session(
             worklist,
             record,
-            output=output or unused_name(data),
+            output=labelled_file,
             advice=_next_steps(data, roles, reading, model, head, classes),
             as_numbers=(lambda: opened(replace(columns, kind="regression"))[:2]) if asks_kind else None,
         )
         with closing(session):
-            address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-            inform(f"Label at {address} and stop with Ctrl-C. Answers are saved in {record.path}.")
+            address, access = (
+                f"http://127.0.0.1:{listener.getsockname()[1]}/?token=",
+                server.Access(memory.secret),
+            )
+            inform(
+                f"Label at {address}{memory.secret} and stop with Ctrl-C. Answers are saved in {record.path}."
+            )
             if browser and sys.stderr.isatty():
                 # In a thread, as a browser that lives in the terminal does not return.
-                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+                threading.Thread(
+                    target=webbrowser.open, args=[address + access.ticket()], daemon=True
+                ).start()
             try:
-                server.serve(session, listener)
+                server.serve(session, access, listener)
             finally:
                 if output:
                     session.write_table()
-                    inform(f"\nWrote {output}.")
+                    inform(f"\nWrote {labelled_file.path}.")
+                    if labelled_file.path != output.expanduser():
+                        note(f"{output} is left as it is, since it is not what the page last wrote there.")
     inform(f"\nAnswers saved: {sum(answer is not None for answer in session.record.given.values()):,}.")
     for purpose, command in session.advice:
         inform(f"{purpose}:\n  {command}")
@@ -115,7 +127,7 @@ def _next_steps(
 ) -> list[tuple[str, str]]:
     """Commands that read the answers along with the data, each after what it is for."""
     given = {"model": model, "head": head} if model else asdict(columns)
-    arguments = shlex.join([str(data), *as_flags(given | {"classes": classes} | asdict(reading))])
+    arguments = command_line([data, *as_flags(given | {"classes": classes} | asdict(reading))])
     steps = [("To predict the rows that have no label", f"fewbayes predict {arguments} -o predictions.csv")]
     if model is None:
         command = f"fewbayes {'fit' if columns.task else 'adapt'} {arguments} -o model.fewbayes"

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,11 +30,25 @@ from fewbayes.data.cells.table import Table, Words
 
 
 @dataclass(frozen=True)
+class Renaming:
+    """A class was renamed or merged. It is kept only so that it can be undone."""
+
+    name: str
+    to: str
+    positions: list[int]  # of the answers that it changed
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.to, str) and isinstance(self.positions, list)):
+            raise ValueError("its renaming is not described")
+
+
+@dataclass(frozen=True)
 class Answer:
     target: str
     answer: str | float | None  # a class, a number, or None for a skipped row
     position: int  # among the data's rows, from 0, when it was given
     cells: dict[str, str]  # the whole row at that time
+    renamings: tuple[Renaming, ...] = ()  # those made after this answer, and before the next
 
     def __post_init__(self) -> None:
         is_number = isinstance(self.answer, int | float) and math.isfinite(self.answer)
@@ -49,7 +64,14 @@ class Answer:
 
     @cached_property
     def line(self) -> str:
-        return json.dumps(asdict(self), ensure_ascii=False) + "\n"
+        fields = {name: value for name, value in asdict(self).items() if value != ()}
+        return json.dumps(fields, ensure_ascii=False) + "\n"
+
+    @classmethod
+    def of_line(cls, line: bytes) -> "Answer":
+        stored = cls(**json.loads(line))
+        renamings: Iterable[Any] = stored.renamings
+        return replace(stored, renamings=tuple(Renaming(**each) for each in renamings))
 
 
 def answers_path(data: str | os.PathLike[str]) -> Path:
@@ -66,7 +88,7 @@ def read_answers(path: Path) -> list[Answer]:
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                answers.append(Answer(**json.loads(line)))
+                answers.append(Answer.of_line(line))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{path}, line {number}, is not an answer ({error}). Correct or delete that line."

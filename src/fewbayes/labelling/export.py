@@ -1,7 +1,7 @@
 """Handing the table back with its answers."""
 
 from collections.abc import Mapping
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +11,37 @@ from numpy.typing import NDArray
 from fewbayes.api.filling import beside
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
+from fewbayes.data.files.writing import write_table
 from fewbayes.data.preprocessor import Label
 from fewbayes.labelling.answers import filled
+from fewbayes.labelling.memory import PageMemory
 from fewbayes.labelling.typed_numbers import TypedNumbers
 
 _KEPT_SUFFIXES = (".tsv", ".xlsx", ".parquet", ".jsonl")
 
 
-def unused_name(data: Path) -> Path:
-    """Beside the data, and of no file that is there: an earlier one may have been worked on since."""
+def usual_name(data: Path) -> Path:
     whole = data.expanduser().resolve()
     suffix = whole.suffix.lower() if whole.suffix.lower() in _KEPT_SUFFIXES else ".csv"
-    names = (f"{whole.stem}.labelled{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
-    return next(path for path in map(whole.with_name, names) if not path.exists())
+    return whole.with_name(f"{whole.stem}.labelled{suffix}")
+
+
+class LabelledFile:
+    """It replaces only what the page itself last wrote. Beside any other file, it takes a numbered name."""
+
+    def __init__(self, wanted: Path, memory: PageMemory) -> None:
+        self._wanted, self._memory = wanted.expanduser(), memory
+        self.path = self._free_name()
+
+    def write(self, table: pd.DataFrame, permissions: int) -> None:
+        self.path = self._free_name()
+        write_table(table, self.path, permissions)
+        self._memory.remember(self.path)
+
+    def _free_name(self) -> Path:
+        numbered = (self._wanted.with_stem(f"{self._wanted.stem}-{number}") for number in count(2))
+        names = chain([self._wanted], numbered)
+        return next(path for path in names if not path.exists() or self._memory.is_as_written(path))
 
 
 def labelled_table(

@@ -120,12 +120,12 @@ class FromModel(Learner):
 
 
 class FromTasks(FromModel):
-    """A prior learnt from the data's own tasks. A new class has it learnt again, in the background."""
+    """A prior learnt from the data's own tasks. When classes come or go, it is learnt again meanwhile."""
 
     def __init__(self, learn: Callable[[Answers], Prior], first: Prior) -> None:
         super().__init__(first)
         self._learn, self._refit = learn, Background[Prior]()
-        self._tried: set[str] = set()
+        self._answered: set[str] = set()  # the classes in the answers that it last began to learn from
 
     @property
     def classes(self) -> Classes:
@@ -139,8 +139,9 @@ class FromTasks(FromModel):
         if prior := self._refit.collect():
             self.model, self._fitted = prior, prior._fitted
         names = {spelling(label) for label in answers.values() if label is not None}
-        if self._known and names - self._known.keys() - self._tried and self._refit.is_idle:
-            self._tried |= names
+        self._answered |= names & self._known.keys()
+        if self._known and names != self._answered and self._refit.is_idle:
+            self._answered = names
             self._refit.start(partial(self._learn, answers))
         return prior is not None
 

@@ -1,6 +1,7 @@
 """One table's answers while they are being given: each change is on disk before it counts."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,20 @@ from fewbayes.data.preprocessor import Classes, Label, classes_in
 from fewbayes.labelling.answers import (
     Answer,
     Cells,
+    Renaming,
     answers_path,
     place,
     read_answers,
     tell_of_use,
     write_answers,
 )
+from fewbayes.labelling.learners import Answers
 from fewbayes.labelling.typed_numbers import TypedNumbers, check_magnitude
 from fewbayes.labelling.worklist import Worklist
 
 _LONGEST_CLASS = 200
+
+Entry = tuple[int | None, Answer]  # a line of the file, after the row that it now belongs to, if any
 
 
 def sole_writer(data: Path) -> AbstractContextManager[None]:
@@ -38,6 +43,7 @@ class Record:
     def __init__(self, data: Path, worklist: Worklist) -> None:
         path, table, learner = answers_path(data), worklist.table, worklist.learner
         self.path, self._learner, self._cells = path, learner, Cells(table)
+        self._permissions = table.permissions
         self._numeric = learner.schema.kind == "regression"
         classes = () if self._numeric else classes_in(worklist.values[worklist.labelled])
         self._target = table.headers[table.position(learner.schema.target)]
@@ -61,10 +67,24 @@ class Record:
     @property
     def classes(self) -> Classes:
         """In order of first appearance, so that each keeps its key on the page."""
+        return self.classes_with(self.given)
+
+    def classes_with(self, answers: Answers) -> Classes:
         if self._numeric:
             return ()
-        answered = (label for label in self.given.values() if label is not None)
+        answered = (label for label in answers.values() if label is not None)
         return tuple(dict.fromkeys((*self._first_classes, *answered)))
+
+    @property
+    def made_classes(self) -> list[str]:
+        """Those that only the answers have. The others are the data's, the model's or the user's list's."""
+        return [spelling(each) for each in self.classes if each not in self._first_classes]
+
+    @property
+    def last_renaming(self) -> Renaming | None:
+        """If that is the latest step."""
+        renamings = dict(self._entries)[next(reversed(self.given))].renamings if self.given else ()
+        return renamings[-1] if renamings else None
 
     def add(self, row: int, typed: str | None) -> None:
         label = None if typed is None else self._parsed(typed)
@@ -74,15 +94,59 @@ class Record:
         self.given[row] = label
 
     def remove(self, rows: set[int]) -> None:
-        self._write([entry for entry in self._entries if entry[0] not in rows])
+        kept: list[Entry] = []
+        for row, answer in self._entries:
+            if row not in rows:
+                kept.append((row, answer))
+            elif answer.renamings and (earlier := [each for each, _ in kept if each in self.given]):
+                kept = _with_renamings(
+                    kept, earlier[-1], dict(kept)[earlier[-1]].renamings + answer.renamings
+                )
+        self._write(kept)
         self.given = {row: label for row, label in self.given.items() if row not in rows}
 
-    def _write(self, entries: list[tuple[int | None, Answer]]) -> None:
-        write_answers(self.path, (answer for _, answer in entries))
+    def rename(self, name: str, typed: str) -> None:
+        """Give all of a class's answers another name. If that is a class already, the two are merged."""
+        if name not in self.made_classes:
+            raise InputError(
+                f"{name!r} is not a class that was made on this page, so it cannot be renamed here."
+            )
+        others = tuple(each for each in self.classes if spelling(each) != name)
+        if (to := spelling(self._class(spelling(typed), others))) == name:
+            raise InputError(f"The class is called {name!r} already. Type another name.")
+        positions = [answer.position for _, answer in self._entries if self._is_of(answer, name)]
+        last = next(reversed(self.given))
+        renamings = (*dict(self._entries)[last].renamings, Renaming(name, to, positions))
+        self._relabel(name, to, positions, renamings)
+
+    def undo_rename(self) -> None:
+        *earlier, latest = dict(self._entries)[next(reversed(self.given))].renamings
+        self._relabel(latest.to, latest.name, latest.positions, tuple(earlier))
+
+    def _relabel(self, name: str, to: str, positions: list[int], renamings: tuple[Renaming, ...]) -> None:
+        """`renamings` are those that then follow the latest answer."""
+        chosen, entries, changed = set(positions), list(self._entries), set()
+        for index, (row, answer) in enumerate(entries):
+            if answer.position in chosen and self._is_of(answer, name):
+                entries[index] = row, replace(answer, answer=to)
+                changed.add(row)
+        self._write(_with_renamings(entries, next(reversed(self.given)), renamings))
+        label = next((each for each in self.classes if spelling(each) == to), to)
+        self.given = {row: label if row in changed else each for row, each in self.given.items()}
+
+    def _is_of(self, answer: Answer, name: str) -> bool:
+        return (
+            answer.is_about(self._target)
+            and answer.answer is not None
+            and folded(answer.answer) == folded(name)
+        )
+
+    def _write(self, entries: list[Entry]) -> None:
+        write_answers(self.path, (answer for _, answer in entries), self._permissions)
         self._entries = entries
 
     def _parsed(self, typed: str | float) -> Label:
-        return self._number(typed) if self._numeric else self._class(spelling(typed))
+        return self._number(typed) if self._numeric else self._class(spelling(typed), self.classes)
 
     def _number(self, typed: str | float) -> float:
         number = self.numbers.parse(typed)
@@ -96,8 +160,7 @@ class Record:
             )
         return number
 
-    def _class(self, name: str) -> Label:
-        classes = self.classes
+    def _class(self, name: str, classes: Classes) -> Label:
         same = [each for each in classes if spelling(each) == name]
         if alike := same or [each for each in classes if folded(each) == name.casefold()]:
             return alike[0]
@@ -114,3 +177,8 @@ class Record:
         if len(name) > _LONGEST_CLASS:
             raise InputError(f"That name has {len(name):,} characters; a class may have {_LONGEST_CLASS}.")
         return name
+
+
+def _with_renamings(entries: list[Entry], at: int, renamings: tuple[Renaming, ...]) -> list[Entry]:
+    """On the answer of the row `at`."""
+    return [(row, replace(answer, renamings=renamings) if row == at else answer) for row, answer in entries]

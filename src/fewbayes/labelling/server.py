@@ -1,9 +1,10 @@
-"""Serving the page to this computer alone."""
+"""Serving the page to the user who started it, on this computer alone."""
 
 import io
 import json
 import os
 import re
+import secrets
 import socket
 import threading
 import zlib
@@ -18,9 +19,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
 
 from fewbayes.core.errors import InputError
 from fewbayes.data.files.images import read_image
@@ -30,10 +30,41 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
+}
+# They hold no data, and need no secret. Their types are named, since Windows' registry may have wrong ones.
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/class_choice.js": ("class_choice.js", "text/javascript"),
 }
 _LARGEST_PICTURE = (1024, 1024)
 _USUAL_PORTS = range(20_000, 27_000)  # below those that systems hand out, and none that browsers bar
+
+
+class Access:
+    """Any user of this computer can reach a loopback port, so each request for data must bring the secret."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret, self._ticket = secret, ""
+
+    def ticket(self) -> str:
+        """It opens the page once. Others can read a browser's command line, so the secret stays out of it."""
+        self._ticket = secrets.token_hex(24)
+        return self._ticket
+
+    async def __call__(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        given = request.query_params.get("token", "").encode()
+        if self._ticket and secrets.compare_digest(given, self._ticket.encode()):
+            self._ticket = ""
+            return RedirectResponse(f"/?token={self._secret}", 303)
+        if request.scope["path"] in _PAGE or secrets.compare_digest(given, self._secret.encode()):
+            return await call_next(request)
+        return _json(
+            {"problem": "Open the whole address that `fewbayes label` printed, with its token."}, 403
+        )
 
 
 async def _only_our_page(request: Request, call_next: RequestResponseEndpoint) -> Response:
@@ -53,7 +84,7 @@ def _json(content: dict[str, Any], status: int = 200) -> Response:
     return Response(json.dumps(content), status, media_type="application/json")
 
 
-def application(session: Session) -> Starlette:
+def application(session: Session, access: Access) -> Starlette:
     lock = threading.Lock()
 
     def view_after(action: Callable[[], None]) -> Response:
@@ -64,7 +95,7 @@ def application(session: Session) -> Starlette:
                 return _json({"view": session.view(), "problem": str(error)}, 409)
             return _json({"view": session.view()})
 
-    def command(name: str, action: Callable[..., None], **fields: type) -> Route:
+    def command(name: str, action: Callable[..., None], /, **fields: type) -> Route:
         async def endpoint(request: Request) -> Response:
             # A form on another site cannot send this type.
             if request.headers.get("content-type", "").partition(";")[0] != "application/json":
@@ -93,15 +124,24 @@ def application(session: Session) -> Starlette:
     routes = [
         Route("/view", lambda _: view_after(lambda: None)),
         command("answer", session.answer, row=int, answer=str),
+        command("pick", session.pick, row=int, name=str),
+        command("rename", session.rename, name=str, to=str),
+        command("undo-rename", session.undo_rename, name=str),
         command("skip", lambda row: session.answer(row, None), row=int),
         command("undo", session.undo, row=int),
         command("revisit", session.revisit),
         command("kind", session.choose_kind, numeric=bool),
         command("write", session.write_table),
         Route("/image/{row:int}", image),
-        Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
+        *(Route(path, _page_file) for path in _PAGE),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=_only_our_page)])
+    guards = [Middleware(BaseHTTPMiddleware, dispatch=each) for each in (_only_our_page, access)]
+    return Starlette(routes=routes, middleware=guards)
+
+
+def _page_file(request: Request) -> Response:
+    name, media_type = _PAGE[request.scope["path"]]
+    return FileResponse(Path(__file__).with_name("page") / name, media_type=media_type)
 
 
 def listen(port: int) -> socket.socket:
@@ -126,8 +166,8 @@ def listen_for(data: Path) -> socket.socket:
     return listen(0)
 
 
-def serve(session: Session, listener: socket.socket) -> None:
+def serve(session: Session, access: Access, listener: socket.socket) -> None:
     """Until Ctrl-C."""
-    config = uvicorn.Config(application(session), log_level="warning", lifespan="off", ws="none")
+    config = uvicorn.Config(application(session, access), log_level="warning", lifespan="off", ws="none")
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -12,9 +12,8 @@ import pandas as pd
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.spelling import spelling
-from fewbayes.data.files.writing import write_table
 from fewbayes.data.preprocessor import Label
-from fewbayes.labelling.export import labelled_table
+from fewbayes.labelling.export import LabelledFile, labelled_table
 from fewbayes.labelling.learners import Answers
 from fewbayes.labelling.record import Record
 from fewbayes.labelling.worklist import Worklist
@@ -50,7 +49,7 @@ class Session:
         worklist: Worklist,
         record: Record,
         patience: float | None = 0.15,
-        output: Path | None = None,
+        output: LabelledFile | None = None,
         advice: Sequence[tuple[str, str]] = (),
         as_numbers: Callable[[], tuple[Worklist, Record]] | None = None,
     ) -> None:
@@ -78,9 +77,8 @@ class Session:
         if self._output is None:
             raise InputError("There is no file to write the table to.")
         given = dict(self.record.given)
-        write_table(
-            labelled_table(self._table, self._schema.target, self._worklist.labelled, given), self._output
-        )
+        labelled = labelled_table(self._table, self._schema.target, self._worklist.labelled, given)
+        self._output.write(labelled, self._table.permissions)
         self._written = given
 
     def close(self) -> None:
@@ -100,9 +98,26 @@ class Session:
         if self._item is None:
             self._replan(self._patience)
 
+    def pick(self, row: int, name: str) -> None:
+        """As `answer`, but it never makes a class."""
+        if name not in map(spelling, self.record.classes):
+            raise InputError(f"There is no class {name!r} any more. Choose again.")
+        self.answer(row, name)
+
+    def rename(self, name: str, to: str) -> None:
+        self.record.rename(name, to)
+        self._replan(None, first=self._item.row if self._item else None)
+
+    def undo_rename(self, name: str) -> None:
+        """Take back the latest step, which renamed the class `name`."""
+        if self.record.last_renaming is None or self.record.last_renaming.name != name:
+            raise InputError("Another window has answered since. This is the current item.")
+        self.record.undo_rename()
+        self._replan(None, first=self._item.row if self._item else None)
+
     def undo(self, row: int) -> None:
         """Take back the latest answer, which was for `row`, and show that row again."""
-        if row != next(reversed(self.record.given), None):
+        if row != next(reversed(self.record.given), None) or self.record.last_renaming:
             raise InputError("Another window has answered since. This is the current item.")
         self.record.remove({row})
         self._replan(None, first=row)
@@ -121,7 +136,7 @@ class Session:
         given, own = self.record.given, int(self._worklist.labelled.sum())
         skipped = sum(label is None for label in given.values())
         unreadable = np.flatnonzero(~self._worklist.readable).tolist()
-        last = None
+        last, renaming = None, self.record.last_renaming
         for row, label in list(given.items())[-1:]:
             last = {
                 "row": row,
@@ -141,10 +156,14 @@ class Session:
             "unreadable": len(unreadable),
             "unreadable_places": [self._place(row) for row in unreadable[:_MOST_NAMED]],
             "asks_kind": self._as_numbers is not None,
-            "output": self._output and str(self._output),
+            "output": self._output and str(self._output.path),
             "is_written": self._written == given,
             "advice": self.advice,
             "last": last,
+            "last_renaming": renaming
+            and {"name": renaming.name, "to": renaming.to, "count": len(renaming.positions)},
+            "classes": list(map(spelling, self.record.classes)),
+            "made_classes": self.record.made_classes,
             "item": self._item and self._shown(self._item),
         }
 
@@ -186,9 +205,11 @@ class Session:
             return _Item(
                 row, answers, {name: self.record.numbers.spelt(each) for name, each in guess.items()}
             )
-        chances = dict(
-            zip(map(spelling, prediction.classes.tolist()), prediction.probs[0].tolist(), strict=True)
-        )
+        # Until it has been learnt again, a prior may still have a class that was renamed or undone.
+        current = set(map(spelling, self.record.classes_with(answers)))
+        pairs = zip(map(spelling, prediction.classes.tolist()), prediction.probs[0].tolist(), strict=True)
+        if not (chances := {name: chance for name, chance in pairs if name in current}):
+            return _Item(row, answers, hint="Guesses go on once the model has learnt the new names.")
         likeliest = max(chances, key=chances.__getitem__)
         hint = None
         if posterior._traits.new_classes and (len(chances) == 1 or prediction.novelty[0] > 0.9):

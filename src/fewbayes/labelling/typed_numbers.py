@@ -7,6 +7,7 @@ import pandas as pd
 
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.numbers import finite_numbers
+from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 
 _LARGEST = 1e30
@@ -22,19 +23,21 @@ class TypedNumbers:
             self.mark = "," if self._read("1,234", self.mark) < 2 else "."
 
     def parse(self, typed: str | float) -> float:
-        try:
-            number = self._read(typed, self.mark or (None if "," in str(typed) else "."))
-        except InputError:
-            number = float("nan")
-        if pd.isna(number):
-            advice = (
-                "" if self.mark or "," not in str(typed) else " For decimal commas, start with --decimal ,"
-            )
+        """Either mark is taken for decimals where it can be nothing else. The table's own always is."""
+        readings, own = {}, self.mark or "."
+        for mark in ".,":
+            with suppress(InputError):
+                if not pd.isna(number := self._read(typed, mark)):
+                    readings[mark] = number
+        if not readings:
             example = self.spelt("12.5")
-            raise InputError(
-                f"{typed!r} is not a number. Type one such as {example}, or skip the row.{advice}"
-            )
-        return number
+            raise InputError(f"{typed!r} is not a number. Type one such as {example}, or skip the row.")
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if own in str(typed):
+            return readings[own]
+        low, high = (self.spelt(spelling(each)) for each in sorted(readings.values(), key=abs))
+        raise InputError(f"Is {typed!r} {low} or {high}? Type the one that you mean.")
 
     def spelt(self, number: str) -> str:
         """From Python's spelling."""

@@ -1,15 +1,13 @@
 """Embeddings on disk, keyed by content: one SQLite file an encoder, which processes can share."""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
+from fewbayes.core.cache_folder import cache_folder
 from fewbayes.core.feedback import note
 from fewbayes.core.permissions import OWNER_ONLY, UNRESTRICTED
 
@@ -21,8 +19,7 @@ class EmbeddingCache:
     """A cache that cannot be used costs time, never the result: it says so once and stays out of the way."""
 
     def __init__(self, name: str) -> None:
-        folder = os.environ.get("FEWBAYES_CACHE") or user_cache_path("fewbayes", appauthor=False)
-        self.path = Path(folder).expanduser() / f"{name}.sqlite"
+        self.path = cache_folder() / f"{name}.sqlite"
         self._usable = True
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Vector]:

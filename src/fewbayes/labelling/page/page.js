@@ -1,18 +1,20 @@
 // Users' text only ever reaches the page through textContent, so it is never read as markup.
 
-const KEYS = [..."1234567890"];
+import { hasNumberedNames, isSameName, keyOf, offer } from "./class_choice.js";
+
 // A class's key waits this long, in case it begins a name such as "2nd floor".
 const KEY_PAUSE = 250;
 // A second Enter this soon after an item appears was not meant for it.
 const TIME_TO_LOOK = 300;
 const byId = (id) => document.getElementById(id);
 const typed = byId("typed");
+const withSecret = (path) => path + location.search;
 
 let view = null; // the server's last reply
 let waiting = false;
 let offered = []; // the classes on show, in the order of their keys
-let chosen = 0; // which of them Enter takes while a name is being typed
-let pendingKey = null; // a class's key, and the timer that will pick it
+let chosen = -1; // which of them Enter takes while a name is being typed; -1 is none
+let pendingKey = null; // the class keys just pressed, the first one's class, and the timer that will pick it
 let isEnterDown = false;
 let enteredAt = -Infinity; // when an item last appeared because of Enter, or an Enter was passed over
 
@@ -34,7 +36,7 @@ async function send(action, body) {
   const [sent, byEnter] = [typed.value, isEnterDown];
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   try {
-    const reply = await (await fetch(action, body ? post : {})).json();
+    const reply = await (await fetch(withSecret(action), body ? post : {})).json();
     if (reply.view && reply.view.item?.row !== view?.item?.row) {
       // Letters typed since then begin the next answer.
       typed.value = typed.value.startsWith(sent) ? typed.value.slice(sent.length) : "";
@@ -43,6 +45,7 @@ async function send(action, body) {
     }
     if (reply.view) show(reply.view);
     put("problem", reply.problem);
+    return !reply.problem;
   } catch {
     put("problem", "No reply from fewbayes. Run the same command again, and this page will go on: earlier answers are saved.");
     reconnect();
@@ -57,9 +60,12 @@ function reconnect() {
 }
 
 const answer = (value) => send("answer", { row: view.item.row, answer: value });
-const accept = () => view.item.guess && answer(view.item.guess.answer);
+const pick = (name) => send("pick", { row: view.item.row, name });
+const take = ({ name, isNew }) => (isNew ? answer : pick)(name);
+const accept = () => view.item.guess && (view.numeric ? answer : pick)(view.item.guess.answer);
 const skip = () => view.item && send("skip", { row: view.item.row });
-const undo = () => view.last && send("undo", { row: view.last.row });
+const undoAnswer = () => view.last && send("undo", { row: view.last.row });
+const undo = () => (view.last_renaming ? send("undo-rename", { name: view.last_renaming.name }) : undoAnswer());
 const revisit = () => !view.item && view.skipped && send("revisit", {});
 const write = () => send("write", {});
 const chooseKind = (numeric) => send("kind", { numeric });
@@ -75,7 +81,7 @@ function show(next) {
   const told = counts.filter(([count, name]) => count || name !== "skipped");
   put("counts", told.map(([count, name]) => `${count.toLocaleString("en")} ${name}`).join(" · "));
   put("saved", `Each answer is saved at once, in ${view.answers}`);
-  put("last", last && (last.answer === null ? `Skipped ${last.place}` : `Saved ${last.place} as ${last.answer}`));
+  put("last", lastStep());
   byId("undo").disabled = !last;
   byId("kind").hidden = !view.asks_kind;
   put("kind-question", `What does “${view.target}” hold?`);
@@ -84,11 +90,41 @@ function show(next) {
   byId("done").hidden = Boolean(item);
   byId("revisit").hidden = Boolean(item) || !view.skipped;
   showEnding();
+  showRenaming();
   if (item && !view.asks_kind) {
     showItem(item);
     showQuestion(item);
   }
   document.body.dataset.row = item?.row ?? "none";
+}
+
+function lastStep() {
+  const { last, last_renaming: renaming } = view;
+  if (renaming) return `Changed ${renaming.name} to ${renaming.to} in ${renaming.count} answer${renaming.count > 1 ? "s" : ""}`;
+  return last && (last.answer === null ? `Skipped ${last.place}` : `Saved ${last.place} as ${last.answer}`);
+}
+
+function showRenaming() {
+  const before = byId("renamed").value;
+  const options = (names) => names.map((name) => new Option(name, name, false, name === before));
+  byId("classes-edit").hidden = !view.made_classes.length;
+  byId("renamed").replaceChildren(...options(view.made_classes));
+  byId("class-names").replaceChildren(...options(view.classes));
+  nameRenameButton();
+}
+
+function nameRenameButton() {
+  const isOther = (name) => name !== byId("renamed").value && isSameName(name, byId("new-name").value);
+  byId("rename").textContent = view.classes.some(isOther) ? "Merge" : "Rename";
+}
+
+async function rename(event) {
+  event.preventDefault();
+  if (!(await send("rename", { name: byId("renamed").value, to: byId("new-name").value }))) return;
+  byId("new-name").value = "";
+  byId("classes-edit").open = false;
+  document.activeElement.blur();
+  enteredAt = performance.now();
 }
 
 function showEnding() {
@@ -114,7 +150,7 @@ function showItem(item) {
   // A new element, so that the last picture is never shown beside the next one's guess.
   const image = byId("image").cloneNode();
   image.hidden = !item.image;
-  if (item.image) image.src = item.image;
+  if (item.image) image.src = withSecret(item.image);
   byId("image").replaceWith(image);
   byId("cells").replaceChildren(...item.cells.flatMap(([name, cell]) => [element("dt", name), element("dd", cell)]));
   byId("item").scrollTop = 0;
@@ -127,45 +163,31 @@ function showQuestion({ guess, hint }) {
   put("guess", guess?.answer);
   put("doubt", guess && (view.numeric ? `90%: ${guess.lower} to ${guess.upper}` : percent(guess.chance)));
   typed.inputMode = view.numeric ? "decimal" : "text";
-  typed.placeholder = typed.ariaLabel = view.numeric ? "Type the value" : "Type to add or find a class";
-  showClasses();
+  typed.placeholder = typed.ariaLabel = view.numeric ? "Type the value" : "Type to find a class, or to name a new one";
+  findClasses();
   if (view.numeric || !view.item.classes.length) typed.focus();
 }
 
-function classesToOffer(query) {
-  const all = view.item.classes;
-  const likeliestFirst = all.toSorted((a, b) => b.chance - a.chance);
-  // While every class has a key, it keeps it from one item to the next.
-  if (!query) return all.length <= KEYS.length ? all : likeliestFirst.slice(0, KEYS.length);
-  const wanted = query.toLowerCase();
-  const same = all.filter(({ name }) => name.toLowerCase() === wanted);
-  const alike = likeliestFirst.filter((each) => each.name.toLowerCase().includes(wanted) && !same.includes(each));
-  const found = [...same, ...alike].slice(0, KEYS.length - 1);
-  // Enter saves what was typed: "valid" must not turn into "invalid".
-  const isKnown = same.length || (found.length && !view.takes_new_classes);
-  return isKnown ? found : [{ name: query, isNew: true }, ...found];
-}
-
-function keyOf(name, index) {
-  // Beside classes called 2 and 1, the key 1 could mean either. So then a key picks only its namesake.
-  if (!view.item.classes.some((each) => /^\d/.test(each.name))) return KEYS[index];
-  return KEYS.includes(name) ? name : undefined;
+function findClasses() {
+  [offered, chosen] = view.numeric ? [[], -1] : offer(view.item.classes, typed.value.trim(), view.takes_new_classes);
+  showClasses();
 }
 
 function showClasses() {
   const query = typed.value.trim();
   const hasWords = view.numeric && /[^\P{L}e]/iu.test(query);
   put("typing-hint", hasWords && "Only a number can be saved, with no unit. To skip, empty the box and press →.");
-  offered = view.numeric ? [] : classesToOffer(query);
   byId("classes").replaceChildren(
     ...offered.map(({ name, chance, isNew }, index) => {
-      const button = element("button", "", query && index === chosen ? "chosen" : "");
-      const remark = isNew ? "new class" : chance === null ? "" : percent(chance);
-      const key = query ? ["Enter", "↓"][index - chosen] : keyOf(name, index);
+      const button = element("button", "", isNew ? "new" : "");
+      button.classList.toggle("chosen", index === chosen);
+      const whileTyping = index === chosen ? "Enter" : isNew ? "Shift+Enter" : index === chosen + 1 && "↓";
+      const key = query ? whileTyping : keyOf(view.item.classes, name, index);
       if (key) button.append(element("kbd", key));
-      button.append(element("bdi", name), element("span", remark, "chance"));
+      button.append(element("bdi", isNew ? `Make a new class “${name}”` : name));
+      button.append(element("span", isNew || chance === null ? "" : percent(chance), "chance"));
       button.style.setProperty("--chance", `${100 * (chance ?? 0)}%`);
-      button.onclick = onSingleClick(() => answer(name));
+      button.onclick = onSingleClick(() => take({ name, isNew }));
       return button;
     }),
   );
@@ -174,7 +196,11 @@ function showClasses() {
 function submit(event) {
   event.preventDefault();
   const text = typed.value.trim();
-  if (text) answer(view.numeric ? text : offered[chosen].name);
+  if (!text) return;
+  if (view.numeric) return answer(text);
+  if (chosen >= 0) return take(offered[chosen]);
+  const how = view.takes_new_classes ? "To make it a new class, press Shift+Enter." : "The model takes no new ones.";
+  put("typing-hint", `Nothing was saved, as no class begins with “${text}”. ${how}`);
 }
 
 function keyWhileNaming(event) {
@@ -182,21 +208,29 @@ function keyWhileNaming(event) {
   if (event.key === "Escape") {
     typed.value = "";
     typed.blur();
-  } else if (step && offered.length) {
+    findClasses();
+  } else if (step && offered.length && typed.value.trim()) {
     event.preventDefault();
-    chosen = (chosen + step + offered.length) % offered.length;
-  } else return;
-  showClasses();
+    chosen = (Math.max(chosen, step < 0 ? 0 : -1) + step + offered.length) % offered.length;
+    showClasses();
+  }
 }
 
 function settlePendingKey(how) {
-  const { key, name, timer } = pendingKey;
+  const { keys, name, timer } = pendingKey;
   clearTimeout(timer);
   pendingKey = null;
-  if (how === "pick") return answer(name);
-  typed.value = key;
+  if (how === "pick") return pick(name);
+  typed.value = keys;
   typed.focus();
-  showClasses();
+  findClasses();
+}
+
+// Of several class keys in a row, only the first was pressed with this item in view.
+function holdKey(key, name) {
+  clearTimeout(pendingKey?.timer);
+  const timer = setTimeout(settlePendingKey, KEY_PAUSE, "pick");
+  pendingKey = { keys: (pendingKey?.keys ?? "") + key, name: pendingKey?.name ?? name, timer };
 }
 
 function enter(event) {
@@ -206,6 +240,10 @@ function enter(event) {
   if (pendingKey) {
     event.preventDefault();
     return settlePendingKey("pick");
+  }
+  if (event.shiftKey && event.target === typed && offered.at(-1)?.isNew) {
+    event.preventDefault();
+    return take(offered.at(-1));
   }
   // With something typed, or on a button, Enter already has its meaning.
   const isBare = event.target === document.body || (event.target === typed && !typed.value.trim());
@@ -222,15 +260,18 @@ function character(event) {
   if (!view.item) return key.toLowerCase() === "r" && revisit();
   if (event.target === typed || (key === " " && !pendingKey)) return;
   if (event.repeat) return event.preventDefault();
-  if (pendingKey) return settlePendingKey("type");
-  const picked = !view.numeric && !typed.value && offered.find(({ name }, index) => keyOf(name, index) === key);
+  const { classes } = view.item;
+  const picked = !view.numeric && !typed.value && offered.find(({ name }, index) => keyOf(classes, name, index) === key);
+  // Among classes such as 1 and 2, two digits are a name: perhaps that of the class 12.
+  if (pendingKey && (!picked || hasNumberedNames(classes))) return settlePendingKey("type");
   if (picked || key === "/") event.preventDefault();
   if (!picked) typed.focus();
-  else if (!waiting) pendingKey = { key, name: picked.name, timer: setTimeout(settlePendingKey, KEY_PAUSE, "pick") };
+  else if (!waiting) holdKey(key, picked.name);
 }
 
 document.addEventListener("keydown", (event) => {
   if (!view || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (byId("renaming").contains(event.target)) return;
   if (event.key === "Enter") return enter(event);
   if ([...event.key].length === 1) return character(event);
   const move = { ArrowRight: skip, ArrowLeft: undo }[event.key];
@@ -240,10 +281,9 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("keyup", (event) => event.key === "Enter" && (isEnterDown = false));
 window.addEventListener("blur", () => (isEnterDown = false));
 
-typed.oninput = () => {
-  chosen = 0;
-  showClasses();
-};
+typed.oninput = findClasses;
+byId("renaming").oninput = nameRenameButton;
+byId("renaming").onsubmit = rename;
 byId("typing").onsubmit = submit;
 const kinds = { "as-classes": () => chooseKind(false), "as-numbers": () => chooseKind(true) };
 for (const [id, action] of Object.entries({ accept, skip, undo, revisit, write, ...kinds })) {
