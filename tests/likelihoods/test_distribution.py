@@ -69,6 +69,8 @@ def test_a_mixture_answers_as_scipy_does(name):
     density = np.mean([part.pmf(y) if whole else part.pdf(y) for part in parts])
     assert mixture.log_prob(at_y)[0, 1].item() == pytest.approx(math.log(density), abs=1e-5)
     assert mixture.cdf(at_y)[0, 1].item() == pytest.approx(cdf(y), abs=tolerance)
+    tail = min(cdf(y), 1 - cdf(y) + whole * density)
+    assert mixture.p_value(at_y)[0, 1].item() == pytest.approx(min(1, 2 * tail), abs=2 * tolerance)
 
     levels = np.array([0.05, 0.48, 0.95])
     quantiles = mixture.quantile(torch.from_numpy(levels))[0, 1].numpy()

@@ -24,7 +24,21 @@ def test_under_a_launcher_each_process_takes_its_own_gpu(name, gpus, own, monkey
     monkeypatch.setenv("LOCAL_RANK", "3")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    assert choose_device(name) == own
+    monkeypatch.setattr(processes, "_try_out", (tried := []).append)
+    assert [choose_device(name)] == tried == [own]
+
+
+def test_a_gpu_that_is_listed_but_does_not_work_is_not_trusted(monkeypatch, caplog):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "zeros", fail)
+    assert choose_device("auto") == "cpu"
+    assert "no kernel image" in caplog.text
+    with pytest.raises(InputError, match="not available here"):
+        choose_device("cuda")
 
 
 @pytest.mark.parametrize(

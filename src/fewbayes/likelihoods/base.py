@@ -143,6 +143,10 @@ class NumericDistribution(Distribution):
     def cdf(self, y: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def prob_below(self, y: Tensor) -> Tensor:
+        """The chance of a target less than `y`: `cdf` without the chance of `y` itself."""
+
+    @abstractmethod
     def quantile(self, levels: Tensor) -> Tensor:
         """(tasks, rows, *target_shape, levels)."""
 
@@ -164,8 +168,8 @@ class NumericDistribution(Distribution):
         return self.error(y) / self.std
 
     def p_value(self, y: Tensor) -> Tensor:
-        at_most, below = self.cdf(y), self.cdf(y - 1e-7 * (y.abs() + self.std))
-        return (2 * at_most.minimum(1 - below)).clamp(0, 1)
+        """Twice the smaller tail. Each tail includes `y` itself."""
+        return (2 * self.cdf(y).minimum(1 - self.prob_below(y))).clamp(0, 1)
 
     def conformal_interval(self, threshold: Tensor) -> tuple[Tensor, Tensor]:
         """The values whose `nonconformity` is within `threshold` (tasks,)."""

@@ -103,6 +103,9 @@ class FamilyMixture(Numeric):
     def cdf(self, y: Tensor) -> Tensor:
         return self._cdf(y.expand_as(self.mean)[..., None])[..., 0]
 
+    def prob_below(self, y: Tensor) -> Tensor:
+        return self.cdf(y.ceil() - 1 if torch_family.is_discrete(self._components) else y)
+
     @torch.no_grad()
     def quantile(self, levels: Tensor) -> Tensor:
         """By bisection, in a bracket that first widens until it holds each level."""

@@ -57,6 +57,9 @@ class Gaussians(Numeric):
     def cdf(self, y: Tensor) -> Tensor:
         return mixed(self.log_weights, torch.special.ndtr((y[:, None] - self.means) / self.scales))
 
+    def prob_below(self, y: Tensor) -> Tensor:
+        return self.cdf(y)
+
     def quantile(self, levels: Tensor) -> Tensor:
         """By Newton's method inside a shrinking bracket."""
         means, scales, z = self.means[..., None], self.scales[..., None], torch.special.ndtri(levels)

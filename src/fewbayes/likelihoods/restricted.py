@@ -39,18 +39,20 @@ class Restricted(Discretised):
     def cdf(self, y: Tensor) -> Tensor:
         return self.base.cdf(self.to_base(self.support.upper_edge(y)))
 
+    def prob_below(self, y: Tensor) -> Tensor:
+        return self.base.prob_below(self.to_base(self.support.lower_edge(y)))
+
     def log_prob(self, y: Tensor) -> Tensor:
         """A probability where the support has steps and at its ends, and a density elsewhere."""
         (low, high), step = self.support.ends, self.support.step
         nudge = step / 2 or 1e-6 * (y.abs() + self.std)
         slope = (self.to_base(y + nudge) - self.to_base(y - nudge)) / (1 if step else 2 * nudge)
         found = self.base.log_prob(self.to_base(y)) + slope.log()
-        below = self.cdf(y - step) if step else torch.where(y > low, self.base.cdf(self.to_base(y)), 0)
-        mass = self.cdf(y) - below
+        mass = self.cdf(y) - self.prob_below(y)
         # Far into the upper tail the difference is lost to rounding, and the density stands in for it.
         is_mass = (mass > 1e-12) & (bool(step) | (y == low) | (y == high))
         found = torch.where(is_mass, mass.clamp(min=_TINY).log(), found)
-        return found.masked_fill(torch.from_numpy(self.support.excludes(y.numpy())), -torch.inf)
+        return found.masked_fill(y.new_tensor(self.support.excludes(y.numpy(force=True))) > 0, -torch.inf)
 
     def atoms(self) -> tuple[Tensor, Tensor]:
         centre, spread, (_, high) = self.base.mean, self.base.std, self.support.ends

@@ -30,6 +30,11 @@ class Support:
         edge = ((values / self.step + 1e-9).floor() + 0.5) * self.step if self.step else values
         return edge.masked_fill(values < low, -torch.inf).masked_fill(values >= high, torch.inf)
 
+    def lower_edge(self, values: Tensor) -> Tensor:
+        """The smallest number whose nearest possible value is at least each of `values`."""
+        low, high = self.ends
+        return -Support(-high, -low, self.step).upper_edge(-values)
+
     def excludes(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         low, high = self.ends
         return (values < low) | (values > high) | self._off_step(values)

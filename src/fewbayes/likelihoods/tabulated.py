@@ -43,11 +43,13 @@ class Tabulated(Discretised):
         knot = place.floor().clamp(0, self._rises.shape[-1] - 1).long()
         return self.quantiles.gather(-1, knot) + (place - knot) * self._rises.gather(-1, knot)
 
-    def _score_of(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The normal score of `y`, and the quantiles' slope there."""
-        knot = ((self.quantiles <= y[..., None]).sum(-1, keepdim=True) - 1).clamp(
-            0, self._rises.shape[-1] - 1
-        )
+    def _score_of(self, y: Tensor, lowest: bool = False) -> tuple[Tensor, Tensor]:
+        """The normal score of `y`, and the quantiles' slope there.
+
+        Where several quantiles equal `y`, it is the highest of their scores, or else the `lowest`.
+        """
+        passed = self.quantiles < y[..., None] if lowest else self.quantiles <= y[..., None]
+        knot = (passed.sum(-1, keepdim=True) - 1).clamp(0, self._rises.shape[-1] - 1)
         start, rise = (part.gather(-1, knot)[..., 0] for part in (self.quantiles, self._rises))
         return (knot[..., 0] + (y - start) / rise) * self._spacing - self.reach, rise / self._spacing
 
@@ -56,6 +58,9 @@ class Tabulated(Discretised):
 
     def cdf(self, y: Tensor) -> Tensor:
         return torch.special.ndtr(self._score_of(y)[0])
+
+    def prob_below(self, y: Tensor) -> Tensor:
+        return torch.special.ndtr(self._score_of(y, lowest=True)[0])
 
     def log_prob(self, y: Tensor) -> Tensor:
         score, slope = self._score_of(y)

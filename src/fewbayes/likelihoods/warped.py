@@ -162,7 +162,7 @@ def _piecewise(inputs: tuple[float, ...], outputs: tuple[float, ...]) -> Callabl
         return lambda values: values
     first, last = min(inputs[0], outputs[0]) - 1.5, max(inputs[-1], outputs[-1]) + 1.5
     knots, shifts = [first, *inputs, last], [0, *np.subtract(outputs, inputs), 0]
-    return lambda values: values + torch.as_tensor(np.interp(values.numpy(), knots, shifts))
+    return lambda values: values + values.new_tensor(np.interp(values.numpy(force=True), knots, shifts))
 
 
 def _expected_below(predictive: Numeric, mask: Tensor, grid: Tensor) -> Tensor:

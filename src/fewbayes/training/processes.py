@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fewbayes.core.errors import InputError
+from fewbayes.core.feedback import note
 from fewbayes.training.run import Run
 
 
@@ -18,15 +19,25 @@ def choose_device(device: str | torch.device) -> str:
     name = str(device)
     if name.partition(":")[0] == "mps":
         raise InputError("The device 'mps' has no float64, which fewbayes needs; use device='cpu'.")
-    if torch.cuda.is_available() and (name == "auto" or (name == "cuda" and "LOCAL_RANK" in os.environ)):
-        return f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
-    if name == "auto":
+    is_auto = name == "auto"
+    if torch.cuda.is_available() and (is_auto or (name == "cuda" and "LOCAL_RANK" in os.environ)):
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % max(torch.cuda.device_count(), 1)}"
+    elif is_auto:
         return "cpu"
     try:
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        raise InputError(f"The device {device!r} is not available here; use 'auto' or 'cpu'.") from error
+        _try_out(name)
+    except Exception as error:  # Each backend fails in its own way.
+        if not is_auto:
+            raise InputError(f"The device {device!r} is not available here; use 'auto' or 'cpu'.") from error
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        note(f"The GPU cannot be used ({reason}), so the CPU is. To skip this check, pass device='cpu'.")
+        return "cpu"
     return name
+
+
+def _try_out(device: str) -> None:
+    """A GPU that is listed may be full, or too old for this build of PyTorch. Only running it shows that."""
+    (torch.zeros(1, device=device) + 1).item()
 
 
 def join_team(device: str) -> bool:
