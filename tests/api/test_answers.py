@@ -1,12 +1,13 @@
 """Chances, totals and suspect rows."""
 
+import pickle
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from clinic import clinic, graded, graded_prior
-from panels import blanked, quick_fit, weights
+from panels import blanked, grid, quick_fit, weights
 
 import fewbayes
 from fewbayes import InputError
@@ -142,3 +143,24 @@ def test_notebook_tables_keep_text_as_text():
 def test_check_needs_labels():
     with pytest.raises(InputError, match="no labelled rows"):
         prior().check(pd.DataFrame({"patient": [1], "week": [0], "weight": [np.nan]}))
+
+
+@pytest.mark.parametrize("kind", ["count", "amount"])
+def test_zeros_of_a_shop_that_never_sells_are_not_suspect_and_an_error_is(kind, caplog):
+    rng, (shop, _) = np.random.default_rng(0), grid(20, 24)
+    sold = rng.poisson(rng.lognormal(3, 0.5, 20)[shop]) * (shop > 1)
+    table = pd.DataFrame({"shop": shop, "sold": sold.astype(float)})
+    own = quick_fit(table, kind=kind)
+    table.loc[100, "sold"] *= 4
+    checked = own.check(table)
+    assert checked["suspect"][100]
+    assert checked["p_value"][shop[checked.index] < 2].min() > 0.5
+    own.predict(table.assign(sold=table["sold"].mask(table.index == 479)))
+    assert "has 0," not in caplog.text
+
+
+def test_a_total_can_be_pickled():
+    totals = prior().predict(blanked(weights(5, 1), 3)).total("patient")
+    copy = pickle.loads(pickle.dumps(totals))
+    pd.testing.assert_frame_equal(copy.to_frame(), totals.to_frame())
+    np.testing.assert_array_equal(copy.sample(5), totals.sample(5))

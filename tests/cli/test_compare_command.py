@@ -1,4 +1,6 @@
 import io
+import re
+import shlex
 import sys
 
 import pytest
@@ -64,3 +66,22 @@ def test_bad_flags_exit_2_before_any_work(run, flags, message):
     assert (code, out) == (2, "")
     assert message in err
     assert "Scoring" not in err
+
+
+@pytest.mark.parametrize(("folder", "blank"), [("my data", 5), ("../beside", None)])
+def test_the_advised_command_runs_as_printed_and_no_name_is_cut(tmp_path, monkeypatch, capsys, folder, blank):
+    (tmp_path / "here" / folder).resolve().mkdir(parents=True)
+    (tmp_path / "here").mkdir(exist_ok=True)
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    table = clinic(4)
+    table.assign(score=table["score"].mask(table.index == blank)).to_csv(f"{folder}/clinic.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["compare", f"{folder}/clinic.csv", *ROLES, "--methods", "auto", "--shots", "1", "--steps", "1"])
+    _, advised, ranking = re.split(r"(?m)^fewbayes (.*)", capsys.readouterr().out)
+    assert all(name in ranking for name in ("hierarchical-gp", "random-intercept"))
+    assert "…" not in ranking
+    with pytest.raises(SystemExit) as stopped:
+        main([*shlex.split(advised), "--steps", "1"])
+    assert stopped.value.code == 0

@@ -12,6 +12,7 @@ from torch import nn
 from fewbayes import InputError, compare
 from fewbayes.evaluation.protocol import episodes, fold_models
 from fewbayes.evaluation.protocol.budget import already_spent
+from fewbayes.likelihoods.base import NumericDistribution
 from fewbayes.methods import MAML
 
 pytestmark = pytest.mark.usefixtures("small_comparisons")
@@ -49,7 +50,7 @@ def test_where_a_baseline_is_enough_the_advice_says_what_fits_it_and_gives_a_com
     assert verdict.startswith("A random-slopes model does")
     assert "lme4" in verdict
     assert verdict.endswith(
-        "predict 'my clinic.csv' --target 'pain score' --task patient --method hierarchical-gp"
+        f"fit '{path}' --target 'pain score' --task patient --method hierarchical-gp -o prior.fewbayes"
     )
 
 
@@ -237,13 +238,13 @@ def test_small_tasks_are_learnt_from_and_notes_come_once(caplog):
     ],
 )
 def test_methods_and_baselines_alike_predict_only_what_the_kind_of_target_allows(warp, options, monkeypatch):
-    quantiles, score_rows = [], fold_models.score_rows
+    quantiles, scores = [], NumericDistribution.scores
 
     def spy(predictive, *truth):
         quantiles.append(predictive.quantile(torch.tensor([0.001, 0.999]).double()).flatten())
-        return score_rows(predictive, *truth)
+        return scores(predictive, *truth)
 
-    monkeypatch.setattr(fold_models, "score_rows", spy)
+    monkeypatch.setattr(NumericDistribution, "scores", spy)
     monkeypatch.setattr(episodes, "FOLDS", 2)
     table = clinic(4).assign(score=lambda rows: warp(rows["score"]))
     found = compare(table, **COLUMNS, **options, methods=SMALL, **QUICK)

@@ -1,7 +1,7 @@
 """A predicted distribution for each row, as NumPy arrays in the user's own units and labels."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fewbayes.api.parts import Part, TotalPart
 from fewbayes.api.predicted_rows import GroupBy, PredictedRows
 from fewbayes.core.arguments import share, whole_number
 from fewbayes.core.batches import aligned
+from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.randomness import Stream, torch_generator
@@ -127,23 +128,19 @@ class Prediction:
             raise InputError("A total needs rows that are each predicted as one number.")
         group, names = self._rows.groups(by)
 
-        def summed(values: Tensor) -> Tensor:
-            return values.new_zeros(*values.shape[:-1], len(names)).index_add_(
-                -1, torch.from_numpy(group), values
-            )
-
-        def draw_sums(count: int, generator: torch.Generator) -> Tensor:
-            sizes = map(len, torch.arange(count).split(max(1, _VALUES_AT_ONCE // len(self))))
-            return torch.cat([summed(self._drawn(size, generator)) for size in sizes])
-
+        draw_sums = partial(self._drawn_sums, group)
         count = int(np.clip(_VALUES_FOR_A_TOTAL // len(self), 500, 4000))
         drawn = draw_sums(count, torch_generator(0, Stream.DRAWS))
-        mean, noise = (summed(torch.from_numpy(each)) for each in (self.mean, self.aleatoric))
+        mean, noise = (_summed(torch.from_numpy(each), group) for each in (self.mean, self.aleatoric))
         supports = {part.support.of_sums() for part in self._parts}
         support = supports.pop() if len(supports) == 1 else Support()
         total = Total.of(drawn, mean, (1 - noise / drawn.var(0)).nan_to_num().clamp(0, 1), support)
         part = TotalPart(total, np.arange(len(names))[None], (), support, draw_sums)
         return Prediction([part], PredictedRows(names, summed=self._rows))
+
+    def _drawn_sums(self, group: Indices, count: int, generator: torch.Generator) -> Tensor:
+        sizes = map(len, torch.arange(count).split(max(1, _VALUES_AT_ONCE // len(self))))
+        return torch.cat([_summed(self._drawn(size, generator), group) for size in sizes])
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -249,11 +246,12 @@ class Prediction:
 
         return self._by_row(of_part)
 
-    def _scores(self, y: Floats, level: float) -> dict[str, NDArray[Any]]:
-        """Of numbers; see `Distribution.scores`."""
-        found = [
-            (part, part.distribution.scores(torch.from_numpy(y[part.places]), level)) for part in self._parts
-        ]
+    def _scores(self, y: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
+        """See `Distribution.scores`. Every task must have all the classes in `y`."""
+        found = []
+        for part in self._parts:
+            truth = class_indices(y, part.classes) if part.classes else torch.tensor(y)
+            found.append((part, part.distribution.scores(truth[part.places], level)))
         return {
             name: np.concatenate([part.real(scores[name]) for part, scores in found])[self._order]
             for name in found[0][1]
@@ -320,6 +318,12 @@ class Prediction:
         if self._rows.summed is not None and x is None:
             return totals(self.to_frame(level), self._rows, level)
         return numbers_by_task(self.to_frame(level), self._rows, x, level)
+
+
+def _summed(values: Tensor, group: Indices) -> Tensor:
+    """Over the rows of each group, along the last axis."""
+    sums = values.new_zeros(*values.shape[:-1], int(group.max()) + 1)
+    return sums.index_add_(-1, torch.from_numpy(group), values)
 
 
 def _numeric(part: Part) -> NumericDistribution:

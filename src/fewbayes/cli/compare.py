@@ -95,11 +95,12 @@ def _listed(values: list[str] | None) -> list[str] | None:
 def _print(verdict: str, ranking: "Table") -> None:
     from rich import box, console, table
 
-    shown = table.Table("Method", box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False)
+    shown = table.Table(box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False, collapse_padding=True)
+    shown.add_column("Method", no_wrap=True)
     for heading in ranking.columns:
-        shown.add_column(heading, justify="right", max_width=13)
+        shown.add_column(heading, justify="right", max_width=13, overflow="fold")
     for line in ranking.lines:
         shown.add_row(line.name, *(value for value, _ in line.cells), style="bold" if line.chosen else None)
-    terminal = console.Console(markup=False, highlight=False)
-    terminal.print(verdict, soft_wrap=not terminal.is_terminal)
+    terminal = console.Console(markup=False, highlight=False, emoji=False)
+    terminal.print(verdict, soft_wrap=True)  # a line break within the command would spoil a copy of it
     terminal.print(shown)

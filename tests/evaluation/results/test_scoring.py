@@ -7,7 +7,7 @@ from scipy.stats import norm
 from fewbayes import metrics
 from fewbayes.evaluation.report.figures import errors_when_set_aside
 from fewbayes.evaluation.results.resampling import Bootstrap
-from fewbayes.evaluation.results.scoring import estimate, reliability_bins, score_rows
+from fewbayes.evaluation.results.scoring import estimate, finite, reliability_bins, score_rows
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 
@@ -16,7 +16,7 @@ MASK = torch.arange(12).expand(6, 12) < 10
 
 def scored(predictive, y):
     """A function from a score's name to its value over six tasks of ten rows."""
-    rows = score_rows(predictive, y, MASK).assign(count=1, unit=MASK.nonzero()[:, 0].numpy())
+    rows = finite(score_rows(predictive, y), MASK.numpy()).assign(count=1, unit=MASK.nonzero()[:, 0].numpy())
     return lambda score: estimate(rows, score, Bootstrap(6, np.random.default_rng(0))).value
 
 
@@ -44,9 +44,7 @@ def test_scores_of_classes_are_the_public_metrics(score):
 
 def test_a_label_set_is_the_fewest_classes_that_hold_the_level():
     logits = torch.tensor([0.15, 0.05, 0.8]).log().expand(1, 1, 3, 3)
-    rows = score_rows(
-        Categoricals.of_samples(logits), torch.tensor([[0, 1, 2]]), torch.ones(1, 3, dtype=bool)
-    )
+    rows = finite(score_rows(Categoricals.of_samples(logits), torch.tensor([[0, 1, 2]])))
     assert rows["width"].tolist() == [2, 2, 2]
     assert rows["coverage"].tolist() == [True, False, True]
 

@@ -72,7 +72,6 @@ def _errors(episode: _Episode, added: list[int], rng: np.random.Generator) -> Fl
     orders = [candidates[np.asarray(picks)], *(rng.permutation(candidates) for _ in range(_RANDOM_ORDERS))]
     labelled = np.array([np.r_[first, order[: added[-1]]] for order in orders])
     groups, scored = (np.tile(part, (len(orders), 1)) for part in (groups, scored))
-    y = model.splits.targets(groups, scored)
-    predictions = (model.predict(groups, labelled[:, : len(first) + count], scored) for count in added)
-    by_order = np.stack([each.error(y).numpy() for each in predictions], 1)
+    scores = (model.row_scores(groups, labelled[:, : len(first) + count], scored) for count in added)
+    by_order = np.stack([each["mae"] if "mae" in each else 1.0 - each["accuracy"] for each in scores], 1)
     return np.array([by_order[0], by_order[1:].mean(0)])

@@ -1,9 +1,11 @@
 """The command that puts a comparison's best method to use on the same data."""
 
-import shlex
+import os
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
+from fewbayes.core.terminal import command_line
 from fewbayes.evaluation.baselines.catalogue import Baseline
 from fewbayes.evaluation.protocol.design import Design
 from fewbayes.evaluation.results.findings import NextStep
@@ -36,10 +38,17 @@ def next_step(design: Design[Any], method: Method, name: str, enough: Baseline |
     flags = [word for item in (roles | _stated(table.options)).items() for word in _flag(*item)]
     flags += _flag("horizon", horizon) if horizon else []
     # A pool's prior is for classes that this file does not hold.
-    verb, output = ("fit", ["-o", "prior.fewbayes"]) if dataset.is_pool else ("predict", [])
-    return NextStep(
-        lead, shlex.join(["fewbayes", verb, table.path.name, *flags, "--method", method.name, *output])
-    )
+    can_predict = (dataset.has_blanks or horizon) and not dataset.is_pool
+    verb, output = ("predict", []) if can_predict else ("fit", ["-o", "prior.fewbayes"])
+    words = ["fewbayes", verb, _from_here(table.path), *flags, "--method", method.name, *output]
+    return NextStep(lead, command_line(words))
+
+
+def _from_here(path: Path) -> str:
+    """Relative where it lies below the working folder, so that a report does not name those above."""
+    whole, here = path.absolute(), Path.cwd()
+    shown = str(whole.relative_to(here) if whole.is_relative_to(here) else whole)
+    return os.path.join(os.curdir, shown) if shown.startswith(("-", "~")) else shown
 
 
 def _stated(settings: Any) -> dict[str, Any]:

@@ -86,9 +86,7 @@ class Backtests(Design[Forecaster]):
         )
         y = torch.tensor(self.dataset.data.y[None, origin.future])
         predictive = Gaussians.of_samples(means, variances + scatter)
-        return Forecaster(
-            fold, lambda: score_rows(target.decode(predictive), y, torch.ones_like(y, dtype=torch.bool))
-        )
+        return Forecaster(fold, lambda: finite(score_rows(target.decode(predictive), y)))
 
     def fit_method(self, method: Method, fold: int, options: Mapping[str, Any]) -> Forecaster:
         origin, dataset = self._origins[fold], self.dataset

@@ -43,6 +43,7 @@ class Dataset:
     task_names: list[str]
     stated: Roles
     remarks: tuple[str, ...] = ()  # on rows that were left out
+    has_blanks: bool = False  # whether the whole table has rows to predict
 
     def keywords(self, positions: Indices) -> dict[str, Any]:
         """For `fit` on those rows, which must not take for classes what the whole table holds as numbers."""
@@ -139,6 +140,7 @@ def _of_table(
 ) -> Dataset:
     schema, remarks = infer_schema(table, roles, pool=roles.task is None and not as_series), []
     values, labelled = schema.targets(table)
+    has_blanks = not labelled.all()
     if as_series and schema.time and (undated := labelled & np.isnan(schema.times(table))).any():
         remarks.append(f"With no {schema.time.name}, and so left out: {counted(int(undated.sum()), 'row')}.")
         labelled = labelled & ~undated
@@ -172,7 +174,12 @@ def _of_table(
         else [f"{' / '.join(schema.task_columns)} {name}" for name in pd.unique(names[kept])]
     )
     return Dataset(
-        TrainingData(table.name, schema, x, y[kept], task), table.take(kept), titles, roles, tuple(remarks)
+        TrainingData(table.name, schema, x, y[kept], task),
+        table.take(kept),
+        titles,
+        roles,
+        tuple(remarks),
+        has_blanks,
     )
 
 

@@ -12,6 +12,7 @@ from fewbayes.data.columns.features import Date, Number
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.training_data import TrainingData
 from fewbayes.evaluation.protocol.fold_models import FoldModel
+from fewbayes.evaluation.protocol.table_episodes import pool_labels
 from fewbayes.evaluation.results.findings import ExampleRow, ExampleTask
 from fewbayes.evaluation.results.scoring import LEVEL
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
@@ -99,16 +100,16 @@ def example_rows(model: FoldModel, shots: int) -> list[ExampleRow]:
     fold, dataset = model.fold, model.splits.dataset
     if not dataset.is_pool:
         return []
-    rows, labels = fold.query[0, fold.mask[0]], dataset.data.y
-    predictive = model.predict(fold.groups[:1], fold.examples(shots)[:1], rows[None])
-    chances = np.array([_chance(predictive, label, len(rows)) for label in range(model.splits.ways)])
-    probability, guess = chances.max(0), chances.argmax(0)
+    rows, groups = fold.query[0, fold.mask[0]], fold.groups[0]
+    prediction = model.posterior(groups, fold.examples(shots)[0])._predict(dataset.rows(rows), None)
+    probability, guess = prediction.probs.max(1), prediction.label
+    labels = pool_labels(model.splits, groups, rows)
     places = np.linspace(0, len(rows) - 1, min(_ROWS, len(rows))).round().astype(int)
     return [
         ExampleRow(
             _described(model, rows[i]),
-            str(labels[fold.support[0, 0, guess[i]]]),
-            str(labels[rows[i]]),
+            str(guess[i]),
+            str(labels[i]),
             probability[i],
         )
         for i in np.argsort(-probability)[places]

@@ -33,6 +33,10 @@ class Fold:
     query: Indices  # (episodes, queries)
     mask: NDArray[np.bool_]
 
+    def places_of(self, rows: Indices) -> Indices:
+        """Among the held-out rows."""
+        return np.searchsorted(self.held_out, rows)
+
     def examples(self, shots: int) -> Indices:
         return self.support[:, :shots].reshape(len(self.support), -1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from torch import Tensor
 from fewbayes.api.adapted import Adapted
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.fitting import fit
-from fewbayes.api.posterior import Posterior, condition
+from fewbayes.api.posterior import Posterior
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Groups, Indices, Pool
-from fewbayes.data.preprocessor import Examples, Inputs, Scaling
+from fewbayes.data.preprocessor import Scaling
 from fewbayes.evaluation.baselines.catalogue import Baseline
+from fewbayes.evaluation.protocol import table_episodes
 from fewbayes.evaluation.protocol.episodes import Fold, Splits
-from fewbayes.evaluation.results.scoring import score_rows
+from fewbayes.evaluation.results.scoring import RowScores, finite, score_rows
 from fewbayes.likelihoods.base import Distribution, Target
 from fewbayes.likelihoods.categorical import Classification
 from fewbayes.methods.base import Method
@@ -26,18 +28,21 @@ from fewbayes.methods.base import Method
 _EPISODES_AT_ONCE = 40
 _MOST_VALUES = 50_000_000  # of features that a baseline learns from
 
+# From the groups (episodes, ways), examples and queries (episodes, rows) of some episodes.
+Scorer = Callable[[Indices, Indices, Indices], RowScores]
+
 
 @dataclass(frozen=True)
 class FoldModel:
     splits: Splits
     fold: Fold
     x: Tensor  # of the fold's held-out rows, as it takes them
-    predictor: Callable[[Rows, Tensor], Distribution]  # takes and gives targets in the user's units
+    row_scores: Scorer
     needs_examples: bool
     fitted: Fitted | None = None  # of a method
 
     def inputs(self, rows: Indices) -> Tensor:
-        return self.x[np.searchsorted(self.fold.held_out, rows)]
+        return self.x[self.fold.places_of(rows)]
 
     def batches(self, shots: int) -> list[slice]:
         """The episodes to answer between looks at the clock."""
@@ -49,22 +54,12 @@ class FoldModel:
 
     def scores(self, episodes: slice, shots: int) -> pd.DataFrame:
         groups, query, mask = self.fold.groups[episodes], self.fold.query[episodes], self.fold.mask[episodes]
-        predictive = self.predict(groups, self.fold.examples(shots)[episodes], query)
-        return score_rows(predictive, self.splits.targets(groups, query), torch.from_numpy(mask))
-
-    @torch.no_grad()
-    def predict(self, groups: Indices, examples: Indices, query: Indices) -> Distribution:
-        """`examples` and `query` are (episodes, rows), in episodes of these `groups`."""
-        y, mask = self.splits.targets(groups, examples), torch.ones(examples.shape, dtype=torch.bool)
-        return self.predictor(Rows(self.inputs(examples), y, mask), self.inputs(query))
+        return finite(self.row_scores(groups, self.fold.examples(shots)[episodes], query), mask)
 
     def posterior(self, groups: Indices, examples: Indices) -> Posterior:
         """A method's, for one episode of `groups` (ways,)."""
         assert self.fitted is not None
-        values = self.splits.dataset.data.y[examples]
-        if self.splits.dataset.is_pool:
-            values = self.splits.targets(groups[None], examples[None])[0].numpy()
-        return condition(self.fitted, None, Examples(Inputs(self.inputs(examples)), values), None)
+        return table_episodes.posterior_of(self.fitted, self.splits, groups, examples)
 
 
 def fit_baseline(baseline: Baseline, splits: Splits, fold: Fold, rng: np.random.Generator) -> FoldModel:
@@ -89,11 +84,11 @@ def fit_baseline(baseline: Baseline, splits: Splits, fold: Fold, rng: np.random.
         coded = target.encode(examples.y.numpy(), range(splits.classes), torch.float64)
         return target.decode(learnt(examples._replace(y=coded), x))
 
-    model = FoldModel(splits, fold, held_out, predict, baseline.needs_examples)
+    scorer = _of_coded_rows(predict, splits, fold, held_out)
     # Some tune themselves on first meeting a number of shots, and that time belongs to fitting.
     for shots in filter(None, splits.shots):
-        model.predict(fold.groups[:1], fold.examples(shots)[:1], fold.query[:1])
-    return model
+        scorer(fold.groups[:1], fold.examples(shots)[:1], fold.query[:1])
+    return FoldModel(splits, fold, held_out, scorer, baseline.needs_examples)
 
 
 def fit_method(method: Method, splits: Splits, fold: Fold, options: Mapping[str, Any]) -> FoldModel:
@@ -106,13 +101,27 @@ def fit_method(method: Method, splits: Splits, fold: Fold, options: Mapping[str,
 
     def predict(examples: Rows, x: Tensor) -> Distribution:
         coded = examples._replace(y=fitted.preprocessor.y(examples.y.numpy(), classes))
-        return Adapted.screened(fitted, coded, classes).predict(x)
+        return Adapted.to(fitted, coded, len(classes)).predict(x)
 
-    return FoldModel(
-        splits,
-        fold,
-        fitted.preprocessor.inputs(dataset.rows(fold.held_out)),
-        predict,
-        not method._traits.no_examples,
-        fitted,
-    )
+    x = fitted.preprocessor.inputs(dataset.rows(fold.held_out))
+    scorer: Scorer
+    if dataset.table is None:  # arrays have no empty cells, times or outliers to set aside
+        scorer = _of_coded_rows(predict, splits, fold, x)
+    else:
+        of_table = table_episodes.scores_of_classes if dataset.is_pool else table_episodes.scores_of_tasks
+        scorer = partial(of_table, fitted, splits)
+    return FoldModel(splits, fold, x, scorer, not method._traits.no_examples, fitted)
+
+
+def _of_coded_rows(
+    predict: Callable[[Rows, Tensor], Distribution], splits: Splits, fold: Fold, x: Tensor
+) -> Scorer:
+    """`predict` takes and gives targets in the user's units, and `x` is of the fold's held-out rows."""
+
+    @torch.no_grad()
+    def scorer(groups: Indices, examples: Indices, query: Indices) -> RowScores:
+        y, mask = splits.targets(groups, examples), torch.ones(examples.shape, dtype=torch.bool)
+        predictive = predict(Rows(x[fold.places_of(examples)], y, mask), x[fold.places_of(query)])
+        return score_rows(predictive, splits.targets(groups, query))
+
+    return scorer

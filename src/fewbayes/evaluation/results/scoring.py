@@ -1,6 +1,5 @@
 """From predictions to a score for each row, and from those to a table with intervals."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,8 @@ _IMPOSSIBLE = 50.0  # nats
 NUMERIC_SCORES = ("crps", "mae", "rmse", "nll", "coverage", "width")
 CLASS_SCORES = ("nll", "accuracy", "brier", "ece", "mce", "coverage", "width")
 SHARES = ("accuracy", "ece", "mce", "coverage")
+
+RowScores = dict[str, NDArray[Any]]  # by the score's name; (episodes, rows)
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,14 @@ class Result:
         return by_unit(self.at(counts), "crps" if self.numeric else "nll")
 
 
-def score_rows(predictive: Distribution, y: Tensor, mask: Tensor) -> pd.DataFrame:
-    """Scores of the real rows of a batch of episodes. `doubt` is what the method itself thinks of a row."""
-    return finite({name: values[mask].numpy() for name, values in predictive.scores(y, LEVEL).items()})
+def score_rows(predictive: Distribution, y: Tensor) -> RowScores:
+    """`doubt` is what the method itself thinks of a row."""
+    return {name: values.numpy() for name, values in predictive.scores(y, LEVEL).items()}
 
 
-def finite(columns: Mapping[str, NDArray[Any]]) -> pd.DataFrame:
-    scores = pd.DataFrame(columns)
+def finite(columns: RowScores, real: NDArray[np.bool_] | slice = slice(None)) -> pd.DataFrame:
+    """A line for each of the `real` rows."""
+    scores = pd.DataFrame({name: values[real].ravel() for name, values in columns.items()})
     # A kind that was inferred without the held-out rows can rule one of them out.
     scores["nll"] = scores["nll"].replace(np.inf, _IMPOSSIBLE)
     if not np.isfinite(scores.to_numpy(float)).all():
