@@ -93,3 +93,12 @@ def test_a_named_method_says_when_it_goes_beyond_the_times_that_it_saw(caplog):
     assert "Nothing has checked" not in caplog.text
     prior.fill(table, horizon=1)
     assert "fit with time=" in caplog.text
+
+
+def test_a_horizon_has_a_limit_and_a_long_one_is_forecast_in_parts(monkeypatch):
+    table, prior = blanked(drifting(30, 0), 24).dropna()[:48], drifting_prior()
+    with pytest.raises(InputError, match="1,000,000 steps; the limit is 100,000"):
+        prior.fill(table[:24], horizon=1_000_000)
+    whole = prior.fill(table, horizon=20)
+    monkeypatch.setattr("fewbayes.methods.forecasting.forecaster.ROWS_AT_ONCE", 7)
+    pd.testing.assert_frame_equal(prior.fill(table, horizon=20), whole)

@@ -133,3 +133,12 @@ def test_one_task_takes_a_kind_through_updating_suggesting_and_saving(tmp_path):
     assert len(opened.suggest(table, 2)) == 2
     np.testing.assert_array_equal(opened.predict(table).interval(), posterior.predict(table).interval())
     assert coverage(opened.predict(table).to_frame(), table) >= 0.85
+
+
+def test_one_row_for_each_task_is_refused_by_name_and_one_longer_task_is_enough():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"shop": np.arange(9000), "takings": rng.lognormal(size=9000)})
+    with pytest.raises(fewbayes.InputError, match="only one labelled row"):
+        fewbayes.fit(table[:40], task="shop", target="takings")
+    longer = pd.concat([table, table[:1].assign(takings=2.5)])
+    assert "9,000 tasks" in fewbayes.fit(longer, task="shop", target="takings", steps=1).summary

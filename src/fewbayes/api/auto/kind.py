@@ -31,12 +31,14 @@ def best_target(
 ) -> Target:
     """`design_for` codes some of the rows for a candidate."""
     plain = [each for each in candidates if not each.scale_name] or candidates[:1]
+    uncontested = max(plain, key=lambda each: each.precedence)
     if len(candidates) == 1 or len(y) < _FEWEST_ROWS or y.min() == y.max():
-        return max(plain, key=lambda each: each.precedence)
+        return uncontested
     rng = numpy_generator(seed, Stream.CODING)
     rows = _sample(task, rng)
     y, task = y[rows], np.unique(task[rows], return_inverse=True)[1]
-    splits = list(_splits(task, rng))
+    if not (splits := list(_splits(task, rng))):  # no task that was drawn has a second row to score
+        return uncontested
     unit = task if task.max() else np.arange(len(y))
     found = {
         each: _losses(each, design_for(each, rows)._replace(task=task), y, splits, unit)

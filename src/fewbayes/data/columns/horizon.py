@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.dates import read_dates
-from fewbayes.data.cells.limits import check_size
+from fewbayes.data.cells.limits import MOST_STEPS_AHEAD, check_size
 from fewbayes.data.cells.respelling import dates_like, numbers_like
 from fewbayes.data.cells.spelling import MISSING_WORDS, spelling
 from fewbayes.data.cells.table import Table
@@ -37,6 +37,8 @@ def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame
     """Task by task. What is constant within every task is carried on, and all else is empty."""
     if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
         raise InputError(f"The horizon is {horizon!r}; give a whole number of steps, 1 or more.")
+    if horizon > MOST_STEPS_AHEAD:
+        raise InputError(f"The horizon is {horizon:,} steps; the limit is {MOST_STEPS_AHEAD:,}.")
     if schema.time is None:
         raise InputError("A horizon needs the column of times. Name it when fitting, with time= or --time.")
     names = schema.tasks(table)

@@ -20,6 +20,7 @@ from fewbayes.methods.forecasting.widths import NORMAL_95, Widths
 
 MOST_TASKS, MOST_ROWS = 400, 40_000  # to learn from
 TASKS_AT_ONCE = 100
+ROWS_AT_ONCE = 10_000  # each takes about 20 kB while it is forecast
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,11 @@ class Forecaster:
             np.empty(len(task)),
         )
         for first in range(0, len(tasks), TASKS_AT_ONCE):
-            chosen = np.flatnonzero((first <= task) & (task < first + TASKS_AT_ONCE))
+            wanted = np.flatnonzero((first <= task) & (task < first + TASKS_AT_ONCE))
             known = history.take(slice(*np.searchsorted(history.task, [first, first + TASKS_AT_ONCE])))
-            known, asked = (each._replace(task=each.task - first) for each in (known, rows.take(chosen)))
-            quantiles[chosen], shares[..., chosen], ahead[chosen] = self._forecast_some(known, asked)
+            for chosen in np.split(wanted, range(ROWS_AT_ONCE, len(wanted), ROWS_AT_ONCE)):
+                panels = (each._replace(task=each.task - first) for each in (known, rows.take(chosen)))
+                quantiles[chosen], shares[..., chosen], ahead[chosen] = self._forecast_some(*panels)
         return Forecast(quantiles, ahead > self.blends[0].checked + 0.5, task, rows.time, ahead, *shares)
 
     def _forecast_some(self, known: Panel, rows: Panel) -> tuple[Array, Array, Array]:
