@@ -40,7 +40,7 @@ def intervals_by_task(
     figure, panels = _panels(len(names), share_y := _alike_in_range(shown))
     for panel, name, own in zip(panels, names, shown, strict=True):
         _draw(panel, own, f"{level * 100:g}% interval")
-        panel.set_title(fitted(_title(task, name), 34), fontsize=10, color=INK, loc="left", **AS_TYPED)
+        panel.set_title(fitted(_title(task, name), 34, 2), fontsize=10, color=INK, loc="left", **AS_TYPED)
     remarks = {
         f"{len(names)} of {len(levels):,} tasks, evenly spread from the highest prediction to the lowest.": (
             len(names) < len(levels)
@@ -48,7 +48,7 @@ def intervals_by_task(
         "Each has its own scale.": not share_y,
         "Earlier rows are not shown.": sum(map(len, shown)) < sum(map(len, whole)),
     }
-    heading = fitted(f"{target} by {task}" if task and len(levels) > 1 else target, 70)
+    heading = fitted(f"{target} by {task}" if task and len(levels) > 1 else target, 70, 1)
     remark = " ".join(text for text, holds in remarks.items() if holds)
     _label(figure, panels, heading, remark, (x or "") if "x" in rows else "rows, ranked by prediction")
     return figure

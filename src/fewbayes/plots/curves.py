@@ -109,7 +109,7 @@ def _blank(size: tuple[float, float], x_label: str, y_label: str, percent: str) 
     for name, axis, label, inches in zip(
         "xy", (axes.xaxis, axes.yaxis), (x_label, y_label), size, strict=True
     ):
-        text = fitted(label, int(_LETTERS_PER_INCH * (inches - 0.6)), lines=2)
+        text = fitted(label, int(_LETTERS_PER_INCH * (inches - 0.6)))
         axis.set_label_text(text, color=INK, fontsize=9.5, **AS_TYPED)
         axis.labelpad = 7
         tick_amounts(axis, shares=name in percent)

@@ -1,12 +1,16 @@
-"""Charts of estimates with intervals. A frame's index names them; its columns are value, lower, upper."""
+"""Charts of estimates with intervals. A frame's index names them; its columns are value, lower, upper.
 
-import math
+Long names are wrapped, not cut, and a chart is as tall as they need.
+"""
+
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from numpy.typing import NDArray
 
 from fewbayes.core.wording import sentence
 from fewbayes.plots.style import (
@@ -22,42 +26,59 @@ from fewbayes.plots.style import (
     tidy,
 )
 
-Draw = Callable[[Axes], None]
-_FEWEST_LINES = 3  # so that a lone bar does not fill its chart
+_FEWEST_ROWS = 3  # so that a lone bar does not fill its chart
 _MOST_RANKED = 50
 _LABEL = {"color": INK, "fontsize": 9.5, **AS_TYPED}
+# In inches: a chart's width, its ticks and margins, a line of text, and the gap between two names.
+_WIDTH, _MARGINS, _LINE, _GAP = 4.2, 0.7, 0.16, 0.07
+_CURVE_HEIGHT = 1.8
+_LETTERS_ACROSS, _LETTERS_BESIDE = 50, 26  # that fit under a chart, and beside it
 
 
-def bars(estimates: pd.DataFrame, label: str, shares: bool, axes: Axes) -> None:
+class Chart(NamedTuple):
+    draw: Callable[[Axes], None]
+    height: float  # of its axes, in inches
+    x_label: str  # it is centred under the whole chart, where there is more room than under the axes
+
+
+def bars(estimates: pd.DataFrame, label: str, shares: bool) -> Chart:
     value, lower, upper = estimates.to_numpy(float).T
-    axes.barh(np.arange(len(value)), value, height=0.6, color=BLUE, alpha=0.55)
-    axes.hlines(np.arange(len(value)), lower, upper, INK, linewidth=1.2)
-    _name_rows(axes, estimates.index, label, shares)
+
+    def draw(axes: Axes, places: NDArray[np.float64]) -> None:
+        axes.barh(places, value, height=0.6 * (_LINE + _GAP), color=BLUE, alpha=0.55)
+        axes.hlines(places, lower, upper, INK, linewidth=1.2)
+
+    return _of_named_rows(draw, estimates.index, label, shares)
 
 
-def points(estimates: pd.DataFrame, label: str, shares: bool, axes: Axes) -> None:
+def points(estimates: pd.DataFrame, label: str, shares: bool) -> Chart:
     value, lower, upper = estimates.to_numpy(float).T
-    axes.hlines(np.arange(len(value)), lower, upper, BLUE, alpha=0.35, linewidth=4)
-    axes.plot(value, np.arange(len(value)), "o", color=BLUE, markersize=4.5)
-    _name_rows(axes, estimates.index, label, shares)
+
+    def draw(axes: Axes, places: NDArray[np.float64]) -> None:
+        axes.hlines(places, lower, upper, BLUE, alpha=0.35, linewidth=4)
+        axes.plot(value, places, "o", color=BLUE, markersize=4.5)
+
+    return _of_named_rows(draw, estimates.index, label, shares)
 
 
-def curve(estimates: pd.DataFrame, x_label: str, y_label: str, shares: bool, axes: Axes) -> None:
+def curve(estimates: pd.DataFrame, x_label: str, y_label: str, shares: bool) -> Chart:
     value, lower, upper = estimates.to_numpy(float).T
-    axes.axhline(0, color=FAINT, linewidth=0.8)
-    axes.fill_between(estimates.index, lower, upper, color=BLUE, alpha=0.18, linewidth=0)
-    axes.plot(estimates.index, value, "o-", color=BLUE, markersize=3.5 * (len(value) < 20), linewidth=1.5)
-    tidy(axes)
-    tick_places(axes.xaxis, estimates.index)
-    tick_amounts(axes.yaxis, shares)
-    axes.set_xlabel(fitted(x_label), **_LABEL)
-    axes.set_ylabel(fitted(y_label, 26, lines=2), **_LABEL)
+
+    def draw(axes: Axes) -> None:
+        axes.axhline(0, color=FAINT, linewidth=0.8)
+        axes.fill_between(estimates.index, lower, upper, color=BLUE, alpha=0.18, linewidth=0)
+        axes.plot(estimates.index, value, "o-", color=BLUE, markersize=3.5 * (len(value) < 20), linewidth=1.5)
+        tidy(axes)
+        tick_places(axes.xaxis, estimates.index)
+        tick_amounts(axes.yaxis, shares)
+        axes.set_ylabel(fitted(y_label, _LETTERS_BESIDE), **_LABEL)
+
+    return Chart(draw, _CURVE_HEIGHT, x_label)
 
 
-def single(draw: Draw, lines: int) -> Figure:
-    """Tall enough for that many `lines` of labels."""
-    figure = Figure(figsize=(4.2, 0.9 + 0.22 * max(lines, 4)), layout="constrained")
-    draw(figure.add_subplot())
+def single(chart: Chart) -> Figure:
+    figure = Figure(figsize=(_WIDTH, _height(chart)), layout="constrained")
+    _put(chart, figure)
     return figure
 
 
@@ -65,31 +86,59 @@ def ranked(estimates: pd.DataFrame, heading: str, level: float) -> Figure:
     """The largest first."""
     shown = estimates.sort_values(estimates.columns[0], ascending=False, kind="stable").head(_MOST_RANKED)
     which = f"the {len(shown)} largest of {len(estimates):,}, " * (len(shown) < len(estimates))
-    figure = Figure(figsize=(8, 1.3 + 0.24 * max(len(shown), _FEWEST_LINES)), layout="constrained")
-    points(shown, sentence(f"{which}with {level * 100:g}% intervals"), False, figure.add_subplot())
+    chart = points(shown, sentence(f"{which}with {level * 100:g}% intervals"), False)
+    figure = Figure(figsize=(8, 0.6 + _height(chart)), layout="constrained")
+    _put(chart, figure)
     headed(figure, heading, 70)
     return figure
 
 
-def grid(heading: str, charts: Sequence[tuple[str, Draw]]) -> Figure:
-    across = min(3, len(charts))
-    down = math.ceil(len(charts) / across)
-    figure = Figure(figsize=(4.2 * across, 0.5 + 3.4 * down), layout="constrained")
-    headed(figure, heading, 35 * across)
-    for place, (title, draw) in enumerate(charts, 1):
-        draw(axes := figure.add_subplot(down, across, place))
-        axes.set_title(fitted(title, 42), loc="left", fontsize=10.5, color=INK, **AS_TYPED)
+def grid(heading: str, charts: Sequence[tuple[str, Chart]]) -> Figure:
+    """Each chart goes under the shortest of three columns, so that a tall one stretches no other."""
+    filled, places = np.zeros(min(3, len(charts))), []
+    for title, chart in charts:
+        column = int(filled.argmin())
+        top, filled[column] = filled[column], round(filled[column] + _height(chart, title), 1)
+        places.append((column, top, filled[column]))
+    edges = np.unique([place[1:] for place in places])
+    heading_height = 0.25 * (1 + len(heading) // (35 * len(filled))) + 0.25
+    figure = Figure(figsize=(_WIDTH * len(filled), heading_height + edges[-1]), layout="constrained")
+    headed(figure, heading, 35 * len(filled))
+    cells = figure.add_gridspec(len(edges) - 1, len(filled), height_ratios=np.diff(edges))
+    for (title, chart), (column, *ends) in zip(charts, places, strict=True):
+        _put(chart, part := figure.add_subfigure(cells[slice(*np.searchsorted(edges, ends)), column]))
+        part.suptitle(fitted(title, _LETTERS_ACROSS - 5), x=0.02, ha="left", **_LABEL | {"fontsize": 10.5})
     return figure
 
 
-def _name_rows(axes: Axes, names: pd.Index, label: str, shares: bool) -> None:
-    tidy(axes)
-    axes.grid(False, axis="y")
-    axes.grid(axis="x", color=GRID, linewidth=0.6)
-    axes.axvline(0, color=FAINT, linewidth=0.8)
-    axes.spines["left"].set_visible(False)
-    axes.set_yticks(range(len(names)), [fitted(name, 24) for name in names], **AS_TYPED)
-    axes.tick_params(axis="y", length=0)
-    axes.set_ylim(max(len(names), _FEWEST_LINES) - 0.4, -0.6)
-    tick_amounts(axes.xaxis, shares)
-    axes.set_xlabel(fitted(label, 32, lines=2), **_LABEL)
+def _put(chart: Chart, figure: Figure | SubFigure) -> None:
+    chart.draw(figure.add_subplot())
+    figure.supxlabel(fitted(chart.x_label, _LETTERS_ACROSS), **_LABEL)
+
+
+def _height(chart: Chart, title: str = "") -> float:
+    lines = sum(len(fitted(text, _LETTERS_ACROSS).splitlines()) for text in (chart.x_label, title))
+    return _MARGINS + chart.height + _LINE * lines
+
+
+def _of_named_rows(
+    draw_rows: Callable[[Axes, NDArray[np.float64]], None], names: pd.Index, label: str, shares: bool
+) -> Chart:
+    """The rows' places are in inches from the top."""
+    wrapped = [fitted(name, _LETTERS_BESIDE) for name in names]
+    heights = np.array([_GAP + _LINE * (1 + text.count("\n")) for text in wrapped])
+    places, height = heights.cumsum() - heights / 2, max(heights.sum(), _FEWEST_ROWS * (_LINE + _GAP))
+
+    def draw(axes: Axes) -> None:
+        draw_rows(axes, places)
+        tidy(axes)
+        axes.grid(False, axis="y")
+        axes.grid(axis="x", color=GRID, linewidth=0.6)
+        axes.axvline(0, color=FAINT, linewidth=0.8)
+        axes.spines["left"].set_visible(False)
+        axes.set_yticks(places, wrapped, **AS_TYPED)
+        axes.tick_params(axis="y", length=0)
+        axes.set_ylim(height, 0)
+        tick_amounts(axes.xaxis, shares)
+
+    return Chart(draw, height, label)

@@ -43,7 +43,7 @@ def probabilities(probs: NDArray[np.float64], classes: Sequence[object], target:
     grid, spread = figure.subplots(1, 2, width_ratios=[2.2, 1])
     extent = (0.5, len(shown) + 0.5, len(likely) - 0.5, -0.5)
     image = grid.imshow(shown[:, likely].T, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent)
-    grid.set_yticks(range(len(likely)), [fitted(classes[index], 30) for index in likely], **AS_TYPED)
+    grid.set_yticks(range(len(likely)), [fitted(classes[index], 30, 1) for index in likely], **AS_TYPED)
     grid.locator_params(axis="x", integer=True)
     grid.set_xlabel(f"the first {len(shown)} of {len(probs):,} rows" if len(probs) > len(shown) else "row")
     figure.colorbar(image, ax=grid, label="probability")

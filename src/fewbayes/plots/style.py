@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import unicodedata
 import warnings
 from typing import Any
 
@@ -21,6 +22,7 @@ INK, FAINT, GRID = "#1c2430", "#9aa3ad", "#e6e9ed"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 BLUE = COLOURS[0]
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's $ is no formula
+MOST_LINES = 8  # of a label; enough for a name of 80 capitals in the narrowest place
 _METADATA = ("Creator", "Date", "Format", "Type")
 
 
@@ -35,17 +37,32 @@ class _Amounts(Formatter):
         return self.fix_minus(f"{0 if abs(x) < 1e-15 else x:z,.10g}")
 
 
-def fitted(label: object, width: int = 38, lines: int = 1) -> str:
-    """Wrapped and cut to fit, without the control characters that XML forbids."""
-    text = "".join(character if character.isprintable() else " " for character in str(label))
+def fitted(label: object, width: int = 38, lines: int = MOST_LINES) -> str:
+    """Wrapped to `width` ordinary letters, without the control characters that XML forbids.
+
+    What is too long for the `lines` loses its middle, since names that begin alike often differ at the end.
+    """
+    text = "".join(character if character.isprintable() else " " for character in str(label)).strip()
+    width = int(width / max(1, sum(map(_breadth, text)) / max(len(text), 1)))
     if lines == 1:
-        return text if len(text) <= width else text[: width - 1] + "…"
+        return _shortened(text, width)
     wrapped = textwrap.wrap(text, width)
-    return "\n".join([*wrapped[: lines - 1], fitted(" ".join(wrapped[lines - 1 :]), width)]).strip()
+    return "\n".join([*wrapped[: lines - 1], _shortened(" ".join(wrapped[lines - 1 :]), width)]).strip()
+
+
+def _breadth(character: str) -> float:
+    """Beside an average lower-case letter of Matplotlib's font, DejaVu Sans."""
+    if unicodedata.east_asian_width(character) in "WF" or character in "MWmw@%":
+        return 1.75
+    return 1.25 if character.isupper() or character.isdigit() else 0.95
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[width // 2 + 1 - width :]}"
 
 
 def headed(figure: Figure, heading: str, width: int) -> None:
-    figure.suptitle(fitted(heading, width, 2), x=0.01, ha="left", weight="bold", color=INK, **AS_TYPED)
+    figure.suptitle(fitted(heading, width), x=0.01, ha="left", weight="bold", color=INK, **AS_TYPED)
 
 
 def tidy(axes: Axes) -> None:

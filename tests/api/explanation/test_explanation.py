@@ -98,7 +98,7 @@ def test_the_sentences_name_the_strongest_column_and_claim_no_cause(found):
     assert str(found).startswith("For predicting y, price matters most, then shelf.")
     assert "associations, not causes" in str(found)
     assert "<td>price</td>" in found._repr_html_()
-    titles = [axes.get_title("left") for axes in found.plot().axes]
+    titles = [part.get_suptitle() for part in found.plot().subfigs]
     assert titles[-3:] == ["price", "shelf", "idle"]
 
 
