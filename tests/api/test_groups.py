@@ -5,9 +5,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from panels import blanked, coverage, grid, quick_fit
 
 import fewbayes
+from fewbayes.methods import MAML
 
 
 @cache
@@ -54,3 +56,20 @@ def test_a_new_class_starts_from_its_school(caplog):
     assert "about the class '5', and the DataFrame has rows of another task ('1')" in caplog.text
     posterior.update(truth[54:56])
     assert "about the school '0'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "method", ["auto", MAML(network=torch.nn.Linear(5, 1), learning_rate=0.05)], ids=["effects", "categories"]
+)
+def test_a_prior_holds_no_name_of_a_task_or_of_a_group_of_tasks(tmp_path, method):
+    rng, (patient, day) = np.random.default_rng(0), grid(24, 6)
+    wards = np.array(["Alderney", "Birchwood", "Cedarholm", "Damsonlea"])
+    pulse = 60 + 10 * (patient // 6) + rng.normal(0, 1, 24)[patient] + rng.normal(0, 1, len(day))
+    names = [f"Quillon{each}" for each in patient]
+    table = pd.DataFrame({"ward": wards[patient // 6], "patient": names, "dose": day, "pulse": pulse})
+    quick_fit(table, task=["ward", "patient"], method=method, steps=200).save(tmp_path / "prior")
+    stored = (tmp_path / "prior").read_bytes().lower()
+    assert [name for name in [*wards, "Quillon"] if name.lower().encode() in stored] == []
+    prior = fewbayes.load(tmp_path / "prior", network=getattr(method, "network", None))
+    new = pd.DataFrame({"ward": ["alderney", "DAMSONLEA"], "patient": "new", "dose": 2, "pulse": np.nan})
+    assert np.diff(prior.predict(new).mean)[0] > 5

@@ -5,8 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
+from fewbayes.data.shared_effects import stored_level
+
 Stored = tuple[dict[str, Any], dict[str, Tensor]]
 
+_CLASS_SCORERS = ("class-blend", "gaussian-classes", "weight-prior")
 _RENAMED_IN_FORMAT_2 = {
     "hierarchical-gp": {
         "model.prior.evening.knots": "model.prior.rank_transform.knots",
@@ -21,7 +24,21 @@ _RENAMED_IN_FORMAT_2 = {
 
 
 def upgraded(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
-    return _from_format_1(header, tensors) if header["format"] < 2 else (header, tensors)
+    if header["format"] < 2:
+        header, tensors = _from_format_1(header, tensors)
+    return _from_format_2(header) if header["format"] < 3 else header, tensors
+
+
+def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
+    """Shared effects named their levels, and new classes were all taken as equally common."""
+    effects = header["coding"]["effects"] and [
+        each | {"levels": list(map(stored_level, each["levels"]))} for each in header["coding"]["effects"]
+    ]
+    shares = {"equal_shares": True} if header["method"] in _CLASS_SCORERS else {}
+    return header | {
+        "coding": header["coding"] | {"effects": effects},
+        "settings": header["settings"] | shares,
+    }
 
 
 def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:

@@ -17,7 +17,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.model_path import check_model_path
 from fewbayes.core.permissions import UNRESTRICTED
 
-FORMAT = 2
+FORMAT = 3
 _PICKLE_OPENINGS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04")
 
 

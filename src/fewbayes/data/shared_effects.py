@@ -5,7 +5,6 @@ unknown about a whole task and about one row. A task that helped to estimate the
 made without it, or its own labels would seem to have been predicted.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewbayes.data.cells.spelling import name_hash
 from fewbayes.inference.mixed_model import Design, Floats, Indices, LevelEvidence, MixedModel
 
 Levels = Mapping[str, NDArray[Any]]  # for each grouping, every row's level
@@ -29,7 +29,7 @@ class Effect:
     """Of one grouping, on the coded target or on the chance of one class."""
 
     grouping: str
-    levels: tuple[Any, ...]
+    levels: tuple[Any, ...]  # as `stored_level` gives them
     variance: float
     noise: float
     holds_tasks: bool
@@ -37,7 +37,8 @@ class Effect:
 
     def posterior(self, names: NDArray[Any], folds: Indices) -> tuple[Floats, Floats]:
         """Each row's mean and variance, without its fold; -1 is no fold. An unseen level gets the prior."""
-        level = np.array([self._places.get(name, -1) for name in names.tolist()], dtype=np.int64)
+        places = {name: self._places.get(stored_level(name), -1) for name in set(names.tolist())}
+        level = np.array([places[name] for name in names.tolist()], dtype=np.int64)
         sums, weights = (self._totals[:, level] - self.by_fold[:, folds, level] * (folds >= 0)) * (level >= 0)
         precision = weights + self.noise / self.variance
         return sums / precision, self.noise / precision
@@ -54,7 +55,7 @@ class Effect:
 @dataclass(frozen=True)
 class SharedEffects:
     effects: tuple[Effect, ...]
-    fold_of_task: dict[int, int]  # by a digest of its name
+    fold_of_task: dict[int, int]  # by the hash of its name
 
     @classmethod
     def learn(
@@ -78,19 +79,21 @@ class SharedEffects:
                         evidence if names is not None else _row_by_row(evidence, codes, model.left)
                     )
                     holds_tasks = len(evidence.task) == len(distinct)
-                    levels_found = tuple(found.tolist())
+                    levels_found = tuple(map(stored_level, found.tolist()))
                     effects.append(
                         Effect(name, levels_found, evidence.variance, model.noise, holds_tasks, by_fold)
                     )
         folds = (
-            {} if names is None else {_digest(name): at % FOLDS for at, name in enumerate(distinct.tolist())}
+            {}
+            if names is None
+            else {name_hash(name): at % FOLDS for at, name in enumerate(distinct.tolist())}
         )
         return cls(tuple(effects), folds) if effects else None
 
     def folds(self, names: NDArray[Any] | None, rows: int) -> Indices:
         if names is None:
             return np.full(rows, -1)
-        found = {name: self.fold_of_task.get(_digest(name), -1) for name in set(names.tolist())}
+        found = {name: self.fold_of_task.get(name_hash(name), -1) for name in set(names.tolist())}
         return np.array([found[name] for name in names.tolist()], dtype=np.int64)
 
     @property
@@ -146,5 +149,6 @@ def _by_fold(evidence: LevelEvidence) -> Floats:
     return np.reshape(parts, (2, FOLDS, levels))
 
 
-def _digest(name: str) -> int:
-    return int.from_bytes(hashlib.blake2b(name.casefold().encode(errors="replace"), digest_size=7).digest())
+def stored_level(level: Any) -> Any:
+    """A level may be a task's name, such as that of a ward of patients. A time stays as it is."""
+    return name_hash(level) if isinstance(level, str) else level

@@ -152,3 +152,30 @@ def test_features_may_be_wide_constant_or_in_any_units(monkeypatch):
     (x, y), (rows, truth), base = task.rows(3), task.rows(20), Classes(30, 0, width=90).rows(8)
     learnt = fewbayes.fit((base[0] * units + 7, base[1]), method=ClassBlend())
     assert (learnt.adapt((x * units + 7, y)).predict(rows * units + 7).label == truth).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_many_examples_show_how_common_each_class_is(name):
+    task = Classes(3, 1, spread=0.5)
+    examples, (x, y) = task.rows([450, 35, 15]), task.rows([1800, 140, 60])
+    prediction = fewbayes.adapt(examples, method=name).predict(x)
+    assert (prediction.label == y).mean() >= 0.89
+    assert prediction.probs[:, 0].mean() == pytest.approx(0.9, abs=0.04)
+
+
+def test_shares_are_the_mean_of_a_dirichlet_posterior_unless_they_are_stated_to_be_equal():
+    task = Classes(3, 1)
+    examples, x = task.rows([1, 3, 20]), task.rows(5)[0]
+    learnt, equal = (
+        fewbayes.adapt(examples, method=ClassBlend(equal_shares=each)).predict(x).probs
+        for each in (False, True)
+    )
+    np.testing.assert_allclose(learnt, normalize(equal * (np.array([1, 3, 20]) + 11**2 / 8), "l1"), atol=1e-5)
+
+
+@pytest.mark.parametrize("ways", [2, 5])
+def test_with_one_example_a_class_alarms_err_on_the_side_of_fewer(ways):
+    """These classes scatter more than those that the default weights were fitted to."""
+    world = {"width": 300, "spread": 0.8}
+    alarms = episodes(lambda rows: fewbayes.adapt(rows, method="class-blend"), [1] * ways, **world)[2]
+    assert alarms.mean() < 0.1

@@ -1,6 +1,7 @@
 """One cell as text: which spellings are the same word, and which mean an empty cell."""
 
 import datetime
+import hashlib
 import re
 import unicodedata
 from typing import Any
@@ -45,3 +46,8 @@ def spelling(value: Any) -> str:
 def folded(value: Any) -> str:
     """Equal for cells that differ only in case or spaces."""
     return spelling(value).casefold()
+
+
+def name_hash(name: str) -> int:
+    """What a model file holds in place of a task's name. It is the same in any case."""
+    return int.from_bytes(hashlib.blake2b(name.casefold().encode(errors="replace"), digest_size=7).digest())

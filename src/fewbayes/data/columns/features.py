@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fewbayes.core.errors import listing
 from fewbayes.data.cells.dates import read_dates
 from fewbayes.data.cells.numbers import finite_numbers, truth_values
-from fewbayes.data.cells.spelling import MISSING_WORDS, YES_OR_NO
+from fewbayes.data.cells.spelling import MISSING_WORDS, YES_OR_NO, name_hash
 from fewbayes.data.cells.table import Table, Words
 from fewbayes.data.cells.units import unit_name
 
@@ -125,7 +125,12 @@ class Category:
     levels: tuple[str, ...]
     has_rare_levels: bool  # some were too rare for a feature of their own
     is_rarely_empty: bool = False
+    is_hashed: bool = False  # the levels are the hashes of tasks' names
     title = "Categories"
+
+    def hashed(self) -> "Category":
+        levels = tuple(level and str(name_hash(level)) for level in self.levels)
+        return replace(self, levels=levels, is_hashed=True)
 
     def never_empty(self) -> "Category":
         return replace(self, levels=tuple(filter(None, self.levels)))
@@ -163,14 +168,17 @@ class Category:
         return np.array(slots, dtype=np.intp)[words.codes]
 
     def _is_empty(self, key: str) -> bool:
-        return not key or (key in MISSING_WORDS and key not in self._slots)
+        return not key or (key in MISSING_WORDS and self._stored(key) not in self._slots)
+
+    def _stored(self, key: str) -> str:
+        return str(name_hash(key)) if self.is_hashed and key else key
 
     def _slot(self, key: str) -> int:
-        if key in self._slots:
-            return self._slots[key]
+        if self._stored(key) in self._slots:
+            return self._slots[self._stored(key)]
         if key in MISSING_WORDS:
             return self._slots.get("", -1)
-        return self._slots.get(key.removesuffix("."), self._aliases.get(_alias(key), -1))
+        return self._slots.get(self._stored(key.removesuffix(".")), self._aliases.get(_alias(key), -1))
 
     @cached_property
     def _exact(self) -> dict[str, int]:

@@ -151,6 +151,9 @@ def _with_features(
         note_if_nested(table, schema.task_columns[0], [name for name in names if name != time])
     labelled = schema.target_column.read(table).labelled
     features = [_given_labelled_rows(feature, table, labelled) for feature in features]
+    features = [
+        each.hashed() if isinstance(each, Category) and each.name in outermost else each for each in features
+    ]
     stated = [
         TimeColumn.of(each, table) for each in features if each.name == time and isinstance(each, Number)
     ]

@@ -51,6 +51,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "is_open": _is_flag,
     "unit": lambda value: isinstance(value, str | None),
     "is_rarely_empty": _is_flag,
+    "is_hashed": _is_flag,
     "is_local": _is_flag,
     "is_date": _is_flag,
 }

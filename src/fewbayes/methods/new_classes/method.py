@@ -19,6 +19,9 @@ class ClassScoringMethod(Method):
         unit_length: Whether vectors are scaled to length 1. By default text and image embeddings are, and
             table columns are not; for arrays of 64 features or more, held-out classes decide.
         samples: Draws from the posterior, which carry the epistemic uncertainty.
+        equal_shares: Whether all classes are equally common in the rows to come, however many examples each
+            has. By default the examples' counts inform the shares, as soon as there are dozens. The
+            published forms, with `calibrate=False`, always have equal shares.
     """
 
     _traits = Traits(
@@ -34,6 +37,7 @@ class ClassScoringMethod(Method):
 
     unit_length: bool | None = one_of(None, True, False)
     samples: int = within(32, 2, 1024)
+    equal_shares: bool = False
 
     @property
     def _scales_inputs(self) -> bool:
@@ -43,4 +47,6 @@ class ClassScoringMethod(Method):
     def _scorer(self) -> Scorer: ...
 
     def _build(self, problem: Problem) -> ClassScoringModel:
-        return ClassScoringModel(problem, self._scorer(), learn_from_pool, self.unit_length, self.samples)
+        return ClassScoringModel(
+            problem, self._scorer(), learn_from_pool, self.unit_length, self.samples, self.equal_shares
+        )

@@ -25,6 +25,7 @@ from fewbayes.methods.new_classes.calibration import (
     shape_terms,
 )
 from fewbayes.methods.new_classes.example_calibration import (
+    cautious_quantiles,
     example_folds,
     expected_inverse_temperature,
     fit_inverse_temperature,
@@ -32,6 +33,7 @@ from fewbayes.methods.new_classes.example_calibration import (
 )
 from fewbayes.methods.new_classes.names import gain_from_names, informative
 from fewbayes.methods.new_classes.scorer import UNCALIBRATED, Scorer
+from fewbayes.methods.new_classes.shares import log_shares
 from fewbayes.methods.new_classes.sinkhorn import draws_with_mean
 from fewbayes.training.run import Run
 
@@ -58,9 +60,11 @@ class ClassScoringModel(Model):
         learner: Callable[["ClassScoringModel", Pool, Run], list[Trial]],
         unit_length: bool | None,
         samples: int,
+        equal_shares: bool,
     ) -> None:
         super().__init__(problem)
         self.scorer, self._learner, self._samples = scorer, learner, samples
+        self._equal_shares = equal_shares or not scorer.calibrate
         width = problem.input_shape[0]
         self.axes = min(width, MOST_AXES)
         embedded = problem.source in ("text", "image")
@@ -184,6 +188,8 @@ class ClassScoringModel(Model):
         scores = self.scores(state, features)
         deviations = self.scorer.deviations(state, features, count, generator)
         logits = scores.logits(self.class_weights) * state["sharpness"][:, None, None]
+        if not self._equal_shares:
+            logits = logits + log_shares(_examples_of_each(state))[:, None]
         if self.scorer.averages_draws:
             return (logits[:, None] + deviations).log_softmax(3), scores
         return draws_with_mean(logits.log_softmax(2), deviations), scores
@@ -199,14 +205,16 @@ class ClassScoringModel(Model):
         return self._draws(state, x[None], max(count, self._samples), generator)[0][0, :count]
 
     def typical_novelty(self, state: State) -> Tensor:
-        examples = (state["counts"] - state.get("names", 0))[0]
-        if not self.tested.all() and (examples[state["counts"][0] > 0] > 1).to(examples).mean() < 0.5:
+        typical, examples = state["typical"][0], _examples_of_each(state)[0, state["counts"][0] > 0]
+        if self.tested.all():
+            return typical.sigmoid()
+        if (examples > 1).to(examples).mean() < 0.5:
             note(
-                "The rate of false alarms for 'none of these' cannot be held here, and may be twice that "
-                "asked for or more: most classes have one example or none, so nothing shows how far their "
-                "rows scatter. Give each class two examples or more, or fit a prior on other classes."
+                "Most classes have one example or none, so nothing shows how far their rows scatter. "
+                "'None of these' therefore errs towards fewer alarms, and misses more rows of other classes. "
+                "Give each class two examples or more, or fit a prior on other classes."
             )
-        return state["typical"][0].sigmoid()
+        return cautious_quantiles(typical, examples).sigmoid()
 
     def tasks_at_once(self, examples: int) -> int:
         return max(1, 512 // max(examples, 16))
@@ -214,3 +222,8 @@ class ClassScoringModel(Model):
     def rows_at_once(self, state: State) -> int:
         kept = state["examples"].shape[1] if "examples" in state else 0
         return min(4096, max(16, 8_000_000 // max(2 * self._samples * state["counts"].shape[1], kept, 1)))
+
+
+def _examples_of_each(state: State) -> Tensor:
+    """(tasks, classes); the real examples, without the names that stand in for some."""
+    return state["counts"] - state.get("names", 0)
