@@ -73,4 +73,5 @@ nav:
       - settings.md
       - model-file.md
       - results.md
+      - changes.md
       - contributing.md

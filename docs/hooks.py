@@ -11,12 +11,14 @@ from mkdocs.structure.files import File
 import fewbayes
 
 ROOT = Path(__file__).parents[1]
+PAGES = {"README.md": "index.md", "CHANGELOG.md": "changes.md", "CONTRIBUTING.md": "contributing.md"}
 
 
 def on_files(files, config):
-    for page, source in (("index.md", "README.md"), ("contributing.md", "CONTRIBUTING.md")):
-        text = (ROOT / source).read_text(encoding="utf-8")
-        text = text.replace("](docs/", "](").replace("](CONTRIBUTING.md", "](contributing.md")
+    for source, page in PAGES.items():
+        text = (ROOT / source).read_text(encoding="utf-8").replace("](docs/", "](")
+        for other, its_page in PAGES.items():
+            text = text.replace(f"]({other}", f"]({its_page}")
         files.append(File.generated(config, page, content=text))
     return files
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 import fewbayes
 import fewbayes.extend
@@ -102,6 +103,23 @@ def test_fitting_and_predicting_leave_the_process_as_it_was():
         assert torch.equal(torch.get_rng_state(), random_state)
     finally:
         torch.set_num_threads(1)
+
+
+def test_a_small_fit_runs_on_one_thread_and_a_large_one_on_those_of_the_caller():
+    def threads(_=None):
+        seen.append((torch.get_num_threads(), {each["num_threads"] for each in numpy_threads.info()}))
+
+    seen, numpy_threads = [], ThreadpoolController().select(user_api="blas")
+    tasks = [(np.arange(6.0), np.arange(6.0) + shift) for shift in range(6)]
+    torch.set_num_threads(2)
+    try:
+        with numpy_threads.limit(limits=2):
+            for method in ("hierarchical-gp", fewbayes.methods.MAML(hidden=(400, 400), calibrate=False)):
+                fewbayes.fit(tasks, method=method, steps=1, callback=threads)
+                threads()
+    finally:
+        torch.set_num_threads(1)
+    assert seen == [(1, {1}), (2, {2}), (2, {2}), (2, {2})]
 
 
 def test_methods_know_nothing_of_tables_and_nothing_imports_pickle():

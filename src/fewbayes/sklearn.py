@@ -88,12 +88,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         rows = self._rows(X, reset=True)
         check_consistent_length(rows, y)
         options |= {name: self._named(options[name]) for name in _COLUMNS if name in options} | {"kind": kind}
+        examples: Any = (rows, y)
         if self._is_table:
             self._target = next(name for name in ("y", "y" + max(self._names, key=len)) if name not in rows)
             labelled = rows.assign(**{self._target: y})
             options["target"], examples = self._target, open_table(labelled, every_row=True)
-        else:
-            examples = (rows, y)
         if self.task is not None:
             self.model_, self._examples = fit(examples, **options), labelled
         elif unused := [name for name in _FOR_RELATED_TASKS if options.get(name) not in (None, False)]:

@@ -1,7 +1,7 @@
 """The one path from coded examples to calibrated predictions, for one task or a batch of them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from fewbayes.api.fitted import Fitted
 from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
+from fewbayes.core.precision import full_precision
 from fewbayes.core.threads import one_thread
 from fewbayes.data.imputation import VERSIONS
 from fewbayes.data.preprocessor import Classes
@@ -87,7 +88,8 @@ class Adapted:
             return self.coded(x.new_zeros(len(x), 1, *x.shape[2:])).map_rows(lambda part: part[:, :, :0])
         model, device = self.fitted.model, self.fitted.run.device
         size = max(1, model.rows_at_once(self.state) // len(x))
-        first, *rest = (model.predict(self.state, part.to(device)) for part in x.split(size, dim=1))
+        with _computing(model, len(x) * x.shape[1]):
+            first, *rest = (model.predict(self.state, part.to(device)) for part in x.split(size, dim=1))
         return self.fitted.calibration.apply(first.joined(*rest), self.shots)
 
     @torch.no_grad()
@@ -132,7 +134,8 @@ class Adapted:
             return target.calibrated(drawn, factor, lambda: model.predict(self.state, part[None]))
 
         parts = x.split(model.rows_at_once(self.state))
-        return torch.cat([calibrated(part.to(self.fitted.run.device)) for part in parts], dim=1)
+        with _computing(model, count * len(x)):
+            return torch.cat([calibrated(part.to(self.fitted.run.device)) for part in parts], dim=1)
 
     def conformal_threshold(self, level: float) -> Tensor:
         return self._for_each_task(lambda shots: self.fitted.calibration.conformal_threshold(level, shots))
@@ -158,13 +161,15 @@ class Adapted:
 
 
 @contextmanager
-def _lightly(model: Model, rows: int) -> Iterator[None]:
-    """For a few rows, whose cost is all overhead: no records for autograd, and one thread for the while.
-
-    Threads would mostly wait for each other, and on a busy machine for a hundred times as long.
-    """
-    if rows > model.few_rows:
+def _computing(model: Model, rows: int) -> Iterator[None]:
+    """At full precision, and on one thread unless the work is large."""
+    is_small = rows <= model.few_rows or not model.gains_by_threads(rows)
+    with full_precision(), one_thread() if is_small else nullcontext():
         yield
-        return
-    with one_thread(), torch.inference_mode():
+
+
+@contextmanager
+def _lightly(model: Model, rows: int) -> Iterator[None]:
+    """For a few rows, whose cost is all overhead, autograd also keeps no records."""
+    with _computing(model, rows), torch.inference_mode() if rows <= model.few_rows else nullcontext():
         yield

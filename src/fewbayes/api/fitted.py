@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fewbayes.api.forecasting import Outlook
 from fewbayes.core.errors import InputError, listing
+from fewbayes.core.precision import full_precision
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.data.columns.content_inference import with_classes
 from fewbayes.data.columns.table_schema import TableSchema
@@ -34,7 +35,7 @@ class Fitted:
     def untrained(cls, method: Method, preprocessor: Preprocessor, run: Run) -> "Fitted":
         """A fresh model: a stated prior, or one that has yet to learn."""
         problem = preprocessor.problem
-        with seeded_globally(run.seed):
+        with seeded_globally(run.seed), full_precision():
             return cls(method, method._build(problem).to(run.device, problem.dtype), preprocessor, run)
 
     def overview(self, **more: object) -> pd.DataFrame:

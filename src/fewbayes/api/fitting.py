@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -24,19 +25,24 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.model_path import check_model_path
 from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.core.precision import full_precision
 from fewbayes.core.tensor_file import digest
+from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.preprocessor import Examples, Inputs, classes_in
 from fewbayes.data.task_sources import task_source
 from fewbayes.data.training_data import TrainingData, read_training_data
 from fewbayes.inference.calibration import Calibration, Trial
 from fewbayes.likelihoods.torch_family import Family
-from fewbayes.methods.base import Method
+from fewbayes.methods.base import Method, Model
+from fewbayes.methods.episodic import TASKS_PER_STEP
 from fewbayes.methods.registry import resolve
 from fewbayes.training.history import Callback, History
 from fewbayes.training.interruption import make_interruptible
 from fewbayes.training.processes import choose_device, join_team
 from fewbayes.training.run import Run
+
+_USUAL_ROWS = 10  # the most examples of an episode, and its queries, as most methods have them by default
 
 
 def fit(
@@ -140,10 +146,13 @@ def fit(
     make_interruptible(fitted.model)
     fingerprint = _fingerprint(rows, fitted, run) if checkpoint else ""
     run = replace(run, fingerprint=fingerprint, shared=join_team(run.device))
-    trials = fitted.model.learn(tasks, run)
-    if may_replace and (winner := challenger(fitted, tasks, trials, replace(run, history=None))):
+    with _learning(fitted.model, run):
+        trials = fitted.model.learn(tasks, run)
+        winner = challenger(fitted, tasks, trials, replace(run, history=None)) if may_replace else None
+    if winner:
         fitted, history = Fitted.untrained(winner, preprocessor, fitted.run), History(None)
-        trials = fitted.model.learn(tasks, replace(run, history=history))
+        with _learning(fitted.model, run):
+            trials = fitted.model.learn(tasks, replace(run, history=history))
     fitted = _checked_on_held_out(replace(fitted, history=history.columns()), rows, trials)
     if _forecasts(rows, chosen.name == auto.for_tasks(rows).name, time):
         fitted = _with_outlook(fitted, rows)
@@ -151,6 +160,20 @@ def fit(
     return Prior(fitted)
 
 
+@contextmanager
+def _learning(model: Model, run: Run) -> Iterator[None]:
+    """With the threads and the precision that suit this model's steps."""
+    rows = (run.shots[1] if run.shots else _USUAL_ROWS) + (run.queries or _USUAL_ROWS)
+    ways = model.problem.classes if model.problem.new_classes else 1
+    is_large = model.gains_by_threads(rows * ways * (run.tasks_per_step or TASKS_PER_STEP))
+    with (
+        nullcontext() if is_large else one_thread_in_numpy_too(),
+        nullcontext() if model.learns_despite_rounding else full_precision(),
+    ):
+        yield
+
+
+@one_thread_in_numpy_too()
 def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Trial]) -> Fitted:
     calibration = Calibration.learn(trials, widen=not fitted.method._traits.self_calibrating)
     held_out = ((calibration.apply(each.predictive, each.shots), each.y, each.mask) for each in trials)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Inputs, Preprocessor
 from fewbayes.methods.forecasting import Forecaster, Panel
@@ -28,6 +29,7 @@ def timed(panel: Panel) -> Panel:
     return panel.take(~np.isnan(panel.time))
 
 
+@one_thread_in_numpy_too()
 def fit_forecaster(labelled: Panel, preprocessor: Preprocessor, seed: int) -> Forecaster | None:
     """None unless some task has been seen at several times."""
     seen = np.unique(np.stack([labelled.task, labelled.time], 1), axis=0)[:, 0]

@@ -17,6 +17,7 @@ from fewbayes.api.fitted import Fitted
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.precision import full_precision
 from fewbayes.data.preprocessor import Classes, Inputs
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
 from fewbayes.likelihoods.restricted import restricted
@@ -102,6 +103,7 @@ class MethodPart(Part):
 
     @cached_property
     @torch.no_grad()
+    @full_precision()
     def _movements(self) -> Tensor:
         """(ways, rows, ...); independent ways in which the function may err, of length 1 at each row."""
         fitted, x = self.adapted.fitted, self.inputs.x[0]

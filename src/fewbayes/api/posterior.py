@@ -26,6 +26,7 @@ from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.packing import concatenated
+from fewbayes.core.precision import full_precision
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays
@@ -188,6 +189,7 @@ class Posterior:
             for name, (mean, std) in found.items()
         }
 
+    @full_precision()
     def modules(self, n: int = 1, *, seed: int = 0, head: Head = None) -> list[nn.Module]:
         """`n` copies of the network, in evaluation mode, each with one sample of the adapted weights.
 

@@ -10,6 +10,7 @@ from fewbayes.api import screening
 from fewbayes.api.auto.kind import best_target
 from fewbayes.core.batches import Problem
 from fewbayes.core.errors import InputError
+from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.column_powers import ColumnPowers
 from fewbayes.data.columns.arrays import ArraySchema
 from fewbayes.data.columns.duplicates import duplicate_rows
@@ -72,6 +73,7 @@ def _with_classes(
     return prepared._replace(preprocessor=replace(prepared.preprocessor, problem=problem, classes=shared))
 
 
+@one_thread_in_numpy_too()
 def _prepared(data: TrainingData, method: Method | None, seed: int) -> Prepared:
     """Everything but the classes. With no method yet, everything is standardised."""
     schema, network = data.schema, method._network if method else None

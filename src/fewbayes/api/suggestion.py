@@ -12,6 +12,7 @@ from torch import Tensor
 from fewbayes.api.adapted import Adapted
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.core.feedback import note
+from fewbayes.core.precision import full_precision
 from fewbayes.data.preprocessor import Classes
 from fewbayes.inference.acquisition.strategies import STRATEGIES, acquire, cover
 from fewbayes.likelihoods.base import Predictive
@@ -66,6 +67,7 @@ class Chooser:
         return positions, scores
 
     @torch.no_grad()
+    @full_precision()
     def ranked(self, x: Tensor, n: int, strategy: str, whole: bool = True) -> Ranking:
         """`choose`, without checks or notes. Without `whole`, only the first few rows may be labelled."""
         fitted = self.adapted.fitted

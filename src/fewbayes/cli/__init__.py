@@ -11,7 +11,7 @@ from fewbayes.cli.label import label
 from fewbayes.cli.learn import adapt, fit, update
 from fewbayes.cli.parsing import Command, Program, with_flag_groups
 from fewbayes.cli.predict import predict
-from fewbayes.cli.process import as_a_command, tune_memory
+from fewbayes.cli.process import as_a_command, let_waiting_threads_sleep, tune_memory
 from fewbayes.cli.suggest import suggest
 
 app = typer.Typer(cls=Program, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -43,5 +43,6 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: with 2, and one message, on bad input."""
     if arguments is None:
         tune_memory()
+        let_waiting_threads_sleep()
     with as_a_command():
         app(arguments, prog_name="fewbayes")

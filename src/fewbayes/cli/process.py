@@ -61,6 +61,11 @@ def tune_memory() -> None:
     bytes(31 * 2**20)
 
 
+def let_waiting_threads_sleep() -> None:
+    """Before PyTorch is imported. A thread that spins keeps the one that it waits for off a busy core."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
 def _drop_unwritten_output() -> None:
     """Or Python would try it again as it exits, and complain a second time."""
     try:

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -118,6 +119,10 @@ class Method(ABC):
         """
 
 
+# Weights times rows, below which a second thread saves little: see benchmarks/busy_machine.py.
+_PRODUCTS_FOR_THREADS = 40_000_000
+
+
 class Model(nn.Module, ABC):
     """What tasks share. Only `learn` may change it.
 
@@ -127,10 +132,19 @@ class Model(nn.Module, ABC):
 
     few_rows = -1  # up to this many, adapting and predicting are all overhead, and need no gradients
     leaves_one_out = False  # whether one adaptation also predicts each example from the others
+    learns_despite_rounding = False  # whether `learn` may use TF32, where PyTorch is set to
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.problem = problem
+
+    def gains_by_threads(self, rows: int) -> bool:
+        """On so many rows at once. A weight is used once for a flat row, and many times for an image."""
+        return len(self.problem.input_shape) > 1 or rows * self._size > _PRODUCTS_FOR_THREADS
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(each.numel() for each in self.parameters()) + self.problem.input_shape[0]
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         """Learn the prior in place. Returns predictions for tasks that it was not learnt from."""

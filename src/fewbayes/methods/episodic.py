@@ -35,6 +35,8 @@ class EpisodicMethod(Method):
 
 
 class EpisodicModel(Model):
+    learns_despite_rounding = True  # stochastic gradients are noisier than it is
+
     def __init__(self, method: EpisodicMethod, problem: Problem) -> None:
         super().__init__(problem)
         self._calibrate = method.calibrate

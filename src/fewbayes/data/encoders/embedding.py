@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, progress
+from fewbayes.core.precision import full_precision
 from fewbayes.data.encoders.cache import EmbeddingCache, Vector
 from fewbayes.data.encoders.files import EncoderFiles
 from fewbayes.data.encoders.image import ImageEncoder
@@ -109,7 +110,7 @@ class Embedder:
         unwritten: dict[bytes, Vector] = {}
         written_at = monotonic()
         try:
-            with progress(f"Embedding {noun}", len(items)) as advance:
+            with full_precision(), progress(f"Embedding {noun}", len(items)) as advance:
                 for positions, vectors in encoder.batches(items, where):
                     if not vectors.isfinite().all():
                         raise InputError(
