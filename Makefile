@@ -40,7 +40,7 @@ docs: $(VENV)/has-docs
 
 build/lowest.txt: pyproject.toml
 	mkdir -p build
-	sed -n '/^dependencies/,/^test = /p' $< | grep -oE '[a-z][a-z-]*>=[0-9.]+' | sed 's/>=/==/' >$@
+	sed -n '/^dependencies/,/^test = /p' $< | grep -oE '[a-z][a-z0-9-]*>=[0-9.]+' | sed 's/>=/==/' >$@
 
 # On Linux the usual build of PyTorch brings gigabytes of CUDA. Ask pip's own sources for one without, first.
 $(VENV)/has-torch: TORCH = $(shell grep '^torch==' $(PINS))

@@ -35,7 +35,7 @@ def rewritten(whole, path, change):
 def test_it_is_a_safetensors_file_with_a_readable_header(whole):
     with safe_open(whole, "pt") as opened:
         header = json.loads(opened.metadata()["fewbayes"])
-    assert (header["format"], header["method"], header["settings"]["width"]) == (2, "hierarchical-gp", 32)
+    assert (header["format"], header["method"], header["settings"]["width"]) == (3, "hierarchical-gp", 32)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -70,7 +70,7 @@ def test_foreign_files_are_refused(write, message, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header: header.update(format=3), "format 3.*Upgrade"),
+        (lambda header: header.update(format=4), "format 4.*Upgrade"),
         (lambda header: header.update(method="os.system"), "no method"),
         (lambda header: header.pop("coding"), "damaged"),
         (lambda header: header["coding"]["problem"].update(input_shape=[10**11]), "in the file"),

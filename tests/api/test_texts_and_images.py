@@ -104,7 +104,7 @@ def test_unusable_classes_are_refused(roles, keywords, message):
 def test_it_is_said_when_a_rate_of_false_alarms_cannot_be_held(roles, caplog):
     for shots, is_said in [(3, False), (1, True)]:
         fewbayes.adapt(messages(TOPICS * shots), **roles).predict(QUERIES).none_of_these(0.05)
-        assert ("cannot be held" in caplog.text) == is_said
+        assert ("errs towards fewer alarms" in caplog.text) == is_said
 
 
 def orders(count, seed):
