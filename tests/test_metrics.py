@@ -19,7 +19,8 @@ def test_class_scores_match_scikit_learn(rng, classes):
     probs[0] = np.eye(classes)[(y[0] + 1) % classes]  # certain, and wrong
     assert metrics.accuracy(probs, y) == reference.accuracy_score(y, probs.argmax(1))
     assert metrics.nll(probs, y) == pytest.approx(reference.log_loss(y, probs))
-    assert metrics.brier(probs, y) == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
+    by_class = [reference.brier_score_loss(y == each, probs[:, each]) for each in range(classes)]
+    assert metrics.brier(probs, y) == pytest.approx(sum(by_class))
 
 
 def test_labels_and_pixel_maps_score_like_flat_indices(rng):

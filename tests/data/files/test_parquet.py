@@ -114,5 +114,7 @@ def test_whole_numbers_of_128_bits_are_read_and_written(tmp_path):
     frame = polars.DataFrame({"id": polars.Series(ids, dtype=polars.Int128), "dose": [1.5, 2, 3]})
     cells = open_table(frame).cells
     assert cells["id"].tolist() == ids
+    write_table(cells, tmp_path / "out.jsonl")
+    assert read(tmp_path / "out.jsonl")["id"].tolist() == ids
     write_table(cells, tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == [each and str(each) for each in ids]

@@ -1,7 +1,7 @@
 """Tables that are already in memory, from any library, as pandas."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,13 @@ from fewbayes.core.errors import InputError
 def text_dtype() -> Any:
     """The type that pandas gives to text: `str` from version 3, and `object` before."""
     return pd.Series([""]).dtype
+
+
+def whole_dtype(cells: Iterable[Any]) -> Literal["Int64", "UInt64"] | None:
+    """The type that holds these whole numbers beside empty cells, if any does."""
+    numbers = [int(cell) for cell in cells if not pd.isna(cell)]
+    low, high = min(numbers, default=0), max(numbers, default=0)
+    return "Int64" if low >= -(2**63) and high < 2**63 else "UInt64" if low >= 0 and high < 2**64 else None
 
 
 def is_frame(data: Any) -> bool:

@@ -22,7 +22,7 @@ from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import UNITS_ATTRIBUTE
 from fewbayes.data.files.formats import read_table
-from fewbayes.data.files.frames import as_pandas, is_frame, text_dtype
+from fewbayes.data.files.frames import as_pandas, is_frame, text_dtype, whole_dtype
 from fewbayes.data.files.parquet import parts_in
 from fewbayes.data.files.summary_rows import without_summaries
 from fewbayes.data.files.wide import lengthened
@@ -154,7 +154,7 @@ def _typed(table: Table, name: str, attrs: dict[str, dict[str, str]]) -> Any:
                 attrs[ORDERS_ATTRIBUTE][name] = dates.order
             return _timestamps(dates, getattr(table.series(name).dtype, "tz", None))
     if infer_dtype(cells) == "integer":
-        return pd.array(cells)
+        return pd.array(cells, dtype=whole_dtype(cells) or object)
     texts = [str(cell).strip() or None for cell in np.where(pd.isna(cells), "", cells.astype(object))]
     first = next(filter(None, texts), "")
     if table.path is not None and is_image_path(first) and (table.path.parent / first).is_file():

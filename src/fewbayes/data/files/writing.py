@@ -23,6 +23,7 @@ from fewbayes.core.errors import InputError, listing
 from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.terminal import escaped
 from fewbayes.data.files.formulas import guarded
+from fewbayes.data.files.frames import whole_dtype
 
 _LINE_END = "\r\n"  # RFC 4180's, under which a cell with either of its characters is quoted
 _UNQUOTED_RETURN = re.compile(r'("[^"]*")|\r')
@@ -164,23 +165,14 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
             return column
         cells = pd.Series([_plain(cell) for cell in column], index=column.index, dtype=object)
         if infer_dtype(cells) == "integer":
-            return _of_whole_numbers(cells)
+            dtype = whole_dtype(cells)
+            return cells.astype(dtype) if dtype else cells.map(str, na_action="ignore")
         is_mixed = infer_dtype(cells) in ("mixed", "mixed-integer", "date")
         is_mixed = is_mixed and cells.dropna().map(type).nunique() > 1
         return cells.map(str, na_action="ignore") if is_mixed else cells
 
     columns = {str(name): of_one_type(column) for name, column in _with_numbers(frame).items()}
     pd.DataFrame(columns).to_parquet(path, index=False)
-
-
-def _of_whole_numbers(cells: pd.Series) -> pd.Series:
-    """In a type that holds them all. Arrow takes Python's own for signed, and has no wider whole numbers."""
-    low, high = min(cells.dropna()), max(cells.dropna())
-    if low >= -(2**63) and high < 2**63:
-        return cells
-    if low >= 0 and high < 2**64:
-        return cells.astype("UInt64")
-    return cells.map(str, na_action="ignore")
 
 
 def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
