@@ -65,6 +65,11 @@ def test_formulas_get_an_apostrophe_which_reading_takes_off(tmp_path, capsys, su
     assert read(path).to_dict("list") == frame.to_dict("list")
 
 
+def test_a_guard_after_a_spaced_delimiter_is_taken_off(tmp_path):
+    (tmp_path / "spaced.csv").write_text("id, note\n1, '=2\n")
+    assert read(tmp_path / "spaced.csv")["note"].tolist() == ["=2"]
+
+
 @given(st.text("'=+-@ 1a.\t"))
 def test_any_text_comes_back_from_its_guard(text):
     assert unguarded(guarded(text)) == text

@@ -5,7 +5,7 @@ Text that has apostrophes before a formula gets one more, so `unguarded` always 
 
 import re
 
-_FORMULA = re.compile(r"'*\s*[-+=@－＋＝＠]")  # some spreadsheets skip spaces, and take full-width signs too
+_FORMULA = re.compile(r"['\s]*[-+=@－＋＝＠]")  # some spreadsheets skip spaces, and take full-width signs too
 # A signed number in any locale, perhaps a sum of money or a percentage; or dashes that mark an empty cell.
 _HARMLESS = re.compile(r"\s*(?:[-+] ?[$€£¥]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[%$€£¥]?|-+)\s*")
 
@@ -15,8 +15,8 @@ def guarded(text: str) -> str:
 
 
 def unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and _needs_guard(text) else text
+    return text.replace("'", "", 1) if text.lstrip().startswith("'") and _needs_guard(text) else text
 
 
 def _needs_guard(text: str) -> bool:
-    return bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text.lstrip("'"))
+    return bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text.lstrip("' "))

@@ -81,7 +81,7 @@ def _packed(rows: Sequence[Sequence[str]]) -> Any:
     """As Arrow holds text, in a fifth of the memory that Python's strings take."""
     height, width = len(rows), len(rows[0])
     by_row = pyarrow.array(list(chain.from_iterable(rows)), pyarrow.large_string())
-    if pyarrow.compute.starts_with(by_row, "'").true_count:
+    if pyarrow.compute.match_substring_regex(by_row, r"^\s*'").true_count:
         by_row = pyarrow.array(map(unguarded, chain.from_iterable(rows)), pyarrow.large_string())
     by_column = by_row.take(np.arange(height * width).reshape(height, width).T.ravel())
     return pyarrow.table({str(at): by_column.slice(at * height, height) for at in range(width)})

@@ -175,6 +175,7 @@ function findClasses() {
 
 function showClasses() {
   const query = typed.value.trim();
+  byId("accept").querySelector("kbd").style.visibility = query ? "hidden" : ""; // Enter then has another meaning
   const hasWords = view.numeric && /[^\P{L}e]/iu.test(query);
   put("typing-hint", hasWords && "Only a number can be saved, with no unit. To skip, empty the box and press →.");
   byId("classes").replaceChildren(
