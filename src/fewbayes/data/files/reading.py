@@ -154,7 +154,7 @@ def _typed(table: Table, name: str, attrs: dict[str, dict[str, str]]) -> Any:
                 attrs[ORDERS_ATTRIBUTE][name] = dates.order
             return _timestamps(dates, getattr(table.series(name).dtype, "tz", None))
     if infer_dtype(cells) == "integer":
-        return pd.array(cells, dtype=whole_dtype(cells) or object)
+        return pd.Series(cells, dtype=whole_dtype(cells) or object).array
     texts = [str(cell).strip() or None for cell in np.where(pd.isna(cells), "", cells.astype(object))]
     first = next(filter(None, texts), "")
     if table.path is not None and is_image_path(first) and (table.path.parent / first).is_file():
