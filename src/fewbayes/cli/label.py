@@ -97,10 +97,8 @@ def label(
             as_numbers=(lambda: opened(replace(columns, kind="regression"))[:2]) if asks_kind else None,
         )
         with closing(session):
-            address, access = (
-                f"http://127.0.0.1:{listener.getsockname()[1]}/?token=",
-                server.Access(memory.secret),
-            )
+            access = server.Access(memory.secret)
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token="
             inform(
                 f"Label at {address}{memory.secret} and stop with Ctrl-C. Answers are saved in {record.path}."
             )

@@ -29,6 +29,11 @@ def nearest(name: object, known: Iterable[object]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(names, 30)}."
 
 
+def reason_of(error: Exception) -> str:
+    """The first line of another library's error, to stand inside a sentence of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra installs it."""
     try:

@@ -11,10 +11,8 @@ from typing import Any
 
 import torch
 
-_lock, _restore = threading.Lock(), ExitStack()
-_callers = (
-    0  # the settings belong to the process, so the first caller changes them and the last restores them
-)
+# The settings belong to the process, so the first caller changes them and the last restores them.
+_lock, _restore, _callers = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager

@@ -83,8 +83,12 @@ class Record:
     @property
     def last_renaming(self) -> Renaming | None:
         """If that is the latest step."""
-        renamings = dict(self._entries)[next(reversed(self.given))].renamings if self.given else ()
-        return renamings[-1] if renamings else None
+        return next(reversed(self._renamings), None)
+
+    @property
+    def _renamings(self) -> tuple[Renaming, ...]:
+        """Those since the latest answer."""
+        return dict(self._entries)[next(reversed(self.given))].renamings if self.given else ()
 
     def add(self, row: int, typed: str | None) -> None:
         label = None if typed is None else self._parsed(typed)
@@ -115,12 +119,10 @@ class Record:
         if (to := spelling(self._class(spelling(typed), others))) == name:
             raise InputError(f"The class is called {name!r} already. Type another name.")
         positions = [answer.position for _, answer in self._entries if self._is_of(answer, name)]
-        last = next(reversed(self.given))
-        renamings = (*dict(self._entries)[last].renamings, Renaming(name, to, positions))
-        self._relabel(name, to, positions, renamings)
+        self._relabel(name, to, positions, (*self._renamings, Renaming(name, to, positions)))
 
     def undo_rename(self) -> None:
-        *earlier, latest = dict(self._entries)[next(reversed(self.given))].renamings
+        *earlier, latest = self._renamings
         self._relabel(latest.to, latest.name, latest.positions, tuple(earlier))
 
     def _relabel(self, name: str, to: str, positions: list[int], renamings: tuple[Renaming, ...]) -> None:

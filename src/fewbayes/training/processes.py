@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fewbayes.core.errors import InputError
+from fewbayes.core.errors import InputError, reason_of
 from fewbayes.core.feedback import note
 from fewbayes.training.run import Run
 
@@ -29,7 +29,7 @@ def choose_device(device: str | torch.device) -> str:
     except Exception as error:  # Each backend fails in its own way.
         if not is_auto:
             raise InputError(f"The device {device!r} is not available here; use 'auto' or 'cpu'.") from error
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = reason_of(error)
         note(f"The GPU cannot be used ({reason}), so the CPU is. To skip this check, pass device='cpu'.")
         return "cpu"
     return name

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from fewbayes.core.errors import InputError, import_extra
+from fewbayes.core.errors import InputError, import_extra, reason_of
 from fewbayes.core.feedback import note
 
 # Weights, settings and vocabularies: never code, and never pickled weights.
@@ -91,7 +91,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
         if revision is None and not is_whole(folder):
             raise ConnectionError(f"the hub does not answer, and the copy in {folder} may lack files")
     except Exception as error:  # The client raises its own errors, its HTTP library's and the system's.
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        reason = reason_of(error) or type(error).__name__
         raise InputError(
             f"Cannot get the encoder {name!r}: it is not a folder here, and the download failed ({reason}). "
             "Check the name and the connection and run again; a private model needs `hf auth login`. "

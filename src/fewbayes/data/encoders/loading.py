@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fewbayes.core.errors import InputError, import_extra, listing
+from fewbayes.core.errors import InputError, import_extra, listing, reason_of
 from fewbayes.data.encoders.files import EncoderFiles
 
 FILES_ONLY = {"local_files_only": True, "trust_remote_code": False}
@@ -19,7 +19,7 @@ def naming_the_encoder(files: EncoderFiles, source: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each architecture fails in its own way.
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = reason_of(error)
         raise InputError(
             f"Cannot use {files.name!r} as an encoder of {source}: {reason}. Choose a complete model of "
             f"{source} whose architecture is part of transformers; a model's own code is never run."

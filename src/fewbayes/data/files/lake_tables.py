@@ -1,13 +1,13 @@
 """Delta Lake, Iceberg and Hudi tables: folders of Parquet files, of which only a log says which count."""
 
 import os
-from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from fewbayes.core.errors import InputError, import_extra
+from fewbayes.data.files.parquet_limits import check_limits
 
 _DELTA_LOG = "_delta_log"
 _MARKERS = {
@@ -26,12 +26,13 @@ def is_delta_table(path: Path) -> bool:
     return (path / _DELTA_LOG).is_dir()
 
 
-def read_delta_table(folder: Path, check_parts: Callable[[list[Path]], None]) -> Any:
-    """Its latest version, as an Arrow table. `check_parts` sees the files before they are read."""
+def read_delta_table(folder: Path) -> Any:
+    """Its latest version, as an Arrow table."""
     deltalake = import_extra("deltalake", "delta", f"{folder.name} is a Delta Lake table, which")
     try:
         table = deltalake.DeltaTable(folder)
-        check_parts([folder / unquote(name) for name in table.get_add_actions()["path"].to_pylist()])
+        parts = [folder / unquote(name) for name in table.get_add_actions()["path"].to_pylist()]
+        check_limits(folder.name, parts)
         return table.to_pyarrow_dataset().to_table()
     except deltalake.exceptions.DeltaError as error:
         raise InputError(

@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -39,7 +38,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
     try:
         if is_delta_table(path):
-            return from_arrow(read_delta_table(path, partial(check_limits, path.name)))
+            return from_arrow(read_delta_table(path))
         if path.is_dir():
             refuse_lake_tables(path)
         parts = parts_in(path) if path.is_dir() else [path]

@@ -156,7 +156,8 @@ def _workbook(frame: pd.DataFrame) -> bytes:
 
 
 def _fits_a_sheet(number: int | Decimal) -> bool:
-    return abs(number) < 10**_SHEET_DIGITS and Decimal(f"{number:.{_SHEET_DIGITS}g}") == number
+    is_small = abs(number) < 10**_SHEET_DIGITS
+    return is_small and (isinstance(number, int) or Decimal(f"{number:.{_SHEET_DIGITS}g}") == number)
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
@@ -185,13 +186,18 @@ def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _as_json(cell: Any) -> str:
-    """A decimal is a number with all of its digits, which `json` cannot write."""
-    cell = cell if isinstance(cell, str) else _plain(cell)  # in a list, an empty text is not an empty cell
+    """Of a plain value. A decimal is a number with all of its digits, which `json` cannot write."""
     if isinstance(cell, list | tuple):
-        return "[" + ", ".join(map(_as_json, cell)) + "]"
+        return "[" + ", ".join(map(_member_as_json, cell)) + "]"
     if isinstance(cell, dict):
-        return "{" + ", ".join(f"{_JSON.encode(str(key))}: {_as_json(cell[key])}" for key in cell) + "}"
+        members = (f"{_JSON.encode(str(key))}: {_member_as_json(value)}" for key, value in cell.items())
+        return "{" + ", ".join(members) + "}"
     return f"{cell:f}" if isinstance(cell, Decimal) and cell.is_finite() else _JSON.encode(cell)
+
+
+def _member_as_json(member: Any) -> str:
+    """Within a list or a record, an empty text is not an empty cell."""
+    return _as_json(member if isinstance(member, str) else _plain(member))
 
 
 _WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {

@@ -12,6 +12,7 @@ from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS
 from fewbayes.evaluation.protocol.fold_models import FoldModel
 from fewbayes.evaluation.results.findings import ActiveLearning
 from fewbayes.evaluation.results.resampling import Bootstrap
+from fewbayes.evaluation.results.scoring import errors
 from fewbayes.metrics import Floats
 from fewbayes.training.interruption import OutOfTime, check_time
 
@@ -41,15 +42,15 @@ def active_learning(folds: list[FoldModel], ends: float, rng: np.random.Generato
         for episode in episodes:
             check_time(ends)
             if len(episode.candidates) > added[-1] > 0:
-                errors, units = _errors(episode, added, rng), splits.units(episode.scored)
+                found, units = _errors(episode, added, rng), splits.units(episode.scored)
                 for unit in np.unique(units):
-                    by_unit[unit].append(errors[..., units == unit].mean(-1))
+                    by_unit[unit].append(found[..., units == unit].mean(-1))
     except OutOfTime:
         if len(by_unit) < FEWEST_UNITS:
             raise
     if len(by_unit) < FEWEST_UNITS:
         return None
-    chosen, random = np.stack([np.mean(errors, 0) for errors in by_unit.values()], 1)
+    chosen, random = np.stack([np.mean(each, 0) for each in by_unit.values()], 1)
     counts = [len(episodes[0].first) + count for count in added]
     return ActiveLearning(counts, chosen, random, Bootstrap(len(by_unit), rng))
 
@@ -73,5 +74,5 @@ def _errors(episode: _Episode, added: list[int], rng: np.random.Generator) -> Fl
     labelled = np.array([np.r_[first, order[: added[-1]]] for order in orders])
     groups, scored = (np.tile(part, (len(orders), 1)) for part in (groups, scored))
     scores = (model.row_scores(groups, labelled[:, : len(first) + count], scored) for count in added)
-    by_order = np.stack([each["mae"] if "mae" in each else 1.0 - each["accuracy"] for each in scores], 1)
+    by_order = np.stack([errors(each) for each in scores], 1)
     return np.array([by_order[0], by_order[1:].mean(0)])

@@ -72,7 +72,7 @@ def posterior_of(fitted: Fitted, splits: Splits, groups: Indices, examples: Indi
 
 def pool_labels(splits: Splits, groups: Indices, rows: Indices) -> NDArray[Any]:
     """The user's own. Classes of different tasks that have the same label are told apart by a number."""
-    labels = splits.dataset.data.y[splits.grouped.order[splits.grouped.starts[groups]]].tolist()
+    labels = splits.dataset.data.y[[splits.grouped.rows_of(group)[0] for group in groups]].tolist()
     repeats = pd.Series(labels).groupby(labels).cumcount()
     distinct = [f"{label} ({n + 1})" if n else label for label, n in zip(labels, repeats, strict=True)]
     return np.array(distinct, object)[splits.targets(groups[None], rows[None])[0].numpy()]

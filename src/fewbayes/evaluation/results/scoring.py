@@ -79,9 +79,9 @@ def row_weights(rows: pd.DataFrame) -> Floats:
     return 1 / rows.groupby("unit", observed=True)["unit"].transform("size").to_numpy(float)
 
 
-def errors(rows: pd.DataFrame) -> Floats:
+def errors(rows: pd.DataFrame | RowScores) -> Floats:
     """Absolute errors, or 1 for each wrong class."""
-    return rows["mae"].to_numpy(float) if "mae" in rows else 1 - rows["accuracy"].to_numpy(float)
+    return np.asarray(rows["mae"], float) if "mae" in rows else 1 - np.asarray(rows["accuracy"], float)
 
 
 def binned(rows: pd.DataFrame) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ _PRIOR_STD = 0.25
 _ROWS_FOR_CENTRE, _ROWS_FOR_SCALE, _ROWS_FOR_SHAPE = 2, 10, 50
 _CLASSES_FOR_OTHERS = 3
 # In standard deviations of novelty. With these, one-shot episodes of 2 to 20 base classes of the four data
-# sets behind `DefaultWeights` keep to false-alarm rates of 0.01, 0.05 and 0.2. CIFAR-100 needs the most.
+# sets behind `DefaultWeights` raise at most 1.4%, 6.3% and 18% false alarms when 1%, 5% and 20% are asked.
 _MARGIN_AT_CENTRE, _MARGIN_IN_TAIL = 1.1, 0.3
 
 
