@@ -36,7 +36,7 @@ except ImportError as error:
 __all__ = ["FewBayesClassifier", "FewBayesRegressor"]
 
 Columns = str | int | Sequence[str | int] | None
-_COLUMNS = ("task", "time", "text", "image", "ignore", "categories")
+_COLUMNS = ("task", "time", "text", "image", "ignore", "categories", "exposure", "trials", "censored")
 _NOT_SAVED = ("network", "likelihood")
 _FOR_RELATED_TASKS = ("tasks_per_step", "shots", "queries", "compile", "checkpoint", "callback", "start")
 
@@ -154,10 +154,13 @@ class FewBayesRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     kind: str | None = None
     bounds: tuple[float, float] | None = None
+    exposure: str | int | None = None
+    trials: str | int | None = None
+    censored: str | int | None = None
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         values = _targets(y, np.float64)
-        looks_like_classes = self.bounds is None and np.isin(values, (0, 1)).all()
+        looks_like_classes = self.bounds is None and self.trials is None and np.isin(values, (0, 1)).all()
         return self._fit(X, values, self.kind or ("regression" if looks_like_classes else None))
 
     @overload

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fewbayes.data.forward_selection import informative_columns, outcomes_of
 
 import fewbayes
-from fewbayes.data.forward_selection import informative_columns, outcomes_of
 
 TASK = np.arange(600) // 15
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from fewbayes.data.preprocessor import Classes
 from fewbayes.likelihoods.base import Distribution, Predictive
 from fewbayes.methods.base import Context, Model, State
 
-_MOST_ROUNDS, _ROWS_TO_IMPUTE = 4, 256
+_ROWS_TO_IMPUTE = 256
 
 
 @dataclass(frozen=True)
@@ -32,25 +31,13 @@ class Adapted:
     examples: Rows | None = None  # those that the state rests on, where they are at hand
 
     @classmethod
-    def screened(cls, fitted: Fitted, examples: Rows, classes: Classes, head: int = 0) -> "Adapted":
-        """As `to`, with slips of the hand masked out of the examples, each task's worst first."""
-        adapt = partial(cls.to, fitted, classes=len(classes), head=head, names=fitted.names_of(classes))
-        adapted, threshold = adapt(examples), fitted.preprocessor.slip_threshold
-        if threshold is None or not fitted.model.leaves_one_out or examples.mask.shape[1] < 2:
+    def without_slips(cls, fitted: Fitted, examples: Rows, classes: Classes, head: int = 0) -> "Adapted":
+        """As `to`. Labels that the method took for slips do not count among the examples."""
+        adapted = cls.to(fitted, examples, len(classes), head, names=fitted.names_of(classes))
+        if (wild := fitted.model.wild_examples(adapted.state)) is None:
             return adapted
-        for _ in range(_MOST_ROUNDS):
-            left_out = adapted.left_out()
-            errors = left_out.nonconformity(examples.y.to(left_out.log_weights)).cpu() * examples.mask
-            # Of two labels that disagree, only the prior can say which is wrong.
-            limit = threshold * torch.where(
-                adapted.counts > 2, 1, torch.where(adapted.counts == 2, 2, torch.inf)
-            )
-            slips = (errors > limit[:, None]) & (errors == errors.amax(1, keepdim=True))
-            if not slips.any():
-                break
-            examples = examples._replace(mask=examples.mask & ~slips)
-            adapted = adapt(examples)
-        return adapted
+        believed = examples.mask & ~wild.cpu()
+        return replace(adapted, counts=believed.sum(1), examples=examples._replace(mask=believed))
 
     @classmethod
     @torch.no_grad()
@@ -73,7 +60,7 @@ class Adapted:
         return cls(fitted, state, examples.mask.sum(1), classes, examples if before is None else None)
 
     def slips(self, given: Rows) -> NDArray[np.bool_]:
-        """(tasks, rows); which of the examples given to `screened` it set aside."""
+        """(tasks, rows); which of the examples given to `without_slips` it set aside."""
         assert self.examples is not None
         return (given.mask & ~self.examples.mask).numpy()
 
@@ -111,9 +98,9 @@ class Adapted:
                     preprocessor.imputation.versions(rows, gaps, self.examples) for rows, gaps in parts
                 )
                 first, *rest = (self.coded(each).pooled(VERSIONS) for each in versions)
-                predictive = preprocessor.target.decode(first.joined(*rest))
+                predictive = preprocessor.decode(first.joined(*rest), x)
             else:
-                predictive = preprocessor.target.decode(self.coded(x))
+                predictive = preprocessor.decode(self.coded(x), x)
         if not predictive.is_finite:
             raise InputError(
                 f"The predictions of {self.fitted.method.name} are not finite. The rows or labels may lie "

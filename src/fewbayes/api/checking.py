@@ -69,9 +69,10 @@ def _left_out(tasks: TableTasks) -> Iterator[tuple[Distribution, Indices, Classe
     if tasks.fitted.model.leaves_one_out:
         for batch in tasks.batches(tasks.episode(rows[tasks.believed[rows]], rows[:0]) for rows in members):
             left_out, places = tasks.adapt(batch).left_out(), padded([each.examples for each in batch])
+            decoded = batch[0].fitted.preprocessor.decode(left_out, tasks.inputs.x[places])
             places = np.where(tasks.believed[places], places, -1)
             waiting[places[places >= 0]] = False
-            yield batch[0].fitted.preprocessor.target.decode(left_out), places, batch[0].classes
+            yield decoded, places, batch[0].classes
     episodes = [each for rows in members if waiting[rows].any() for each in _folds(tasks, rows, waiting)]
     with progress("Checking", len(episodes)) as advance:
         for batch in tasks.batches(episodes):
@@ -101,15 +102,24 @@ def _judged(
     values = tasks.values[np.where(real, places, places.max())]
     if isinstance(predicted, NumericDistribution):
         y, columns = torch.tensor(values.astype(float)), {"prediction": predicted.mean.numpy()}
+        sides = torch.from_numpy(tasks.sides[places])
+        # A limit is surprising only if the truth is unlikely to lie beyond it.
+        beyond = torch.where(sides > 0, 1 - predicted.prob_below(y), predicted.cdf(y)) if sides.any() else y
+        p_value = predicted.p_value(y).where(sides == 0, beyond)
         if level is not None:
             ends = predicted.quantile(y.new_tensor([1 - level, 1 + level]) / 2).numpy()
             columns |= {"lower": ends[..., 0], "upper": ends[..., 1]}
     else:
         assert isinstance(predicted, Categoricals)
         y = class_indices(values.ravel(), classes).view(places.shape)
-        columns = {
-            "prediction": label_array(classes)[predicted.log_mean[..., : len(classes)].argmax(-1).numpy()],
-            "probability": predicted.log_prob(y).exp().numpy(),
-        }
-    columns |= {"p_value": predicted.p_value(y).numpy(), "surprise": predicted.nonconformity(y).numpy()}
+        p_value, columns = (
+            predicted.p_value(y),
+            {
+                "prediction": label_array(classes)[
+                    predicted.log_mean[..., : len(classes)].argmax(-1).numpy()
+                ],
+                "probability": predicted.log_prob(y).exp().numpy(),
+            },
+        )
+    columns |= {"p_value": p_value.numpy(), "surprise": predicted.nonconformity(y).numpy()}
     return pd.DataFrame({name: each[real] for name, each in columns.items()}, index=places[real])

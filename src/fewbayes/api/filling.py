@@ -115,4 +115,4 @@ def extended(fitted: Fitted, table: Table, horizon: int | None) -> Table:
 
 
 def _history(tasks: TableTasks) -> Panel:
-    return timed(panel_of(tasks.inputs, tasks.task, tasks.values).take(tasks.believed))
+    return timed(panel_of(tasks.inputs, tasks.task, tasks.values).take(tasks.believed & (tasks.sides == 0)))

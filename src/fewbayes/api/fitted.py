@@ -30,6 +30,7 @@ class Fitted:
     summary: tuple[str, ...] = ()
     history: dict[str, Tensor] = field(default_factory=dict)  # columns, with a row for each training step
     outlook: Outlook | None = None  # where rows after a task's last label are forecast
+    seen_tasks: Tensor | None = None  # the hashes of those learnt from, where `Prior.update` needs them
 
     @classmethod
     def untrained(cls, method: Method, preprocessor: Preprocessor, run: Run) -> "Fitted":

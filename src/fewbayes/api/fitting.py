@@ -1,48 +1,39 @@
 """The ways to get a prior or a posterior: `fit`, `adapt` and `load`."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from fewbayes.api import preparation, warm_start
+from fewbayes.api import preparation
 from fewbayes.api.auto import choice as auto
-from fewbayes.api.auto.challenge import challenger
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook, panel_of
+from fewbayes.api.forecasting import Outlook
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
-from fewbayes.api.storage import Head, load_model, plain_settings, tensors_of
-from fewbayes.api.summary import held_out_lines, kind_lines
+from fewbayes.api.prior_learning import learn_prior, learning, with_outlook
+from fewbayes.api.storage import Head, load_model
+from fewbayes.api.summary import kind_lines
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.model_path import check_model_path
 from fewbayes.core.permissions import UNRESTRICTED
-from fewbayes.core.precision import full_precision
-from fewbayes.core.tensor_file import digest
-from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.roles import Roles
-from fewbayes.data.preprocessor import Examples, Inputs, classes_in
-from fewbayes.data.task_sources import task_source
+from fewbayes.data.preprocessor import Examples, Inputs
+from fewbayes.data.task_sources import groups_of
 from fewbayes.data.training_data import TrainingData, read_training_data
-from fewbayes.inference.calibration import Calibration, Trial
+from fewbayes.inference.calibration import Calibration
 from fewbayes.likelihoods.torch_family import Family
-from fewbayes.methods.base import Method, Model
-from fewbayes.methods.episodic import TASKS_PER_STEP
+from fewbayes.methods.base import Method
 from fewbayes.methods.registry import resolve
 from fewbayes.training.history import Callback, History
-from fewbayes.training.interruption import make_interruptible
-from fewbayes.training.processes import choose_device, join_team
+from fewbayes.training.processes import choose_device
 from fewbayes.training.run import Run
-
-_USUAL_ROWS = 10  # the most examples of an episode, and its queries, as most methods have them by default
 
 
 def fit(
@@ -59,6 +50,9 @@ def fit(
     categories: str | Sequence[str] = (),
     kind: str | None = None,
     bounds: tuple[float, float] | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    censored: str | None = None,
     method: str | Method = "auto",
     seed: int = 0,
     steps: int | None = None,
@@ -92,6 +86,10 @@ def fit(
         kind: "regression" (any number), "amount", "count", "bounded", "rating" or "classification".
             By default, the kinds that fit a table's labels compete on held-out tasks.
         bounds: The lowest and the highest value of a bounded target or a rating.
+        exposure: A column to which a count or an amount is proportional, such as days at risk.
+        trials: A column of trials. The target is the successes among them, or their share.
+        censored: A true-or-false column: the real value is at least the one given. Target cells
+            such as `<0.1` and `>500` are limits without it.
         method: A name, or settings from `fewbayes.methods`.
         seed: The source of all randomness.
         steps: Take exactly this many training steps, instead of stopping by held-out tasks.
@@ -107,7 +105,7 @@ def fit(
         start: A prior whose weights to go on from. The data is read and scaled as its data was, and
             the method is its method unless another is given.
     """
-    history, earlier = History(callback), None if start is None else warm_start.opened(start)
+    history, earlier = History(callback), None if start is None else _opened(start)
     run = Run(
         seed=whole_number(seed, "seed", 0),
         steps=_optional(steps, "steps", 0),
@@ -122,8 +120,22 @@ def fit(
     chosen = _resolved(method) or (earlier.method if earlier else None)
     if chosen and chosen._likelihood is not None:
         kind = kind or "regression"  # whole numbers are then counts or the like, not classes
+    qualifiers = exposure, trials, censored
     roles = Roles(
-        target, task, text, image, encoder, ignore, kind, time, bounds, categories, None, prompt, run.device
+        target,
+        task,
+        text,
+        image,
+        encoder,
+        ignore,
+        kind,
+        time,
+        bounds,
+        categories,
+        None,
+        prompt,
+        run.device,
+        *qualifiers,
     )
     shrinks = chosen is None or chosen._network is None  # a user's own expects an input for each feature
     rows = read_training_data(
@@ -133,71 +145,19 @@ def fit(
     # A checkpoint or a callback follows one training run, so `auto` then tries no second method.
     may_replace = chosen is None and checkpoint is None and callback is None
     chosen = chosen or auto.for_tasks(rows)
-    rows, preprocessor = preparation.for_related_tasks(rows, chosen, _optional(ways, "ways", 2), run.seed)
-    if earlier:
-        preprocessor = warm_start.preprocessor_of(earlier, chosen, preprocessor)
-    auto.check_suits(chosen, preprocessor.problem, related=True)
-    tasks = task_source(rows, preprocessor, run.shots)
-    fitted = Fitted.untrained(
-        chosen, preprocessor, Run(run.seed, device=run.device, permissions=run.permissions)
-    )
-    if earlier:
-        fitted.model.start_from(earlier.model)
-    make_interruptible(fitted.model)
-    fingerprint = _fingerprint(rows, fitted, run) if checkpoint else ""
-    run = replace(run, fingerprint=fingerprint, shared=join_team(run.device))
-    with _learning(fitted.model, run):
-        trials = fitted.model.learn(tasks, run)
-        winner = challenger(fitted, tasks, trials, replace(run, history=None)) if may_replace else None
-    if winner:
-        fitted, history = Fitted.untrained(winner, preprocessor, fitted.run), History(None)
-        with _learning(fitted.model, run):
-            trials = fitted.model.learn(tasks, replace(run, history=history))
-    fitted = _checked_on_held_out(replace(fitted, history=history.columns()), rows, trials)
-    if _forecasts(rows, chosen.name == auto.for_tasks(rows).name, time):
-        fitted = _with_outlook(fitted, rows)
+    fitted, rows = learn_prior(rows, chosen, run, _optional(ways, "ways", 2), earlier, may_replace)
+    if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, time):
+        fitted = with_outlook(fitted, rows)
     inform("\n".join(fitted.summary))
     return Prior(fitted)
 
 
-@contextmanager
-def _learning(model: Model, run: Run) -> Iterator[None]:
-    """With the threads and the precision that suit this model's steps."""
-    rows = (run.shots[1] if run.shots else _USUAL_ROWS) + (run.queries or _USUAL_ROWS)
-    ways = model.problem.classes if model.problem.new_classes else 1
-    is_large = model.gains_by_threads(rows * ways * (run.tasks_per_step or TASKS_PER_STEP))
-    with (
-        nullcontext() if is_large else one_thread_in_numpy_too(),
-        nullcontext() if model.learns_despite_rounding else full_precision(),
-    ):
-        yield
-
-
-@one_thread_in_numpy_too()
-def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Trial]) -> Fitted:
-    calibration = Calibration.learn(trials, widen=not fitted.method._traits.self_calibrating)
-    held_out = ((calibration.apply(each.predictive, each.shots), each.y, each.mask) for each in trials)
-    target = fitted.preprocessor.target.matching_frequencies(
-        data.y, 1 if data.task is None else int(data.task.max()) + 1, held_out
-    )
-    unit = "a class" if fitted.preprocessor.problem.new_classes else "a task"
-    summary = (
-        *data.schema.describe(),
-        *kind_lines(target, data),
-        f"Fitted {fitted.method.name} on {_extent(data)}.",
-        *held_out_lines(trials, calibration, target, unit),
-    )
-    preprocessor = replace(fitted.preprocessor, target=target)
-    return replace(fitted, preprocessor=preprocessor, calibration=calibration, summary=summary)
-
-
-def _with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
-    assert data.table is not None
-    assert data.task is not None
-    labelled = panel_of(fitted.preprocessor.read(data.table), data.task, data.y)
-    outlook = Outlook.learn(labelled, fitted.preprocessor, fitted.run.seed)
-    lines = outlook.forecaster.summary() if outlook and outlook.forecaster else ()
-    return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))
+def _opened(start: object) -> Fitted:
+    if not isinstance(start, Prior):
+        raise InputError(
+            f"start is a {type(start).__name__}; pass a Prior, from `fewbayes.fit` or `fewbayes.load`."
+        )
+    return start._fitted
 
 
 def adapt(
@@ -214,6 +174,9 @@ def adapt(
     categories: str | Sequence[str] = (),
     kind: str | None = None,
     bounds: tuple[float, float] | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    censored: str | None = None,
     method: str | Method = "auto",
     seed: int = 0,
     steps: int | None = None,
@@ -244,6 +207,9 @@ def adapt(
         classes,
         prompt,
         run.device,
+        exposure,
+        trials,
+        censored,
     )
     rows = read_training_data(examples, roles, run.seed, related=False, shrinks=chosen is None)
     inform("\n".join(rows.schema.describe()))
@@ -254,6 +220,8 @@ def learn_one_task(
     data: TrainingData, method: Method | None, run: Run, head: Head = None, forecasts: bool = False
 ) -> Posterior:
     """From a stated prior. Without a method, `auto` picks one."""
+    if data.is_qualified and (method is None or method._traits.models_tables):
+        return _with_qualified_labels(data, method or auto.for_tasks(data), run, head)
     data, preprocessor = preparation.for_one_task(data, method, run.seed)
     for line in kind_lines(preprocessor.target, data):
         inform(line)
@@ -262,7 +230,8 @@ def learn_one_task(
         inputs = preprocessor.read(data.table)._replace(x=inputs.x)
     calibration = Calibration.none()
     if method is None:
-        y = preprocessor.y(data.y, preprocessor.own_classes(data.y) if preprocessor.problem.classes else ())
+        classes = preprocessor.own_classes(data.y) if preprocessor.problem.classes else ()
+        y = preprocessor.y(data.y, classes, inputs.x)
         method, calibration = auto.for_one_task(preprocessor, Rows.of_one_task(inputs.x, y), run)
     auto.check_suits(method, preprocessor.problem, related=False)
     outlook = Outlook() if forecasts else None
@@ -270,11 +239,21 @@ def learn_one_task(
     return condition(fitted, None, Examples(inputs, data.y, data.table), head)
 
 
+def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: Head) -> Posterior:
+    """Only the method for grouped tables has a likelihood for exposures, trials and limits."""
+    data, preprocessor = preparation.for_one_task(data, method, run.seed)
+    for line in kind_lines(preprocessor.target, data):
+        inform(line)
+    fitted, x = Fitted.untrained(method, preprocessor, run), preprocessor.training_inputs(data)
+    with learning(fitted.model, run):
+        fitted.model.learn_scales(groups_of(data, preprocessor, x), run)
+    return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head)
+
+
 def _forecasts(data: TrainingData, is_default_method: bool, time: str | None) -> bool:
     """Whoever names a method gets that method's predictions, unless they also name the time."""
-    return (
-        data.time is not None and data.schema.kind == "regression" and (is_default_method or time is not None)
-    )
+    is_plain_series = data.time is not None and data.schema.kind == "regression" and not data.is_qualified
+    return is_plain_series and (is_default_method or time is not None)
 
 
 def load(
@@ -315,23 +294,3 @@ def _shot_range(shots: int | tuple[int, int] | None) -> tuple[int, int] | None:
         raise InputError(f"shots is {shots!r}; pass a number, or (fewest, most).")
     fewest = whole_number(ends[0], "shots", 0)
     return fewest, whole_number(ends[1], "shots", max(fewest, 1))
-
-
-def _fingerprint(data: TrainingData, fitted: Fitted, run: Run) -> str:
-    """Of all that decides the result of training; not of the device or the number of processes."""
-    method, preprocessor = fitted.method, fitted.preprocessor
-    numbers = [run.seed, run.steps, run.tasks_per_step, run.shots, run.queries]
-    text = json.dumps([method.name, plain_settings(method), preprocessor.stored()[0], numbers])
-    classes = classes_in(data.y) if data.schema.kind == "classification" else ()
-    tensors = {"x": preprocessor.training_inputs(data), "y": preprocessor.y(data.y, classes)}
-    if data.task is not None:
-        tensors["task"] = torch.from_numpy(data.task)
-    return digest(text, tensors | tensors_of(fitted.model))
-
-
-def _extent(data: TrainingData) -> str:
-    if data.family:
-        return "a family of tasks"
-    if data.task is None:
-        return f"{len(data.y):,} labelled rows of {len(classes_in(data.y)):,} classes"
-    return f"{len(data.y):,} labelled rows of {data.task.max() + 1:,} tasks"

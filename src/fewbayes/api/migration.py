@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from fewbayes.api.network_priors import as_process_prior
+from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.data.shared_effects import stored_level
 
 Stored = tuple[dict[str, Any], dict[str, Tensor]]
@@ -15,10 +17,6 @@ _RENAMED_IN_FORMAT_2 = {
         "model.prior.evening.knots": "model.prior.rank_transform.knots",
         "model.prior.evening.slopes": "model.prior.rank_transform.slopes",
         "model.prior.evening.shift": "model.prior.rank_transform.shift",
-        "state.pull": "state.alpha",
-        "state.root": "state.whitener",
-        "state.misfit": "state.mahalanobis",
-        "state.freedom": "state.degrees_of_freedom",
     }
 }
 
@@ -26,19 +24,28 @@ _RENAMED_IN_FORMAT_2 = {
 def upgraded(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
     if header["format"] < 2:
         header, tensors = _from_format_1(header, tensors)
-    return _from_format_2(header) if header["format"] < 3 else header, tensors
+    return _from_format_2(header, tensors) if header["format"] < 3 else (header, tensors)
 
 
-def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
+def _from_format_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
     """Shared effects named their levels, and new classes were all taken as equally common."""
     effects = header["coding"]["effects"] and [
         each | {"levels": list(map(stored_level, each["levels"]))} for each in header["coding"]["effects"]
     ]
     shares = {"equal_shares": True} if header["method"] in _CLASS_SCORERS else {}
-    return header | {
-        "coding": header["coding"] | {"effects": effects},
-        "settings": header["settings"] | shares,
-    }
+    problem = dict(header["coding"]["problem"])
+    effect_count = problem.pop("shared_effects", 0)
+    coding = header["coding"] | {"effects": effects, "problem": problem, "later_features": []}
+    header = header | {"coding": coding, "settings": header["settings"] | shares}
+    if header["method"] != "hierarchical-gp":
+        return header, tensors
+    time = problem.get("time") if problem["kind"] == "regression" else None
+    model = as_process_prior(
+        under("model", tensors), effect_count, time, coding["slip_threshold"] is not None
+    )
+    kept = {name: tensor for name, tensor in tensors.items() if not name.startswith(("model.", "state."))}
+    posterior = header["posterior"] and header["posterior"] | {"is_stale": True}
+    return header | {"posterior": posterior}, kept | prefixed("model", model)
 
 
 def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:

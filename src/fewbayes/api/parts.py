@@ -18,8 +18,10 @@ from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
+from fewbayes.core.randomness import SharedNormals
 from fewbayes.data.preprocessor import Classes, Inputs
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
+from fewbayes.likelihoods.categorical import drawn_classes
 from fewbayes.likelihoods.restricted import restricted
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.tabulated import Tabulated
@@ -40,7 +42,7 @@ class Part(ABC):
         return values.numpy()[self.places >= 0]
 
     @abstractmethod
-    def sample(self, noise: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
         """Joint draws (count, real rows, ...), given standard normals of that shape for the rows' noise."""
 
     def conformal_threshold(self, level: float) -> Tensor | None:
@@ -56,6 +58,7 @@ class _Normals:
     """Only a method whose components are not whole functions asks for the latent ones."""
 
     noise: Tensor
+    width: Tensor
     draw_latent: Callable[[], Tensor]
 
     @cached_property
@@ -73,11 +76,12 @@ class MethodPart(Part):
         """`inputs` holds a row for each place."""
         padded = Inputs(inputs.x, inputs.unknown).rows(places)
         preprocessor = adapted.fitted.preprocessor
-        support, end = preprocessor.target.possible, preprocessor.last_time
+        support, end = preprocessor.possible, preprocessor.last_time
         if end is not None and inputs.times is not None and (inputs.times[places[places >= 0]] > end).any():
-            advice = (
-                "" if classes or adapted.fitted.outlook else " To forecast them, fit with time= or --time."
+            could_forecast = not (
+                classes or adapted.fitted.outlook or adapted.fitted.method._traits.models_tables
             )
+            advice = " To forecast them, fit with time= or --time." * could_forecast
             preprocessor.note(
                 "Some rows lie after the last time that was learnt from, and are not forecast from a history "
                 f"of their own. Nothing has checked their uncertainty, which may be too small.{advice}"
@@ -90,30 +94,40 @@ class MethodPart(Part):
     def novelty_threshold(self, rate: float) -> Tensor:
         return self.adapted.novelty_threshold(rate)
 
-    def sample(self, noise: Tensor, generator: torch.Generator) -> Tensor:
+    @torch.no_grad()
+    @full_precision()
+    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
         if len(self.places) > 1:
             parts = zip(self._by_task, noise.split((self.places >= 0).sum(1).tolist(), 1), strict=True)
-            return torch.cat([part.sample(own, generator) for part, own in parts], 1)
+            return torch.cat([part.sample(own, shared, generator) for part, own in parts], 1)
+        (model, run), state = (self.adapted.fitted.model, self.adapted.fitted.run), self.adapted.state
+        joint = (
+            model.draw_jointly(state, self.inputs.x[0].to(run.device), shared, generator)
+            if noise.numel()
+            else None
+        )
+        if joint is not None and self.classes:
+            factor = self.adapted.fitted.calibration.widening(self.adapted.shots)
+            return drawn_classes((joint.cpu() / factor).softmax(-1), generator)
 
         def latent() -> Tensor:
+            if joint is not None:
+                return joint.cpu()
             weights = torch.randn(len(noise), len(self._movements), generator=generator, dtype=torch.float64)
             return (weights @ self._movements.flatten(1)).view(noise.shape)
 
-        return self.distribution.sample(len(noise), generator, _Normals(noise, latent))
+        common, own = (
+            model.shared_width(state),
+            torch.randn(len(noise), generator=generator, dtype=torch.float64),
+        )
+        width = math.sqrt(common) * shared.width + math.sqrt(1 - common) * own
+        return self.distribution.sample(len(noise), generator, _Normals(noise, width, latent))
 
     @cached_property
-    @torch.no_grad()
-    @full_precision()
     def _movements(self) -> Tensor:
         """(ways, rows, ...); independent ways in which the function may err, of length 1 at each row."""
-        fitted, x = self.adapted.fitted, self.inputs.x[0]
-        covariance = fitted.model.latent_covariance(self.adapted.state, x.to(fitted.run.device))
-        if covariance is None:
-            drawn = self.adapted.functions(x, _FUNCTIONS, 0).cpu().double()
-            ways = drawn - drawn.mean(0)
-        else:
-            variances, directions = torch.linalg.eigh(covariance.cpu())
-            ways = (directions * variances.clamp(min=0).sqrt()).T
+        drawn = self.adapted.functions(self.inputs.x[0], _FUNCTIONS, 0).cpu().double()
+        ways = drawn - drawn.mean(0)
         lengths = ways.norm(dim=0)
         return torch.where(lengths > 0, ways / lengths, 1 / math.sqrt(len(ways)))
 
@@ -149,9 +163,11 @@ class ForecastPart(Part):
         distribution: NumericDistribution = Tabulated(quantiles[None], float(KNOTS[-1]), shares[None])
         return cls(restricted(distribution, support), places[None], (), support, forecast)
 
-    def sample(self, noise: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
-        normals = _Normals(noise, lambda: torch.from_numpy(self.forecast.normal_scores(len(noise), rng)))
+        normals = _Normals(
+            noise, shared.width, lambda: torch.from_numpy(self.forecast.normal_scores(len(noise), rng))
+        )
         return self.distribution.sample(len(noise), generator, normals)
 
 
@@ -159,5 +175,5 @@ class ForecastPart(Part):
 class TotalPart(Part):
     draw_sums: Callable[[int, torch.Generator], Tensor]
 
-    def sample(self, noise: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
         return self.draw_sums(len(noise), generator)

@@ -18,7 +18,7 @@ from fewbayes.api.forecasting import fit_forecaster, panel_of, timed
 from fewbayes.api.parts import ForecastPart, MethodPart, Part
 from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.api.prediction import Prediction
-from fewbayes.api.screening import later_slips, note_slips
+from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.api.storage import Belief, Head, save_model
 from fewbayes.api.suggestion import Chooser
 from fewbayes.core.arguments import share, whole_number
@@ -135,7 +135,7 @@ class Posterior:
         preprocessor = self._fitted.preprocessor
         x = self._read(preprocessor.open(rows, labelled=False)).x
         drawn = self._adapted(head).functions(x, whole_number(n, "n"), whole_number(seed, "seed", 0))
-        return preprocessor.target.decode_functions(drawn)
+        return preprocessor.decode_functions(drawn, x)
 
     @torch.no_grad()
     def suggest(
@@ -255,9 +255,13 @@ def _check_head(method: Method, head: Head) -> None:
 def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) -> Posterior:
     """The posterior after these examples too."""
     _check_head(fitted.method, head)
-    new = new.rows(~later_slips(fitted, new.table, new.values))
+    if new.table:
+        task = np.zeros(len(new.values), np.int64)
+        new = new.rows(
+            ~slips_for(fitted.method, fitted.preprocessor, new.inputs.x, new.values, task, new.where)
+        )
     x, values, sequential = new.inputs.x, new.values, fitted.method._traits.sequential
-    preprocessor = fitted.preprocessor.for_labels(values, new.where)
+    preprocessor = fitted.preprocessor.for_labels(values, x, new.where)
     fitted = fitted.using(preprocessor)
     if new.table is not None:
         fitted = replace(fitted, run=fitted.run.restricted_to(new.table.permissions))
@@ -272,7 +276,7 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
     fitted.check_examples(count, classes, "the examples")
     if before and before.count:
         fitted = replace(fitted, calibration=fitted.calibration.outgrown(before.count, count))
-    y = preprocessor.y(values, classes)
+    y = preprocessor.y(values, classes, x)
     if before and before.examples:
         old_x, old_y = before.examples
         if classes != earlier:
@@ -289,11 +293,12 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
             np.zeros(0, int),
         )
     else:
-        adapted = Adapted.screened(fitted, rows, classes, place)
+        adapted = Adapted.without_slips(fitted, rows, classes, place)
         slips = adapted.slips(rows)[0].nonzero()[0]
     own_slips = slips[slips >= len(x) - len(values)] - (len(x) - len(values))
     note_slips(preprocessor, own_slips, values, new.where)
-    believed = np.delete(np.arange(len(values)), own_slips)
+    is_value = preprocessor.problem.size_and_side(new.inputs.x)[1].numpy() == 0
+    believed = np.setdiff1d(np.flatnonzero(is_value), own_slips)
     belief = Belief(
         adapted.state,
         heads,

@@ -17,11 +17,12 @@ from fewbayes.core.batches import aligned
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
-from fewbayes.core.randomness import Stream, torch_generator
+from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.columns.arrays import as_array
 from fewbayes.data.preprocessor import label_array
-from fewbayes.likelihoods.base import NumericDistribution
+from fewbayes.likelihoods.base import NumericDistribution, mixed
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
+from fewbayes.likelihoods.counted import WHOLE
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.total import Total
 
@@ -36,7 +37,7 @@ _VALUES_AT_ONCE, _VALUES_FOR_A_TOTAL = 4_000_000, 40_000_000
 class Prediction:
     """Made by `Posterior.predict` or `Prior.predict`. For a pixel map, read `rows` as (rows, *target shape).
 
-    Numbers have `mean`, `std`, `quantile`, `interval`, `cdf`, `prob_above` and `total`. Classes have
+    Numbers have `mean`, `std`, `quantile`, `interval`, `cdf`, and `prob_above`. Classes have
     `classes`, `probs`, `label`, `entropy`, `label_set`, `novelty` and `none_of_these`. Both have the rest.
     """
 
@@ -121,26 +122,37 @@ class Prediction:
     def total(self, by: GroupBy = None) -> "Prediction":
         """The prediction of the sum of all rows, or of each group's rows, in sorted order of `by`.
 
+        For two classes, it is the number of rows of the second.
+
         Args:
             by: A column's name, a list of names, or a group for each row.
         """
-        if self._classes or len(self._shape) > 1 or not len(self):
-            raise InputError("A total needs rows that are each predicted as one number.")
+        if len(self._classes) not in (0, 2) or len(self._shape) > 1 or not len(self):
+            raise InputError(
+                "A total needs rows that are each predicted as one number, or as one of two classes."
+            )
         group, names = self._rows.groups(by)
 
         draw_sums = partial(self._drawn_sums, group)
         count = int(np.clip(_VALUES_FOR_A_TOTAL // len(self), 500, 4000))
         drawn = draw_sums(count, torch_generator(0, Stream.DRAWS))
-        mean, noise = (_summed(torch.from_numpy(each), group) for each in (self.mean, self.aleatoric))
-        supports = {part.support.of_sums() for part in self._parts}
+        mean, noise = (_summed(torch.from_numpy(each), group) for each in self._means_and_noise())
+        supports = {WHOLE if self._classes else part.support.of_sums() for part in self._parts}
         support = supports.pop() if len(supports) == 1 else Support()
         total = Total.of(drawn, mean, (1 - noise / drawn.var(0)).nan_to_num().clamp(0, 1), support)
         part = TotalPart(total, np.arange(len(names))[None], (), support, draw_sums)
         return Prediction([part], PredictedRows(names, summed=self._rows))
 
+    def _means_and_noise(self) -> tuple[Floats, Floats]:
+        if not self._classes:
+            return self.mean, self.aleatoric
+        return self.probs[:, 1], self._categories(
+            lambda each: mixed(each.log_weights, each.log_probs.sum(-1).exp())
+        )
+
     def _drawn_sums(self, group: Indices, count: int, generator: torch.Generator) -> Tensor:
         sizes = map(len, torch.arange(count).split(max(1, _VALUES_AT_ONCE // len(self))))
-        return torch.cat([_summed(self._drawn(size, generator), group) for size in sizes])
+        return torch.cat([_summed(self._drawn(size, generator).double(), group) for size in sizes])
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -268,8 +280,9 @@ class Prediction:
 
     def _drawn(self, count: int, generator: torch.Generator) -> Tensor:
         noise, parts = self._rows.noise((count, *self._shape), generator), []
+        shared = SharedNormals(count, generator)
         for part in self._parts:
-            drawn = part.sample(noise[:, part.places[part.places >= 0]], generator)
+            drawn = part.sample(noise[:, part.places[part.places >= 0]], shared, generator)
             parts.append(self._places_of(part)[drawn] if self._classes else drawn)
         return torch.cat(parts, 1)[:, self._order]
 

@@ -6,23 +6,26 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fewbayes.api import screening
 from fewbayes.api.auto.kind import best_target
+from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.core.batches import Problem
 from fewbayes.core.errors import InputError
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.column_powers import ColumnPowers
 from fewbayes.data.columns.arrays import ArraySchema
 from fewbayes.data.columns.duplicates import duplicate_rows
+from fewbayes.data.columns.features import WEEKDAYS, Category, Date
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.imputation import Imputation
-from fewbayes.data.preprocessor import Classes, Preprocessor, Scaling, classes_in
+from fewbayes.data.preprocessor import Classes, Preprocessor, Scaling, classes_in, refuse_outside
 from fewbayes.data.shared_effects import SharedEffects
 from fewbayes.data.task_sources import pool_classes
-from fewbayes.data.training_data import TrainingData, levels_of, time_features
+from fewbayes.data.training_data import TrainingData, time_features
 from fewbayes.inference.mixed_model import Design, Floats, Indices
 from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.categorical import Classification, class_indices
+from fewbayes.likelihoods.count import stray_negatives
+from fewbayes.likelihoods.counted import Events, Successes
 from fewbayes.likelihoods.distribution import AsGiven
 from fewbayes.likelihoods.gaussian import Regression
 from fewbayes.likelihoods.kinds import candidates
@@ -75,6 +78,20 @@ def _with_classes(
 
 @one_thread_in_numpy_too()
 def _prepared(data: TrainingData, method: Method | None, seed: int) -> Prepared:
+    data, preprocessor = prepared = _coded(data, method, seed)
+    if not (preprocessor.screens and data.schema.kind == "regression") or _models_tables(method):
+        return prepared
+    slips = slips_for(
+        method, preprocessor, preprocessor.training_inputs(data), data.y, data.task_numbers, data.where
+    )
+    return _coded(data.rows(~slips), method, seed) if slips.any() else prepared
+
+
+def _models_tables(method: Method | None) -> bool:
+    return method is not None and method._traits.models_tables
+
+
+def _coded(data: TrainingData, method: Method | None, seed: int) -> Prepared:
     """Everything but the classes. With no method yet, everything is standardised."""
     schema, network = data.schema, method._network if method else None
     weights = [] if network is None else [p.dtype for p in network.parameters() if p.is_floating_point()]
@@ -93,8 +110,17 @@ def _prepared(data: TrainingData, method: Method | None, seed: int) -> Prepared:
         data = data.rows(~duplicate_rows(schema, data.table))
     if schema.kind == "regression":
         data, preprocessor = _for_numbers(preprocessor, data, method, seed)
+    if data.table and _models_tables(method):
+        preprocessor = _with_further_columns(preprocessor, data)
+    elif data.is_qualified:
+        raise InputError(
+            f"{method and method.name} takes no exposure, trials or limits such as <0.1. "
+            "Use the default method, which does."
+        )
     if schema.source == "table" and data.table:
-        preprocessor = _for_columns(preprocessor, data, bool(method and method._traits.adds_effects))
+        preprocessor = _for_columns(preprocessor, data, _models_tables(method))
+    if preprocessor.problem.counting == "successes":
+        preprocessor.for_labels(data.y, preprocessor.training_inputs(data), data.where)
     return Prepared(data, preprocessor)
 
 
@@ -108,26 +134,40 @@ def _for_numbers(
         return Prepared(data, replace(preprocessor, target=AsGiven()))
     if not (is_stated or method is None or method._scales_target):
         return Prepared(data, replace(preprocessor, target=Regression()))
+    if isinstance(data.schema, TableSchema) and data.schema.qualifiers.trials:
+        return Prepared(data, _counting(preprocessor, Successes.of(data.y)))
     # Arrays are taken as they come, unless a kind is stated.
     kind = data.kind or (None if data.bounds or isinstance(data.schema, TableSchema) else "regression")
-    stated = replace(preprocessor, target=candidates(data.y, kind, data.bounds)[0])
-    stated.for_labels(data.y, data.where)
-    threshold = None
-    if data.table and data.schema.source == "table":
-        slipped, threshold = screening.training_slips(data)
-        screening.note_slips(preprocessor, np.flatnonzero(slipped), data.y, data.where)
-        data = data.rows(~slipped)
+    refuse_outside(candidates(data.y, kind, data.bounds)[0], data.y, data.where)
+    if not is_stated and data.table and (stray := stray_negatives(data.y)).any():
+        note_slips(preprocessor, np.flatnonzero(stray), data.y, data.where)
+        data = data.rows(~stray)
     x = preprocessor.features.apply(data.x) if preprocessor.features else data.x
+    rates = data.y if data.sizes is None else data.y / data.sizes
 
     def design_for(target: Target, rows: Indices) -> Design:
         powers = _powers(data, target)
         inputs = powers.apply(x[rows]) if powers else x[rows].reshape(len(rows), -1)
-        return Design.of(inputs, target.encode(data.y[rows], (), torch.float64).numpy(), rows, data.time)
+        return Design.of(inputs, target.encode(rates[rows], (), torch.float64).numpy(), rows, data.time)
 
-    allowed = candidates(data.y, kind, data.bounds)
-    target = allowed[0] if data.y.ndim > 1 else best_target(allowed, design_for, data.y, _tasks(data), seed)
-    return Prepared(
-        data, replace(preprocessor, target=target, powers=_powers(data, target), slip_threshold=threshold)
+    allowed, events = candidates(data.y, kind, data.bounds), Events(stated=kind == "count")
+    may_count = _models_tables(method) and any(each.kind == events.kind for each in allowed)
+    if data.sizes is not None:
+        allowed = [each for each in candidates(rates, kind, None) if each.kind in ("regression", "amount")]
+    if may_count and (events.stated or data.sizes is not None):
+        target: Target = events
+    elif data.y.ndim > 1 or not allowed:
+        target = allowed[0] if allowed else Regression.of(rates)
+    else:
+        target = best_target(
+            allowed, design_for, rates, data.task_numbers, seed, events if may_count else None
+        )
+    return Prepared(data, replace(_counting(preprocessor, target), powers=_powers(data, target)))
+
+
+def _counting(preprocessor: Preprocessor, target: Target) -> Preprocessor:
+    return replace(
+        preprocessor, target=target, problem=replace(preprocessor.problem, counting=target.counting)
     )
 
 
@@ -140,35 +180,55 @@ def _powers(data: TrainingData, target: Target) -> ColumnPowers | None:
     return ColumnPowers.learn(data.x, zeros, target.column_power)
 
 
-def _for_columns(preprocessor: Preprocessor, data: TrainingData, adds_effects: bool) -> Preprocessor:
-    """With shared effects, and with likely values for empty cells."""
+def _with_further_columns(preprocessor: Preprocessor, data: TrainingData) -> Preprocessor:
+    """For a method that takes the levels of groupings, exposures and limits as they are."""
+    schema, problem = data.schema, preprocessor.problem
+    assert isinstance(schema, TableSchema)
+    assert data.table is not None
+    if len(problem.input_shape) > 1:
+        return preprocessor
+    groupings = len(schema.grouping_columns) + _share_a_calendar(data, schema.times(data.table))
+    qualifies = problem.kind == "regression"
+    width = problem.input_shape[0] + 2 * groupings + 2 * qualifies
+    problem = replace(problem, input_shape=(width,), groupings=groupings, qualifies_labels=qualifies)
+    return replace(preprocessor, problem=problem)
+
+
+def _for_columns(preprocessor: Preprocessor, data: TrainingData, models_tables: bool) -> Preprocessor:
+    """With likely values for empty cells, and shared effects for a method that cannot learn those itself."""
     assert data.table is not None
     assert isinstance(data.schema, TableSchema)
-    problem, levels = replace(preprocessor.problem, time=data.time), levels_of(data.schema, data.table)
+    problem = with_layout(preprocessor.problem, data.schema)
     if data.schema.time and data.task is not None:
         preprocessor = replace(preprocessor, last_time=float(np.fmax.reduce(data.schema.times(data.table))))
-    # From a date and its effect, estimated without a task, a network could work out that task's label.
-    if data.schema.time and not (
-        adds_effects
-        and problem.kind == "regression"
-        and _share_a_calendar(data, levels[data.schema.time.name])
-    ):
-        del levels[data.schema.time.name]
-    if levels:
+    if not models_tables and (levels := data.schema.groupings(data.table)):
         columns = preprocessor.x(data.x).double().numpy()
         outcomes = _outcomes(preprocessor, data)
         effects = SharedEffects.learn(columns, outcomes, data.schema.tasks(data.table), levels, data.time)
         if effects:
-            count = len(effects.effects)
-            problem = replace(problem, input_shape=(columns.shape[1] + count + 2,), shared_effects=count)
+            problem = replace(problem, input_shape=(columns.shape[1] + len(effects.effects) + 2,))
             preprocessor = replace(preprocessor, effects=effects)
-    x, task = preprocessor.training_inputs(data), torch.from_numpy(_tasks(data))
+    x, task = preprocessor.training_inputs(data)[:, : problem.features], torch.from_numpy(data.task_numbers)
     imputation = Imputation.learn(x, task, data.time) if x.shape[1] else None
     return replace(preprocessor, problem=problem, imputation=imputation)
 
 
+def with_layout(problem: Problem, schema: TableSchema) -> Problem:
+    """Knowing which features are the time, which belong to one category, and which are cycles."""
+    categories, cycles = [], []
+    for feature, span in zip(schema.features, schema.spans().values(), strict=True):
+        if isinstance(feature, Category):
+            categories.append((span.start, len(span)))
+        elif isinstance(feature, Date):
+            at = span.start + 1 + feature.has_empties
+            cycles += [at + 2 * place for place, cycle in enumerate(feature.cycles) if cycle != "weekday"]
+            categories += [(span.stop - len(WEEKDAYS), len(WEEKDAYS))] * ("weekday" in feature.cycles)
+    time = next(iter(time_features(schema)), None)
+    return replace(problem, time=time, categories=tuple(categories), cycles=tuple(cycles))
+
+
 def _share_a_calendar(data: TrainingData, times: np.ndarray) -> bool:
-    """A method's own trend copes with a few times."""
+    """Then each time has an effect of its own. The trend's curve copes with a few times."""
     distinct = len(np.unique(times))
     return data.task is not None and 6 < distinct <= len(times) / 2.5
 
@@ -180,7 +240,3 @@ def _outcomes(preprocessor: Preprocessor, data: TrainingData) -> list[Floats]:
     labels = class_indices(data.y, classes_in(data.y)).numpy()
     common = np.argsort(-np.bincount(labels))[: 1 if labels.max() < 2 else _MOST_CLASSES_WITH_EFFECTS]
     return [Scaling.of(labels == each).apply(labels == each) for each in np.sort(common)]
-
-
-def _tasks(data: TrainingData) -> Indices:
-    return np.zeros(len(data.y), np.int64) if data.task is None else data.task

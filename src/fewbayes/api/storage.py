@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fewbayes.api.adapted import Adapted
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import Outlook
 from fewbayes.api.migration import upgraded
 from fewbayes.core.allocation import SizedLike
+from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import is_first_process
 from fewbayes.core.permissions import permissions_from
@@ -80,6 +82,8 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
     tensors = prefixed("model", weights) | prefixed("calibration", vars(fitted.calibration))
     tensors |= prefixed("history", {} if belief else fitted.history)
     tensors |= prefixed("coding", of_coding) | prefixed("outlook", of_outlook)
+    if fitted.seen_tasks is not None and not belief:
+        tensors["seen_tasks"] = fitted.seen_tasks
     if belief:
         tensors |= prefixed("state", belief.state)
         tensors |= prefixed("examples", dict(zip("xy", belief.examples or (), strict=False)))
@@ -112,8 +116,18 @@ def load_model(
             seed=int(header["seed"]), steps=header["steps"], device=device, permissions=permissions_from(path)
         )
         summary, history = tuple(header["summary"]), under("history", tensors)
-        fitted = Fitted(method, model.to(device), preprocessor, run, calibration, summary, history, outlook)
-        return fitted, header["posterior"] and _belief(header["posterior"], tensors, device)
+        fitted = Fitted(
+            method,
+            model.to(device),
+            preprocessor,
+            run,
+            calibration,
+            summary,
+            history,
+            outlook,
+            tensors.get("seen_tasks"),
+        )
+        return fitted, header["posterior"] and _belief(header["posterior"], tensors, fitted)
     except InputError as error:
         raise InputError(f"Cannot open {path}: {error}") from None
     except (
@@ -174,10 +188,14 @@ def _put_in_place(model: nn.Module, saved: dict[str, Tensor]) -> None:
             setattr(module, name, replacements[id(old)])
 
 
-def _belief(saved: dict[str, Any], tensors: dict[str, Tensor], device: str) -> Belief:
-    state = {name: tensor.to(device) for name, tensor in under("state", tensors).items()}
+def _belief(saved: dict[str, Any], tensors: dict[str, Tensor], fitted: Fitted) -> Belief:
+    state = {name: tensor.to(fitted.run.device) for name, tensor in under("state", tensors).items()}
     examples = under("examples", tensors)
     heads = {head: tuple(classes) for head, classes in saved["heads"]}
+    if saved.get("is_stale"):  # an earlier format's state, which its examples give again
+        rows = Rows.of_one_task(examples["x"], examples["y"])
+        rows.mask[0, list(saved["slips"])] = False
+        state = Adapted.to(fitted, rows, len(heads[None])).state
     history = {name: part.numpy() for name, part in under("series", tensors).items()}
     return Belief(
         state,

@@ -89,7 +89,9 @@ class Chooser:
         positions, scores = acquire(self, x, n, strategy, self.seed, whole)
         target = fitted.preprocessor.target
         if strategy == "thompson":
-            return Ranking(positions.numpy(), target.decode_functions(scores), caveat)
+            return Ranking(
+                positions.numpy(), fitted.preprocessor.decode_functions(scores, x[positions]), caveat
+            )
         scores = {"variance": scores * target.unit**2, "entropy": scores + math.log(target.unit)}.get(
             strategy, scores
         )

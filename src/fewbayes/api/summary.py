@@ -27,7 +27,8 @@ def held_out_lines(trials: Sequence[Trial], calibration: Calibration, target: Ta
     shots = torch.cat([trial.shots for trial in trials]).round().cpu()
     scores = [_scores(trial, calibration, target) for trial in trials]
     counts, often = shots.unique(return_counts=True)
-    lines = ["On tasks held out from training (which also set the width of predictions):"]
+    widened = " (which also set the width of predictions)" * bool(calibration.log_widening.any())
+    lines = [f"On tasks held out from training{widened}:"]
     for count in counts[often >= often.max() / 3].tolist():
         means = {
             name: float(torch.cat([each[name] for each in scores])[shots == count].mean())

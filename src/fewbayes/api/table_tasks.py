@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewbayes.api.adapted import Adapted
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.screening import later_slips, note_slips
+from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
@@ -51,9 +51,17 @@ class TableTasks:
         reader: Schema = fitted.preprocessor.schema
         (values, labelled), names = reader.targets(table), reader.tasks(table)
         task, distinct = pd.factorize(np.zeros(len(table)) if names is None else names)
-        inputs = fitted.preprocessor.read(table)
+        inputs = fitted.preprocessor.read(table, labelled=True)
         believed = labelled & ~fitted.preprocessor.copies(table, inputs.x, values)
-        believed[believed] = ~later_slips(fitted, table.take(believed), values[believed], task[believed])
+        rows = np.flatnonzero(believed)
+        believed[rows] = ~slips_for(
+            fitted.method,
+            fitted.preprocessor,
+            inputs.x[rows],
+            values[rows],
+            task[rows],
+            lambda at: table.where(rows[at]),
+        )
         return cls(
             fitted,
             table,
@@ -70,6 +78,11 @@ class TableTasks:
         """Each task's rows."""
         return np.split(np.argsort(self.task, kind="stable"), np.bincount(self.task).cumsum()[:-1])
 
+    @cached_property
+    def sides(self) -> NDArray[np.float64]:
+        """0 where a label is a value, and else on which side of that limit the truth lies."""
+        return self.fitted.preprocessor.problem.size_and_side(self.inputs.x)[1].numpy()
+
     def episode(self, examples: Indices, queries: Indices) -> Episode:
         preprocessor, values, name = self.fitted.preprocessor, self.values[examples], self.table.name
         whose = (
@@ -80,9 +93,12 @@ class TableTasks:
         has_own = preprocessor.problem.kind == "classification" and not preprocessor.classes
         classes = preprocessor.own_classes(values) if has_own else preprocessor.classes
         self.fitted.check_examples(len(examples), classes, whose)
-        fitted = self.fitted.using(preprocessor.for_labels(values, lambda at: self.table.where(examples[at])))
+        x = self.inputs.x[examples]
+        fitted = self.fitted.using(
+            preprocessor.for_labels(values, x, lambda at: self.table.where(examples[at]))
+        )
         try:
-            return Episode(examples, queries, fitted.preprocessor.y(values, classes), classes, fitted)
+            return Episode(examples, queries, fitted.preprocessor.y(values, classes, x), classes, fitted)
         except InputError as error:
             raise InputError(f"In {whose}: {error}") from None
 
@@ -108,7 +124,7 @@ class TableTasks:
 
     def adapt(self, batch: list[Episode]) -> Adapted:
         examples = Rows.padded([self.inputs.x[each.examples] for each in batch], [each.y for each in batch])
-        adapted = Adapted.screened(batch[0].fitted, examples, batch[0].classes)
+        adapted = Adapted.without_slips(batch[0].fitted, examples, batch[0].classes)
         slips = padded([each.examples for each in batch])[adapted.slips(examples)]
         note_slips(self.fitted.preprocessor, slips, self.values, self.table.where)
         self.believed[slips] = False

@@ -3,24 +3,17 @@
 from dataclasses import replace
 
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.prior import Prior
 from fewbayes.core.errors import InputError
 from fewbayes.data.columns.arrays import ArraySchema
 from fewbayes.data.preprocessor import Preprocessor
 from fewbayes.methods.base import Method
 
 
-def opened(start: object) -> Fitted:
-    if not isinstance(start, Prior):
-        raise InputError(
-            f"start is a {type(start).__name__}; pass a Prior, from `fewbayes.fit` or `fewbayes.load`."
-        )
-    return start._fitted
-
-
 def preprocessor_of(start: Fitted, method: Method, fresh: Preprocessor) -> Preprocessor:
     """The start's, in place of the `fresh` one that the new data would get."""
     old, before = start.preprocessor, start.method
+    if method._traits.models_tables:  # whose fit is too quick to gain by a start
+        return fresh
     if isinstance(old.schema, ArraySchema) and fresh.schema != old.schema:
         here, there = fresh.schema.describe()[0], old.schema.describe()[0]
         raise InputError(f"start was made for other data. There: {there} Here: {here}")

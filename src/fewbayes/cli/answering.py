@@ -42,18 +42,17 @@ def from_saved(
 
 
 def answer(prediction: Prediction, questions: Questions) -> Answer:
-    if (questions.sums or questions.above is not None) and hasattr(prediction, "classes"):
-        flag = "--total" if questions.sums else "--above"
-        raise InputError(
-            f"{flag} is for numbers, and the target holds classes. Their chances are in p_CLASS."
-        )
     if questions.sums:
         prediction = prediction.total(questions.total_by)
+    if questions.above is not None and hasattr(prediction, "classes"):
+        raise InputError(
+            "--above is for numbers, and the target holds classes. Their chances are in p_CLASS."
+        )
     added = prediction.to_frame(questions.level, conformal=questions.conformal, reject=questions.reject)
     if questions.above is not None:
         added["p_above"] = prediction.prob_above(questions.above)
     rows = prediction.rows
-    index = rows.index if questions.total_by is None else pd.Index(rows.iloc[:, 0])
+    index = rows.index if questions.total_by is None else pd.MultiIndex.from_frame(rows)
     return Answer(rows.set_axis(index), added.set_axis(index))
 
 

@@ -17,6 +17,7 @@ from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Category
+from fewbayes.data.columns.label_qualifiers import QUALIFIERS
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import read_targets, with_defaults
 from fewbayes.data.columns.table_schema import TableSchema
@@ -69,6 +70,7 @@ def _made_with(model: Prior | Posterior) -> dict[str, Any]:
         "task": list(schema.task_columns),
         "time": schema.time and schema.time.name,
         "kind": model.kind,
+        **{role: getattr(schema.qualifiers, role) for role in QUALIFIERS},
         "bounds": ends if all(map(math.isfinite, ends)) else None,
         "method": model.method.name,
         "text": None,

@@ -75,6 +75,15 @@ class Columns:
     bounds: Annotated[
         tuple[float, float] | None, _column("LOW HIGH", "The ends of a bounded target or a rating.")
     ] = None
+    exposure: Annotated[
+        str | None, _column("COLUMN", "What the target is proportional to, such as days.")
+    ] = None
+    trials: Annotated[str | None, _column("COLUMN", "The trials, of which the target is the successes.")] = (
+        None
+    )
+    censored: Annotated[
+        str | None, _column("COLUMN", "True where the real value is at least the target.")
+    ] = None
     categories: Annotated[
         list[str] | None, _column("COLUMN", "A column whose numbers are names. Repeatable.", "--category")
     ] = None
@@ -95,7 +104,9 @@ class Questions:
     level: Level = 0.9
     above: Annotated[float | None, _answer("Y", "Add p_above, the chance of a value above Y.")] = None
     total: Annotated[bool, _answer(None, "Write the predicted rows' sum in their place.", "--total")] = False
-    total_by: Annotated[str | None, _answer("COLUMN", "Write a sum for each value of this column.")] = None
+    total_by: Annotated[
+        list[str] | None, _answer("COLUMN", "Write a sum for each of its values. Repeatable.")
+    ] = None
     conformal: Annotated[
         bool, _answer(None, "Set intervals, or label sets, by held-out tasks' errors alone.", "--conformal")
     ] = False

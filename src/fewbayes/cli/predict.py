@@ -65,8 +65,8 @@ def predict(
     saved = open_model(model, each_target[0], learning, training) if model else None
     cells = read_data(data, reading)
     tables = [with_labels(cells, data, each, saved, names) for each in each_target]
-    if questions.total_by is not None:
-        cells.header(questions.total_by)  # a slip is found before the fitting
+    for name in questions.total_by or ():
+        cells.header(name)  # a slip is found before the fitting
     with each_note_once():
         if not saved and questions.horizon is None:  # likewise
             for each, table in zip(each_target, tables, strict=True):

@@ -11,6 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from fewbayes.core.packing import Fields
 
 Kind = Literal["regression", "classification"]
+Counting = Literal["events", "successes"]  # negative binomial, or binomial
+LEVEL_BITS = 24  # of each half of a level's hash, which float32 holds exactly
 Source = Literal["table", "array", "text", "image"]
 
 
@@ -27,7 +29,25 @@ class Problem:
     precision: Literal["float32", "float64"] = "float32"
     fields: Fields = ()  # where a row is a packed dict of tensors, whose sequences may vary in length
     time: int | None = None  # the feature that orders a task's rows
-    shared_effects: int = 0  # if any, the last features are so many effects and two standard deviations
+    categories: tuple[tuple[int, int], ...] = ()  # the start and width of each run of one-hot features
+    cycles: tuple[int, ...] = ()  # features that are a sine, and are followed by its cosine
+    groupings: int = 0  # after the features, each has two columns: the halves of the hash of the row's level
+    # Whether the last two columns describe the label: its exposure or trials, and its side if it is a limit.
+    qualifies_labels: bool = False
+    counting: Counting | None = None  # where labels are counts, which come as they are
+
+    @property
+    def features(self) -> int:
+        """How many of a flat row's columns are features."""
+        return self.input_shape[0] - 2 * self.groupings - 2 * self.qualifies_labels
+
+    def size_and_side(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's exposure or trials; and 1 where the truth is at least its label, -1 where at most."""
+        if not self.qualifies_labels:
+            ones = x.new_ones(x.shape[: x.ndim - len(self.input_shape)], dtype=torch.float64)
+            return ones, 0 * ones
+        size, side = x[..., -2:].double().unbind(-1)
+        return size.where(size > 0, 1), side.sign()  # padding has no size
 
     @property
     def dtype(self) -> torch.dtype:

@@ -40,6 +40,39 @@ def seeded_globally(seed: int) -> Iterator[None]:
         yield
 
 
+class SharedNormals:
+    """`count` draws of what all tasks share, as standard normals. The same question gets the same answer."""
+
+    def __init__(self, count: int, generator: torch.Generator, mirrored: bool = False) -> None:
+        """If `mirrored`, the second half is minus the first, so that a linear function's mean is exact."""
+        self.count, self._mirrored = count, mirrored
+        self._seed = int(torch.randint(2**62, (), generator=generator))
+        self._drawn: dict[tuple[int, ...], Tensor] = {}
+
+    def dense(self, *shape: int) -> Tensor:
+        """(*shape, count)."""
+        return self._normals((0, *shape), shape, self._mirrored)
+
+    def keyed(self, keys: Tensor, each: int) -> Tensor:
+        """(each, keys, count); those of a key are the same beside any others."""
+        distinct, place = keys.cpu().unique(return_inverse=True)
+        found = [self._normals((1, key), (each,), self._mirrored) for key in distinct.tolist()]
+        return torch.stack(found, 1)[:, place] if found else torch.zeros(each, 0, self.count)
+
+    @property
+    def width(self) -> Tensor:
+        """(count,); for how much tasks differ. Mirrored draws have the same."""
+        drawn = self._normals((2,), (), False)
+        return drawn[: -(-self.count // 2)].repeat(2)[: self.count] if self._mirrored else drawn
+
+    def _normals(self, place: tuple[int, ...], shape: tuple[int, ...], mirrored: bool) -> Tensor:
+        if place not in self._drawn:
+            rng, size = np.random.default_rng([self._seed, *place]), -(-self.count // (1 + mirrored))
+            drawn = torch.from_numpy(rng.standard_normal((*shape, size), np.float32))
+            self._drawn[place] = torch.cat([drawn, -drawn], -1)[..., : self.count] if mirrored else drawn
+        return self._drawn[place]
+
+
 class Noise:
     """Successive random tensors for a batch of tasks.
 

@@ -41,16 +41,19 @@ class Imputation:
 
     def versions(self, x: Tensor, unknown: Tensor, examples: Rows | None) -> Tensor:
         """(tasks, rows × VERSIONS, features). `examples` show each task's own level."""
-        counts, seen = x.new_zeros(len(x), 1), x.new_zeros(len(x), x.shape[2])
+        features = len(self.mean)  # any further columns are always known
+        (x, further), unknown = x.tensor_split([features], -1), unknown[..., :features]
+        counts, seen = x.new_zeros(len(x), 1), x.new_zeros(len(x), features)
         if examples is not None:
             counts = examples.mask.sum(1, keepdim=True)
-            seen = (examples.x * examples.mask[..., None]).sum(1) / counts.clamp(min=1)
+            seen = (examples.x[..., :features] * examples.mask[..., None]).sum(1) / counts.clamp(min=1)
         signal = counts * self.between
         trust = signal / (signal + self.within).clamp(min=1e-12)
         level = self.mean + trust * (seen - self._drift(seen) - self.mean)
         guesses = level[:, None] + (self.within + self.between * (1 - trust)).sqrt()[:, None] * self.pattern
         guesses = guesses[:, None] + self._drift(x)[:, :, None]
-        return torch.where(unknown[:, :, None], guesses, x[:, :, None]).flatten(1, 2)
+        filled = torch.where(unknown[:, :, None], guesses, x[:, :, None]).flatten(1, 2)
+        return torch.cat([filled, further.repeat_interleave(VERSIONS, 1)], -1)
 
     def _drift(self, x: Tensor) -> Tensor:
         return (x @ self.clock)[..., None] * self.trend

@@ -18,19 +18,23 @@ from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
 from fewbayes.core.packing import fields_from_json
 from fewbayes.core.tensor_file import prefixed, under
+from fewbayes.data.cells.censored_cells import AT_LEAST
 from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.column_powers import ColumnPowers
 from fewbayes.data.columns.arrays import Arrays, ArraySchema
 from fewbayes.data.columns.duplicates import duplicate_rows
+from fewbayes.data.columns.groups import level_hashes
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.imputation import Imputation
 from fewbayes.data.shared_effects import FOLDS, Levels, SharedEffects
 from fewbayes.data.training_data import TrainingData, inputs_of, is_nothing, levels_of, time_features
-from fewbayes.likelihoods.base import Target
+from fewbayes.likelihoods.base import Distribution, Predictive, Target
 from fewbayes.likelihoods.kinds import target_from_json
+from fewbayes.likelihoods.scaled import Scaled
+from fewbayes.likelihoods.support import Support
 
 Label = str | int | float | bool
 Classes = tuple[Label, ...]
@@ -42,6 +46,15 @@ def refuse_outside(target: Target, values: NDArray[Any], where: Callable[[int], 
         raise InputError(
             f"{where(first)}: the target is {values[first]:g}, but the kind {target.kind!r} "
             f"allows only {target.possible}. Correct it, or state another kind."
+        )
+
+
+def refuse_above_trials(successes: NDArray[Any], trials: NDArray[Any], where: Callable[[int], str]) -> None:
+    if (refused := successes > trials * (1 + 1e-6)).any():
+        first = int(refused.argmax())
+        raise InputError(
+            f"{where(first)}: {successes[first]:g} successes are more than its {trials[first]:g} trials. "
+            "Correct it. The target must be the number of successes, or their share from 0 to 1."
         )
 
 
@@ -133,8 +146,8 @@ class Preprocessor:
     effects: SharedEffects | None = None
     imputation: Imputation | None = None
     last_time: float | None = None  # of the related tasks that were learnt from
-    screens: bool = False  # whether a row that was pasted twice counts once
-    slip_threshold: float | None = None  # the error, in standard deviations, at which a label is set aside
+    screens: bool = False  # whether a row that was pasted twice counts once, and slips are set aside
+    later_features: tuple[int, ...] = ()  # levels that came after the forecaster was fitted
 
     def open(self, data: Any, labelled: bool) -> Table | Arrays:
         if isinstance(self.schema, TableSchema):
@@ -166,17 +179,43 @@ class Preprocessor:
         """With any encoder running there."""
         return replace(self, schema=self.schema.on(device)) if isinstance(self.schema, TableSchema) else self
 
-    def x(self, inputs: NDArray[Any], rows: Table | None = None, folds: Indices | None = None) -> Tensor:
-        """The schema's features as the model takes them. Shared effects need the `rows` they came from."""
+    def x(
+        self,
+        inputs: NDArray[Any],
+        rows: Table | None = None,
+        labelled: bool = False,
+        folds: Indices | None = None,
+    ) -> Tensor:
+        """The schema's features as the model takes them, followed by what else it needs of their `rows`.
+
+        Only `labelled` rows are looked at for limits.
+        """
         values = self.features.apply(inputs) if self.features else inputs
         values = self.powers.apply(values) if self.powers else values
-        if self.effects and rows is not None:
-            levels, own_folds = self.levels(rows)
-            values = np.hstack([values, self.effects.features(levels, own_folds if folds is None else folds)])
+        if rows is not None and (further := self._further_columns(rows, labelled, folds)):
+            values = np.column_stack([values, *further])
         return torch.tensor(np.ascontiguousarray(values), dtype=self.problem.dtype)
 
+    def _further_columns(self, rows: Table, labelled: bool, folds: Indices | None) -> list[NDArray[Any]]:
+        schema, problem, columns = self.schema, self.problem, []
+        assert isinstance(schema, TableSchema)
+        if self.effects:
+            levels, own_folds = self.levels(rows)
+            columns.append(self.effects.features(levels, own_folds if folds is None else folds))
+        if problem.groupings:
+            columns += map(level_hashes, list(levels_of(schema, rows).values())[: problem.groupings])
+        sides = schema.sides(rows) if labelled else np.zeros(len(rows))
+        if problem.qualifies_labels:
+            columns += [schema.qualifiers.sizes(rows), sides]
+        elif sides.any():
+            raise InputError(
+                f"{rows.holds(int((sides != 0).argmax()), schema.target)}, a limit, which this model cannot "
+                "take. Fit one with the default method, or replace the limit with a number."
+            )
+        return columns
+
     def training_inputs(self, data: TrainingData) -> Tensor:
-        return self.x(data.x, data.table, np.arange(len(data.x)) % FOLDS if data.task is None else None)
+        return self.x(data.x, data.table, True, np.arange(len(data.x)) % FOLDS if data.task is None else None)
 
     def levels(self, rows: Table) -> tuple[Levels, Indices]:
         """What shared effects need to know of these rows."""
@@ -184,36 +223,74 @@ class Preprocessor:
         assert isinstance(self.schema, TableSchema)
         return levels_of(self.schema, rows), self.effects.folds(self.schema.tasks(rows), len(rows))
 
-    def y(self, values: NDArray[Any], classes: Classes) -> Tensor:
+    def y(self, values: NDArray[Any], classes: Classes, x: Tensor) -> Tensor:
+        """The labels of the coded rows `x`, as the model takes them."""
+        values = self.per_unit(values, x)
+        if self.problem.qualifies_labels and (step := self.target.possible.step):
+            # The model's limits include their value, unless it sees steps as a rounded continuous number.
+            sides = x[..., -1].numpy()
+            values = values + np.sign(sides) * step * (
+                np.abs(sides) - AT_LEAST - (not self.problem.counting) / 2
+            )
         return self.target.encode(values, classes, self.problem.dtype)
+
+    def units(self, x: Tensor) -> Tensor | None:
+        """For each coded row, how much of the user's units one of the target's own is, if rows differ in that."""
+        if not (isinstance(self.schema, TableSchema) and self.schema.qualifiers.size_column):
+            return None
+        return self.target.row_units(self.problem.size_and_side(x.cpu())[0])
+
+    def per_unit(self, values: NDArray[Any], x: Tensor) -> NDArray[Any]:
+        units = self.units(x)
+        return values if units is None else values / units.numpy()
+
+    def decode(self, predictive: Predictive, x: Tensor) -> Distribution:
+        """The predictive of the coded rows `x` (tasks, rows, ...), in the user's units."""
+        decoded, units = self.target.decode(predictive), self.units(x)
+        return decoded if units is None else Scaled.of(decoded, units, bool(self.problem.counting))
+
+    def decode_functions(self, drawn: Tensor, x: Tensor) -> NDArray[np.float64]:
+        decoded, units = self.target.decode_functions(drawn), self.units(x)
+        return decoded if units is None else decoded * units.numpy()
+
+    @property
+    def possible(self) -> Support:
+        """The values that any row's target can take, in the user's units."""
+        is_scaled = self.units(torch.ones(1, *self.problem.input_shape)) is not None
+        return replace(self.target.possible, step=0.0) if is_scaled else self.target.possible
 
     def inputs(self, rows: Table | Arrays) -> Tensor:
         reader: Schema = self.schema
         return self.x(reader.inputs(rows), rows if isinstance(rows, Table) else None)
 
-    def read(self, rows: Table | Arrays) -> Inputs:
+    def read(self, rows: Table | Arrays, labelled: bool = False) -> Inputs:
         """As `inputs`, with what forecasts and empty cells need besides."""
         schema = self.schema
-        if not (isinstance(rows, Table) and isinstance(schema, TableSchema) and schema.source == "table"):
+        if not (isinstance(rows, Table) and isinstance(schema, TableSchema)):
             return Inputs(self.inputs(rows))
+        if schema.source != "table":
+            return Inputs(self.x(schema.inputs(rows), rows, labelled))
         features, unknown = schema.inputs_and_unknown(rows)
-        inputs = Inputs(self.x(features, rows))
+        inputs = Inputs(self.x(features, rows, labelled))
         if self.imputation and unknown.any():
             padding = (0, 0), (0, inputs.x.shape[1] - unknown.shape[1])
             inputs = inputs._replace(unknown=torch.from_numpy(np.pad(unknown, padding)))
         if schema.time is None:
             return inputs
-        covariates = np.delete(np.where(unknown, np.nan, features), self._time_features, axis=1)
+        covariates = np.delete(np.where(unknown, np.nan, features), self._not_covariates, axis=1)
         return inputs._replace(times=schema.times(rows), covariates=covariates)
 
     @cached_property
-    def _time_features(self) -> list[int]:
-        return time_features(self.schema)
+    def _not_covariates(self) -> list[int]:
+        return [*time_features(self.schema), *self.later_features]
 
-    def for_labels(self, values: NDArray[Any], where: Callable[[int], str]) -> "Preprocessor":
+    def for_labels(self, values: NDArray[Any], x: Tensor, where: Callable[[int], str]) -> "Preprocessor":
         """For a task with these labels. A stated kind refuses those outside it, and an inferred one copes."""
         refuse_outside(self.target, values, where)
-        target = self.target.accommodating(values)
+        if self.problem.counting == "successes":
+            trials = self.problem.size_and_side(x)[0].numpy()
+            refuse_above_trials(self.per_unit(values, x), trials, where)
+        target = self.target.accommodating(self.per_unit(values, x))
         if target.possible != self.target.possible:
             self.note(
                 f"The target was taken to hold {self.target.possible}, and some labels do not. "
@@ -243,7 +320,8 @@ class Preprocessor:
 
     def placed_in(self, task: Mapping[str, str], rows: Table) -> Table:
         """With the task columns that they lack, where shared effects depend on them."""
-        absent = {name: value for name, value in task.items() if self.effects and not rows.has(name)}
+        has_effects = self.effects or self.problem.groupings
+        absent = {name: value for name, value in task.items() if has_effects and not rows.has(name)}
         return replace(rows, cells=rows.cells.assign(**absent)) if absent else rows
 
     def examples(self, data: Any, task: Mapping[str, str] | None = None) -> Examples:
@@ -257,7 +335,7 @@ class Preprocessor:
         if not isinstance(rows, Table):
             return Examples(Inputs(self.x(inputs_of(reader, rows, labelled))), values[labelled])
         table, values = rows if labelled.all() else rows.take(labelled), values[labelled]
-        inputs = self.read(self.placed_in(task or {}, table))
+        inputs = self.read(self.placed_in(task or {}, table), labelled=True)
         return Examples(inputs, values, table, self.task_of(rows)).rows(~self.copies(table, inputs.x, values))
 
     def copies(self, rows: Table, x: Tensor, labels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -280,17 +358,17 @@ class Preprocessor:
             "effects": effects,
             "last_time": self.last_time,
             "screens": self.screens,
-            "slip_threshold": self.slip_threshold,
+            "later_features": self.later_features,
         }
         imputation = vars(self.imputation) if self.imputation else {}
         return header, prefixed("effects", tensors) | prefixed("imputation", imputation)
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Preprocessor":
-        shapes = {name: tuple(saved["problem"][name]) for name in ("input_shape", "target_shape")}
-        problem = Problem(
-            **saved["problem"] | shapes | {"fields": fields_from_json(saved["problem"].get("fields", ()))}
-        )
+        stored = saved["problem"]
+        shapes = {name: tuple(stored.get(name, ())) for name in ("input_shape", "target_shape", "cycles")}
+        shapes["categories"] = tuple(map(tuple, stored.get("categories", ())))
+        problem = Problem(**stored | shapes | {"fields": fields_from_json(stored.get("fields", ()))})
         if not 0 <= problem.classes <= MOST_CLASSES:
             raise InputError(f"it claims {problem.classes} classes, and the limit is {MOST_CLASSES:,}.")
         imputation = under("imputation", tensors)
@@ -305,5 +383,5 @@ class Preprocessor:
             Imputation(**imputation) if imputation else None,
             saved["last_time"] and float(saved["last_time"]),
             bool(saved["screens"]),
-            saved["slip_threshold"] and float(saved["slip_threshold"]),
+            tuple(map(int, saved["later_features"])),
         )

@@ -30,14 +30,7 @@ def task_source(data: TrainingData, preprocessor: Preprocessor, shots: tuple[int
     x = preprocessor.training_inputs(data)
     if preprocessor.problem.new_classes:
         return _pool(data, x, preprocessor.problem.classes, shots)
-    assert data.task is not None
-    time = preprocessor.problem.time
-    groups = Groups.by(
-        x,
-        preprocessor.y(data.y, preprocessor.classes),
-        data.task,
-        None if time is None else x[:, time].numpy(),
-    )
+    groups = groups_of(data, preprocessor, x)
     if len(groups) < 2:
         raise InputError(
             f"All labelled rows of {data.name} belong to a single task, and a prior is learnt from several. "
@@ -58,9 +51,14 @@ def task_source(data: TrainingData, preprocessor: Preprocessor, shots: tuple[int
     return groups
 
 
+def groups_of(data: TrainingData, preprocessor: Preprocessor, x: torch.Tensor) -> Groups:
+    """With the coded inputs `x`. However few the tasks are."""
+    y, time = preprocessor.y(data.y, preprocessor.classes, x), preprocessor.problem.time
+    return Groups.by(x, y, data.task_numbers, None if time is None else x[:, time].numpy())
+
+
 def _pool(data: TrainingData, x: torch.Tensor, ways: int, shots: tuple[int, int] | None) -> Pool:
-    task = np.zeros(len(x), dtype=np.int64) if data.task is None else data.task
-    pool = Pool.by(x, torch.from_numpy(task), pool_classes(data))
+    pool = Pool.by(x, torch.from_numpy(data.task_numbers), pool_classes(data))
     if len(pool) < max(ways, 2):
         raise InputError(
             f"Episodes of {max(ways, 2)} classes cannot be drawn from the {len(pool)} in {data.name}. "
@@ -89,7 +87,8 @@ def _family(draw: TaskFamily, preprocessor: Preprocessor) -> Family:
         values, labelled = reader.targets(rows)
         if min(sizes) < 2 or not labelled.all():
             raise InputError("Each task of a family needs at least two rows, and a finite y for each.")
-        x, y = preprocessor.inputs(rows), preprocessor.y(values, preprocessor.classes)
+        x = preprocessor.inputs(rows)
+        y = preprocessor.y(values, preprocessor.classes, x)
         if min(sizes) < max(sizes):
             return Rows.padded(x.split(sizes), y.split(sizes))
         shape = count, sizes[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,16 @@ from numpy.typing import NDArray
 
 from fewbayes.core.batches import Kind
 from fewbayes.core.errors import InputError
-from fewbayes.core.feedback import note
 from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.randomness import Stream, numpy_generator
+from fewbayes.data.cells.spelling import name_hash
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays, ArraySchema, is_pair
-from fewbayes.data.columns.features import Boolean, LeftOut, Number
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import is_table, open_table
-from fewbayes.data.forward_selection import informative_columns, is_too_wide, outcomes_of
 from fewbayes.likelihoods.kinds import KINDS, checked_bounds
 
 TaskFamily = Callable[[np.random.Generator], Any]
@@ -41,7 +40,6 @@ class TrainingData:
     table: Table | None = None  # that holds just these rows
     kind: str | None = None  # as stated
     bounds: tuple[float, float] | None = None
-    shrinks: bool = False  # whether shared effects may be added to the features
 
     def rows(self, kept: NDArray[np.bool_]) -> "TrainingData":
         if kept.all():
@@ -53,6 +51,41 @@ class TrainingData:
 
     def where(self, position: int) -> str:
         return self.table.where(position) if self.table else f"{self.name}, labelled row {position}"
+
+    @cached_property
+    def sizes(self) -> NDArray[np.float64] | None:
+        """Each row's exposure or trials, if the table has those."""
+        if not (self.table and isinstance(self.schema, TableSchema) and self.schema.qualifiers.size_column):
+            return None
+        return self.schema.qualifiers.sizes(self.table)
+
+    @cached_property
+    def is_limit(self) -> NDArray[np.bool_]:
+        if not (self.table and isinstance(self.schema, TableSchema)):
+            return np.zeros(len(self.y), bool)
+        return self.schema.sides(self.table) != 0
+
+    @property
+    def is_qualified(self) -> bool:
+        """Whether labels have an exposure or trials, or may be limits."""
+        named = isinstance(self.schema, TableSchema) and self.schema.qualifiers.named
+        return bool(named or self.is_limit.any())
+
+    @property
+    def task_numbers(self) -> NDArray[np.int64]:
+        return np.zeros(len(self.y), np.int64) if self.task is None else self.task
+
+    @property
+    def task_hashes(self) -> NDArray[np.int64]:
+        """(tasks,); of each one's name or, where tasks have none, of its labels and features."""
+        if self.table and isinstance(self.schema, TableSchema):
+            names = self.schema.tasks(self.table)
+            return np.array([] if names is None else list(map(name_hash, pd.unique(names))), np.int64)
+        members = pd.Series(self.task_numbers).groupby(self.task_numbers).indices.values()
+        contents = (
+            f"{self.x[rows].astype(np.float32).tobytes().hex()}{self.y[rows].tolist()}" for rows in members
+        )
+        return np.array(list(map(name_hash, contents)), np.int64)
 
     @property
     def permissions(self) -> int:
@@ -108,34 +141,10 @@ def read_training_data(
         if known and roles.target not in (None, schema.target):
             raise InputError(f"start predicts {schema.target!r}, not {roles.target!r}.")
         read = _labelled(table, schema, schema.tasks(table))
-        if related and shrinks and not known:
-            read = _with_informative_columns(read, schema)
     else:
         stated = roles.kind or ("bounded" if bounds else None)
         read = _of_arrays(data, roles, KINDS[stated].coded_as if stated else None, seed, related)
-    return replace(read, kind=roles.kind, bounds=bounds, shrinks=shrinks)
-
-
-def _with_informative_columns(data: TrainingData, schema: TableSchema) -> TrainingData:
-    """Given too many columns, a prior learns its own rows by heart, and is then too sure of their tasks."""
-    time = schema.time and schema.time.name
-    names = [each.name for each in schema.features if type(each) in (Number, Boolean) and each.name != time]
-    if data.task is None or schema.source != "table" or not is_too_wide(len(data.y), len(names)):
-        return data
-    place = {name: at for at, name in enumerate(schema.coded_columns()[0])}
-    x, outcomes = data.x[:, [place[name] for name in names]], outcomes_of(data.y, schema.kind == "regression")
-    useless = dict.fromkeys(np.delete(names, informative_columns(x, outcomes, data.task)).tolist())
-    note(
-        f"{len(data.y):,} labelled rows are too few to learn from {len(names):,} columns of numbers, so "
-        f"{len(useless):,} that add nothing clear are left out."
-    )
-    schema = replace(
-        schema,
-        features=tuple(each for each in schema.features if each.name not in useless),
-        left_out=(*schema.left_out, *(LeftOut(name, "adds nothing clear") for name in useless)),
-    )
-    assert data.table is not None
-    return replace(data, schema=schema, x=schema.inputs(data.table))
+    return replace(read, kind=roles.kind, bounds=bounds)
 
 
 def is_nothing(data: Any) -> bool:

@@ -97,6 +97,9 @@ def compare(
     categories: str | Sequence[str] = (),
     kind: str | None = None,
     bounds: tuple[float, float] | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    censored: str | None = None,
     prompt: str | None = None,
     split: str = "tasks",
     horizon: int | None = None,
@@ -150,6 +153,9 @@ def compare(
         categories,
         prompt=prompt,
         device=chosen_device,
+        exposure=exposure,
+        trials=trials,
+        censored=censored,
     )
     with each_note_once():
         dataset = open_dataset(

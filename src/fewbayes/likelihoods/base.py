@@ -15,8 +15,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fewbayes.core.batches import Kind, aligned
+from fewbayes.core.batches import Counting, Kind, aligned
 from fewbayes.likelihoods.support import Support
+
+_CRPS_LEVELS = 64
 
 
 def equal_weights(components: Tensor) -> Tensor:
@@ -36,6 +38,10 @@ class Normals(Protocol):
 
     @property
     def noise(self) -> Tensor: ...
+
+    @property
+    def width(self) -> Tensor:
+        """(count,); how wide the task's distribution turns out to be."""
 
 
 class Distribution(ABC):
@@ -103,13 +109,13 @@ class Predictive(Distribution):
         each = self.component_log_probs(y)
         return (each + aligned(self.log_weights, each)).logsumexp(1)
 
-    @abstractmethod
     def widened(self, factor: Tensor) -> Self:
-        """Made less sure by `factor`, (tasks,) or (tasks, 1, rows)."""
+        """Made less sure by `factor`, (tasks,) or (tasks, 1, rows), unless that would leave its family."""
+        return self
 
-    @abstractmethod
     def widening_loss(self, y: Tensor) -> Callable[[Tensor], Tensor]:
         """Each row's loss as a function of the `factor` of `widened`, which calibration minimises."""
+        return lambda factor: torch.zeros_like(y)
 
     @abstractmethod
     def exported(self) -> Self:
@@ -150,8 +156,11 @@ class NumericDistribution(Distribution):
     def quantile(self, levels: Tensor) -> Tensor:
         """(tasks, rows, *target_shape, levels)."""
 
-    @abstractmethod
-    def crps(self, y: Tensor) -> Tensor: ...
+    def crps(self, y: Tensor) -> Tensor:
+        """Twice the mean pinball loss."""
+        levels = (torch.arange(_CRPS_LEVELS).to(y) + 0.5) / _CRPS_LEVELS
+        error = y[..., None] - self.quantile(levels)
+        return 2 * torch.maximum(levels * error, (levels - 1) * error).mean(-1)
 
     @property
     def std(self) -> Tensor:
@@ -206,6 +215,7 @@ class Target(ABC):
     kind: ClassVar[str]
     coded_as: ClassVar[Kind]  # what methods see
     held_out_wording: ClassVar[str]
+    counting: ClassVar[Counting | None] = None  # for a method that has a likelihood for counts
     takes_bounds: ClassVar[bool] = False
     # The share by which its held-out loss may be higher, and it still be preferred as the more specific.
     precedence: ClassVar[float] = 0.0
@@ -233,6 +243,10 @@ class Target(ABC):
     @abstractmethod
     def held_out_scores(self, predictive: Predictive, y: Tensor) -> dict[str, Tensor]:
         """What `held_out_wording` names, for each row of a coded predictive."""
+
+    def row_units(self, sizes: Tensor) -> Tensor | None:
+        """For rows of this exposure, or these trials: how much of the user's units one of this target's is."""
+        return sizes
 
     @property
     def unit(self) -> float:
@@ -275,4 +289,4 @@ class Target(ABC):
         return cls(**saved)
 
     def to_json(self) -> Mapping[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        return {"kind": self.counting or self.kind, **asdict(self)}

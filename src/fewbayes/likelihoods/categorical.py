@@ -21,6 +21,10 @@ def _at_labels(log_probs: Tensor, y: Tensor) -> Tensor:
     return log_probs.gather(-1, y.clamp(min=0)[..., None])[..., 0].masked_fill(y < 0, 0)
 
 
+def drawn_classes(probs: Tensor, generator: torch.Generator) -> Tensor:
+    return (probs / torch.empty_like(probs).exponential_(generator=generator)).argmax(-1)
+
+
 def _entropy(log_probs: Tensor) -> Tensor:
     return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
 
@@ -93,8 +97,7 @@ class Categoricals(Predictive):
         return bool(torch.isfinite(self.log_probs.exp()).all())
 
     def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
-        probs = self.log_probs[0, self.pick_components(count, generator)].exp()
-        return (probs / torch.empty_like(probs).exponential_(generator=generator)).argmax(-1)
+        return drawn_classes(self.log_probs[0, self.pick_components(count, generator)].exp(), generator)
 
     def pooled(self, versions: int) -> "Categoricals":
         log_probs = self.log_probs.unflatten(2, (-1, versions)).logsumexp(3).log_softmax(-1)

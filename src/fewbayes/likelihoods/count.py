@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewbayes.likelihoods.amount import Amount
 from fewbayes.likelihoods.support import Support, is_whole
 from fewbayes.likelihoods.warped import FEWEST_TO_TELL, Floats
+
+_RARE, _ZEROS_FOR_EACH = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,10 @@ def _look_counted(values: Floats) -> bool:
     if len(values) < FEWEST_TO_TELL or values.min() < 0 or values.max() > 2**53 or not is_whole(values):
         return False
     return bool(np.mean(values[values > 0] % 10 == 0) < 0.5) if values.any() else False
+
+
+def stray_negatives(values: Floats) -> NDArray[np.bool_]:
+    """A return or two among sales that otherwise stop at zero, where they pile up."""
+    negative = values < 0
+    is_rare = negative.sum() <= min(max(1, _RARE * len(values)), np.sum(values == 0) / _ZEROS_FOR_EACH)
+    return negative & is_rare

@@ -18,8 +18,6 @@ from fewbayes.likelihoods import torch_family
 from fewbayes.likelihoods.base import Numeric, Predictive, Target, mixed
 from fewbayes.likelihoods.torch_family import Family, shape_of, unvalidated
 
-_CRPS_LEVELS = 64
-
 
 def log_density(distribution: Distribution, y: Tensor) -> Tensor:
     """Of the shape of `y`. Elements that have a joint density share it equally."""
@@ -133,24 +131,11 @@ class FamilyMixture(Numeric):
         low, high = super().conformal_interval(threshold)
         return low.maximum(least.amin(1)), high.minimum(most.amax(1))
 
-    def crps(self, y: Tensor) -> Tensor:
-        """Twice the mean pinball loss."""
-        levels = (torch.arange(_CRPS_LEVELS).to(y) + 0.5) / _CRPS_LEVELS
-        error = y[..., None] - self.quantile(levels)
-        return 2 * torch.maximum(levels * error, (levels - 1) * error).mean(-1)
-
     def sample(self, count: int, generator: torch.Generator, normals: Any = None) -> Tensor:
         outputs = self.outputs[0, self.pick_components(count, generator)]
         with seeded_globally(int(torch.randint(2**62, (), generator=generator))), unvalidated():
             drawn = self.family(outputs.flatten(0, 1)).sample()
         return drawn.reshape(*outputs.shape[:2], *self.target_shape).to(outputs)
-
-    def widened(self, factor: Tensor) -> "FamilyMixture":
-        """A stretch would take it out of its family, and off its support."""
-        return self
-
-    def widening_loss(self, y: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda factor: torch.zeros_like(y)
 
     def map_rows(self, change: Callable[..., Tensor], *others: "FamilyMixture") -> "FamilyMixture":
         return replace(self, outputs=change(self.outputs, *(other.outputs for other in others)))

@@ -19,6 +19,12 @@ from fewbayes.metrics import crps_by_row
 _LEVELS, _LEVEL_WEIGHTS = (0.8, 0.9, 0.95), (0.25, 0.5, 0.25)
 
 
+def normal_nodes(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Gauss and Hermite's nodes for a standard normal, and weights that add up to 1."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return like.new_tensor(nodes), like.new_tensor(weights / weights.sum())
+
+
 @dataclass(frozen=True)
 class Gaussians(Numeric):
     """A mixture over a numeric target. `means`, `latent` and `noise` have the same shape."""
@@ -114,9 +120,13 @@ class Gaussians(Numeric):
         return torch.from_numpy(np.stack([crps_by_row(*task) for task in tasks]))
 
     def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
-        picked = self.pick_components(count, generator)
         if normals is None:
+            picked = self.pick_components(count, generator)
             return torch.normal(self.means[0, picked], self.scales[0, picked], generator=generator)
+        # In order of their width, so that tasks whose scores agree are wide together.
+        order = self.scales[0].flatten(1).mean(1).argsort(stable=True)
+        reached = self.log_weights[0, order].exp().cumsum(0)[:-1]
+        picked = order[torch.searchsorted(reached, torch.special.ndtr(normals.width))]
         drawn = self.means[0, picked] + self.noise[0, picked].sqrt() * normals.noise
         return drawn + self.latent[0, picked].sqrt() * normals.latent if self.latent.any() else drawn
 

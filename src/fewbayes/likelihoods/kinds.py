@@ -13,6 +13,7 @@ from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.bounded import Bounded
 from fewbayes.likelihoods.categorical import Classification
 from fewbayes.likelihoods.count import Count
+from fewbayes.likelihoods.counted import Events, Successes
 from fewbayes.likelihoods.distribution import AsGiven
 from fewbayes.likelihoods.gaussian import Regression
 from fewbayes.likelihoods.rating import Rating
@@ -51,5 +52,10 @@ def candidates(values: NDArray[Any], kind: str | None, bounds: tuple[float, floa
 
 def target_from_json(saved: Mapping[str, Any]) -> Target:
     fields = dict(saved)
-    stored: dict[str, type[Target]] = KINDS | {AsGiven.kind: AsGiven}  # which no user names
+    # No user names the last three.
+    stored: dict[str, type[Target]] = KINDS | {
+        AsGiven.kind: AsGiven,
+        "events": Events,
+        "successes": Successes,
+    }
     return stored[fields.pop("kind")].from_json(fields)

@@ -2,15 +2,17 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Kind, Problem, Rows
-from fewbayes.core.episodes import Tasks
-from fewbayes.core.randomness import Stream, torch_generator
+from fewbayes.core.episodes import Groups, Tasks
+from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.torch_family import Family
@@ -39,7 +41,7 @@ class Traits:
     self_calibrating: bool = False  # its trials describe the width of predictions, and do not set it
     heads: bool = False  # takes `head=`
     class_names: bool = False  # takes the names of text classes as evidence, so a class may have no examples
-    adds_effects: bool = False  # adds shared effects to its mean, and learns nothing else from them
+    models_tables: bool = False  # takes groupings, counts, exposures and limits as they are; see `Problem`
     point_estimate: bool = False  # has no epistemic uncertainty
     shaped_inputs: bool = False  # takes images or sequences, not only a vector a row
     shaped_targets: bool = False  # predicts a vector, an image or a pixel map a row
@@ -53,6 +55,14 @@ class Context:
     classes: int = 0  # of this task or head, so far; an update may raise it
     head: int = 0  # heads are numbered in order of first use
     names: Tensor | None = None  # (classes, embedding width); the embedded name or description of each class
+
+
+class Growth(NamedTuple):
+    """How features changed when further tasks brought new levels of categories."""
+
+    moved: Tensor  # where each old feature now is
+    added: Tensor  # the new features
+    siblings: Tensor  # for each of those, the old place of another level of its category
 
 
 def noise_shape(problem: Problem) -> tuple[int, ...]:
@@ -133,6 +143,9 @@ class Model(nn.Module, ABC):
     few_rows = -1  # up to this many, adapting and predicting are all overhead, and need no gradients
     leaves_one_out = False  # whether one adaptation also predicts each example from the others
     learns_despite_rounding = False  # whether `learn` may use TF32, where PyTorch is set to
+    wild_rows: Tensor | None = (
+        None  # (rows,); the labels that `learn` has just taken for slips, if it can tell
+    )
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
@@ -148,6 +161,32 @@ class Model(nn.Module, ABC):
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         """Learn the prior in place. Returns predictions for tasks that it was not learnt from."""
+        raise NotImplementedError
+
+    @property
+    def has_shared_posterior(self) -> bool:
+        """Over what tasks share. `learn_more`, `population_means` and `pair_evidence` need one."""
+        return False
+
+    def learn_more(self, source: "Model", growth: Growth, tasks: Tasks, run: Run) -> list[Trial]:
+        """As `learn`, with the posterior of `source` as the prior."""
+        raise NotImplementedError
+
+    def learn_scales(self, task: Groups, run: Run) -> None:
+        """Where `models_tables`: become a stated prior, whose scales suit this one task."""
+        raise NotImplementedError
+
+    def population_means(
+        self, x: Tensor, weights: Tensor, shared: SharedNormals, decode: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """(draws, 1 or classes); the sum over rows `x`, by their `weights`, of the mean target of all tasks.
+
+        `decode` takes coded values (..., rows), and those rows, to the user's units.
+        """
+        raise NotImplementedError
+
+    def pair_evidence(self) -> dict[tuple[int, int], float]:
+        """For pairs of features, the log Bayes factor for their columns acting together."""
         raise NotImplementedError
 
     def start_from(self, source: "Model") -> None:
@@ -183,9 +222,22 @@ class Model(nn.Module, ABC):
         """Where `leaves_one_out`: each example's predictive from its task's other examples."""
         raise NotImplementedError
 
-    def latent_covariance(self, state: State, x: Tensor) -> Tensor | None:
-        """(rows, rows); of one task's function within a component, if that is quicker than drawing it."""
+    def wild_examples(self, state: State) -> Tensor | None:
+        """(tasks, rows); the examples that were taken for slips, if the likelihood allows for those."""
         return None
+
+    def draw_jointly(
+        self, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
+    ) -> Tensor | None:
+        """One task's function at `x`, erring together with other tasks that are given the same `shared`.
+
+        For numbers, its errors as standard normals (count, rows); for classes, logits (count, rows, classes).
+        """
+        return None
+
+    def shared_width(self, state: State) -> float:
+        """The share of the doubt about this one task's scale that all tasks have in common."""
+        return 0.0
 
     def typical_novelty(self, state: State) -> Tensor | None:
         """A sample of the novelty that rows of this one task's own classes get, if the method can tell."""

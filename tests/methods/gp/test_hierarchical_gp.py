@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from clinic import NOISE, clinic, clinic_prior, graded, graded_prior
+from fewbayes.methods.gp.conjugate_gradients import iterative_moments
+from fewbayes.methods.gp.evidence import evidence_losses
 from scipy.special import expit
 from scipy.stats import multivariate_t, norm
 
 import fewbayes
 from fewbayes.core.batches import Episodes, Rows
-from fewbayes.methods.gp.conjugate_gradients import iterative_moments
-from fewbayes.methods.gp.evidence import evidence_losses
 from fewbayes.methods.gp.latent_classes import gaussian_observations, node_logits
 from fewbayes.methods.gp.task_process import Exact, KernelInputs, Sparse, mahalanobis_and_log_det, moments
 

@@ -29,7 +29,9 @@ _OPEN_SHARE = 1 / 3  # of the uncertainty; where the rest is noise, no prior can
 def challenger(default: Fitted, tasks: Tasks, trials: Sequence[Trial], run: Run) -> Method | None:
     """The neural process, if it is worth a trial and leads in it by two standard errors."""
     problem = default.preprocessor.problem
-    is_plain = len(problem.input_shape) == 1 and problem.time is None and not problem.shared_effects
+    is_plain = (
+        len(problem.input_shape) == 1 and problem.time is None and not (problem.groupings or problem.counting)
+    )
     if not (is_plain and (run.steps is None or run.steps >= TRIAL_STEPS) and _has_room(tasks, trials)):
         return None
     method = resolve("neural-process")

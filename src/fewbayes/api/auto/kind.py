@@ -28,8 +28,9 @@ def best_target(
     y: Floats,
     task: Indices,
     seed: int,
+    events: Target | None = None,
 ) -> Target:
-    """`design_for` codes some of the rows for a candidate."""
+    """`design_for` codes some of the rows for a candidate. `events` is for a method that can count."""
     plain = [each for each in candidates if not each.scale_name] or candidates[:1]
     uncontested = max(plain, key=lambda each: each.precedence)
     if len(candidates) == 1 or len(y) < _FEWEST_ROWS or y.min() == y.max():
@@ -58,7 +59,12 @@ def best_target(
         doubt = ratios.std() / np.sqrt(len(ratios)) / 8 + _HANDICAP if target.scale_name else 0
         return float(np.nan_to_num(relative + doubt - target.precedence, nan=np.inf))
 
-    return min(candidates, key=score)
+    best = min(candidates, key=score)
+    return HOOK(best, {each: score(each) for each in candidates}, events, y, task) if events else best
+
+
+def HOOK(best, scores, events, y, task):
+    return best
 
 
 def _sample(task: Indices, rng: np.random.Generator) -> Indices:

@@ -19,6 +19,8 @@ class DesignMatrix:
         self._features = features
         self._widths = [len(feature.coded()) for feature in features]
         *self._starts, self.width = accumulate(self._widths, initial=0)
+        places = zip(features, self._starts, self._widths, strict=True)
+        self.spans = {each.name: range(start, start + width) for each, start, width in places}
         self._numbers = [each for each in features if isinstance(each, Number)]
         self._slots = [i for i, each in zip(self._starts, features, strict=True) if isinstance(each, Number)]
         self._scaling = np.array([(n.centre, n.scale, n.reach) for n in self._numbers]).reshape(-1, 3).T

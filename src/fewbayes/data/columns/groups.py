@@ -4,16 +4,18 @@ import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fewbayes.core.batches import LEVEL_BITS
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
 from fewbayes.core.terminal import command_line
 from fewbayes.data.cells.column_types import column_type
-from fewbayes.data.cells.spelling import NEVER_NAMES
+from fewbayes.data.cells.spelling import NEVER_NAMES, name_hash, spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
 
@@ -60,6 +62,13 @@ def nested_level_names(table: Table, columns: Sequence[str]) -> Names:
     if not all(map(table.has, columns)):
         return np.full(len(table), "", dtype=object)
     return reduce(lambda outer, inner: outer + _JOINER + inner, (level_names(table, c) for c in columns))
+
+
+def level_hashes(levels: NDArray[Any]) -> NDArray[np.int64]:
+    """(rows, 2); the halves of the hash of each row's level, as `Problem.groupings` has them."""
+    codes, distinct = pd.factorize(levels, use_na_sentinel=False)
+    hashes = np.array([name_hash(spelling(level)) for level in distinct.tolist()], np.int64)[codes]
+    return np.stack([hashes >> LEVEL_BITS, hashes], 1) % 2**LEVEL_BITS
 
 
 def follows_task(codes: NDArray[np.intp], groups: Groups) -> bool:

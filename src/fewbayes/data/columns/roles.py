@@ -24,6 +24,9 @@ class Roles:
     classes: Sequence[Any] | Mapping[Any, str] | None = None  # of a text task: names, perhaps described
     prompt: str | None = None
     device: str = "cpu"  # of the encoder
+    exposure: str | None = None
+    trials: str | None = None
+    censored: str | None = None
 
     def __post_init__(self) -> None:
         names = as_names(self.task)

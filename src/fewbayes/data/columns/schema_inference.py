@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
+from fewbayes.data.cells.column_types import column_unit
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.content_inference import with_content
 from fewbayes.data.columns.feature_choice import choose_features
 from fewbayes.data.columns.features import MANY_LEVELS, MOST_LEVELS, Category, Feature, LeftOut, Number
 from fewbayes.data.columns.groups import note_if_nested
+from fewbayes.data.columns.label_qualifiers import QUALIFIERS, LabelQualifiers
 from fewbayes.data.columns.roles import Roles, as_names
 from fewbayes.data.columns.schema import Targets
 from fewbayes.data.columns.table_schema import TableSchema
@@ -40,7 +42,10 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
     source: Literal["text", "image"] = "text" if columns["text"] else "image"
     target = _target(table, roles, pool, is_open=pool or bool(columns[source]))
     left_out = tuple(LeftOut(name, "ignored") for name in columns["ignore"])
-    schema = TableSchema(target, columns["task"], left_out=left_out)
+    named = {role: columns[role][0] for role in QUALIFIERS if columns[role]}
+    unit = column_unit(table, named["exposure"]) if "exposure" in named else None
+    qualifiers = LabelQualifiers(**named, size_unit=unit)
+    schema = TableSchema(target, columns["task"], left_out=left_out, qualifiers=qualifiers)
     if columns[source]:
         return with_content(schema, table, source, columns[source][0], others, roles)
     schema = _with_features(schema, table, others, columns, pool)
@@ -98,15 +103,23 @@ def _check(table: Table, roles: Roles) -> None:
         raise InputError("classes= says that the target holds classes; leave out kind and bounds.")
     if roles.bounds is not None and roles.kind == "classification":
         raise InputError("bounds= is for numbers, and kind is 'classification'. Leave out one of them.")
+    given = [role for role in QUALIFIERS if getattr(roles, role) is not None]
+    if roles.exposure is not None and roles.trials is not None:
+        raise InputError("Both exposure and trials are given, and a target has one or the other.")
+    if given and (roles.kind == "classification" or roles.classes is not None):
+        raise InputError(f"{given[0]}= is for a target of numbers, and not of classes. Leave it out.")
+    kinds = (None, "count") if roles.trials is not None else (None, "regression", "amount", "count")
+    if {"exposure", "trials"} & set(given) and (roles.kind not in kinds or roles.bounds is not None):
+        raise InputError(f"{given[0]}= says what the target can be; leave out kind and bounds.")
 
 
 def _columns_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:
     """The headers that each role names. No column has two."""
     columns: dict[str, tuple[str, ...]] = {}
     role_of: dict[str, str] = {}
-    for role in ("target", "task", "text", "image", "time", "categories", "ignore"):
+    for role in ("target", "task", "text", "image", "time", *QUALIFIERS, "categories", "ignore"):
         names = as_names(getattr(roles, role))
-        if role in ("target", "text", "image", "time") and len(names) > 1:
+        if role in ("target", "text", "image", "time", *QUALIFIERS) and len(names) > 1:
             raise InputError(f"{role}= takes one column, and got {listing(names)}.")
         if role == "target" and roles.classes is not None and not table.has(roles.target):
             names = ()
@@ -124,7 +137,8 @@ def _target(table: Table, roles: Roles, pool: bool, is_open: bool) -> TargetColu
     (name,) = as_names(roles.target)
     if roles.classes is not None:
         return TargetColumn(table.header(name) if table.has(name) else name, "str")
-    kind = roles.kind or (None if roles.bounds is None else "bounded")
+    is_numeric = roles.bounds is not None or any(getattr(roles, role) is not None for role in QUALIFIERS)
+    kind = roles.kind or ("regression" if is_numeric else None)
     return infer_target(table, table.header(name), kind, pool, is_open)
 
 

@@ -16,6 +16,7 @@ from fewbayes.data.columns.features import (
     Feature,
     Number,
 )
+from fewbayes.data.columns.label_qualifiers import QUALIFIERS
 from fewbayes.data.columns.roles import as_names
 from fewbayes.data.columns.target_column import LABEL_TYPES
 
@@ -54,6 +55,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "is_hashed": _is_flag,
     "is_local": _is_flag,
     "is_date": _is_flag,
+    **dict.fromkeys((*QUALIFIERS, "size_unit"), lambda value: isinstance(value, str | None)),
 }
 
 

@@ -22,6 +22,7 @@ from fewbayes.data.columns.content_column import ContentColumn, Label
 from fewbayes.data.columns.design_matrix import DesignMatrix
 from fewbayes.data.columns.features import Feature, Floats, LeftOut
 from fewbayes.data.columns.groups import Names, level_names, nested_level_names, task_names
+from fewbayes.data.columns.label_qualifiers import LabelQualifiers
 from fewbayes.data.columns.schema import Targets
 from fewbayes.data.columns.stored_columns import (
     feature_from_json,
@@ -46,6 +47,7 @@ class TableSchema:
     left_out: tuple[LeftOut, ...] = ()
     time: TimeColumn | None = None
     grouping_columns: tuple[str, ...] = ()  # whose levels get shrunken effects, in place of features
+    qualifiers: LabelQualifiers = field(default_factory=LabelQualifiers)
     _noted: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @property
@@ -125,6 +127,12 @@ class TableSchema:
                 self.note_once(code.message)
         return targets
 
+    def sides(self, rows: Table) -> NDArray[np.int64]:
+        """0 where a label is a value, and else the side of it on which the truth lies."""
+        if self.kind != "regression":
+            return np.zeros(len(rows), np.int64)
+        return self.qualifiers.sides(rows, self.target)
+
     def tasks(self, rows: Table) -> Names | None:
         return task_names(rows, self.task_columns, self.note_once)
 
@@ -168,6 +176,10 @@ class TableSchema:
         centres, scales = np.array([each[1:] for each in coded]).reshape(-1, 2).T
         return [each.name for each in coded], centres, scales
 
+    def spans(self) -> dict[str, range]:
+        """The places of each column's features."""
+        return self._design.spans
+
     def describe(self) -> list[str]:
         lines = [f"Target: {self.target} ({'numbers' if self.kind == 'regression' else 'classes'})"]
         if unit := self.target_column.unit:
@@ -176,6 +188,7 @@ class TableSchema:
             lines.append(f"Task: {' within '.join(reversed(self.task_columns))}")
         if self.time:
             lines.append(f"Time: {self.time.name}")
+        lines += [f"{role.title()}: {name}" for role, name in self.qualifiers.named.items()]
         if self.grouping_columns:
             lines.append(f"Groups, with an effect for each level: {', '.join(self.grouping_columns)}")
         groups: dict[str, list[str]] = {}
@@ -198,6 +211,7 @@ class TableSchema:
             "task": list(self.task_columns) if len(self.task_columns) > 1 else self.task,
             "time": self.time and asdict(self.time),
             "groupings": list(self.grouping_columns),
+            "qualifiers": asdict(self.qualifiers),
             "features": [feature_to_json(feature) for feature in self.features],
             "content": self.content_column and self.content_column.to_json(),
             "left_out": [list(each) for each in self.left_out],
@@ -214,6 +228,7 @@ class TableSchema:
                 tuple(LeftOut(str(name), str(reason)) for name, reason in stored["left_out"]),
                 None if stored.get("time") is None else record_from_json(TimeColumn, stored["time"]),
                 names_from_json(stored.get("groupings")),
+                record_from_json(LabelQualifiers, stored.get("qualifiers", {})),
             )
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"The model's schema is damaged ({error}). Fit the model again.") from None

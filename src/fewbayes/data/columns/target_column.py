@@ -12,6 +12,7 @@ from pandas.api.types import infer_dtype
 from fewbayes.core.batches import Kind
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
+from fewbayes.data.cells.censored_cells import split_limits
 from fewbayes.data.cells.column_types import ColumnType, column_type, word_among_numbers
 from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.missing_codes import missing_code
@@ -47,6 +48,8 @@ class TargetColumn:
         if label_type == "bool":
             truths = truth_values(table, self.name)
             return Targets(truths == 1, ~np.isnan(truths))
+        if label_type is None:
+            table = split_limits(table, self.name)[0]
         numbers = finite_numbers(table, self.name, unit=self.unit)
         labelled = ~np.isnan(numbers)
         values = np.where(labelled, numbers, 0.0)
@@ -89,6 +92,11 @@ def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open:
     unlabelled = f"Column {name!r} of {table.name} has no labels. Fill in the target of some rows."
     if (label_type := _label_type(table, name)) is None:
         raise InputError(unlabelled)
+    numbers, sides = split_limits(table, name)
+    # Limits with no values beside them are bands, such as <50K and >=50K.
+    has_limits = sides.any() and not (pool or table.is_categorical(name) or table.is_image_folder)
+    if kind in NUMERIC_KINDS or (kind is None and has_limits and _holds_values(table.take(sides == 0), name)):
+        table, label_type = numbers, "float"
     is_classes = (kind or _infer_kind(table, name, label_type, pool)) == "classification"
     column = (
         TargetColumn(name, label_type) if is_classes else TargetColumn(name, None, unit=unit_of(table, name))
@@ -118,6 +126,11 @@ def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open:
             note(f"{label!r} is a class of {name!r}. If it means no label, pass {option('missing', label)}.")
     _note_combined_classes(name, spellings)
     return TargetColumn(name, label_type, spellings, is_open)
+
+
+def _holds_values(table: Table, name: str) -> bool:
+    holds = column_type(table, name) if len(table) else "empty"
+    return holds == "number" and len(set(table.words(name).distinct) - {""}) > 1
 
 
 def _note_combined_classes(name: str, classes: tuple[str, ...]) -> None:

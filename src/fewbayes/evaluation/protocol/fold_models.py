@@ -100,7 +100,7 @@ def fit_method(method: Method, splits: Splits, fold: Fold, options: Mapping[str,
     fitted, classes = prior._fitted, tuple(range(splits.classes))
 
     def predict(examples: Rows, x: Tensor) -> Distribution:
-        coded = examples._replace(y=fitted.preprocessor.y(examples.y.numpy(), classes))
+        coded = examples._replace(y=fitted.preprocessor.y(examples.y.numpy(), classes, examples.x))
         return Adapted.to(fitted, coded, len(classes)).predict(x)
 
     x = fitted.preprocessor.inputs(dataset.rows(fold.held_out))

@@ -1,53 +1,33 @@
-"""A Gaussian process for each task, whose mean, kernel and noise are learnt from all tasks.
+"""A Gaussian posterior over the trend that tasks share, and a Gaussian process for each task about it."""
 
-Numbers: each task also has its own overall scale, with an inverse-gamma prior, which makes
-this a Student-t process (Shah et al. 2014). It is trained by marginal likelihood on subsets of
-each task's rows. Classes: the same latent process, trained by its predictions in episodes.
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-Members train side by side, one for each fifth of the tasks left out and each stiffness of the
-network. The tasks left out stop training, weigh the stiffnesses and calibrate the intervals.
-Mixing the members carries the uncertainty about the prior itself.
-"""
-
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from fewbayes.core.batches import Episodes, Problem, Rows
-from fewbayes.core.episodes import EpisodeShape, Family, Groups, Tasks
-from fewbayes.core.randomness import Stream, numpy_generator, torch_generator
-from fewbayes.inference.calibration import Trial, shots_to_try
+from fewbayes.core.batches import Problem, Rows
+from fewbayes.core.episodes import Family, Groups, Tasks
+from fewbayes.core.randomness import SharedNormals, Stream, numpy_generator, torch_generator
+from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
-from fewbayes.likelihoods.categorical import Categoricals
-from fewbayes.likelihoods.gaussian import Gaussians
-from fewbayes.methods.base import Context, Method, Model, State, Traits
-from fewbayes.methods.gp import latent_classes
-from fewbayes.methods.gp.evidence import evidence_losses, log_evidence
-from fewbayes.methods.gp.prior_training import FOLDS, Folds, PriorTraining
-from fewbayes.methods.gp.process_prior import DerivedParameters, Process, ProcessPrior
-from fewbayes.methods.gp.task_process import (
-    Conditioned,
-    Exact,
-    KernelInputs,
-    Solver,
-    Sparse,
-    inducing_rows,
-    moments,
-    pathwise_samples,
-)
+from fewbayes.methods.base import Context, Growth, Method, Model, State, Traits
+from fewbayes.methods.gp import adaptation, held_out, latent_classes, population
+from fewbayes.methods.gp.basis import Basis
+from fewbayes.methods.gp.draws import deviations
+from fewbayes.methods.gp.label_noise import LabelNoise
+from fewbayes.methods.gp.leftover_network import LeftoverNetwork
+from fewbayes.methods.gp.prior_training import PriorTraining, first_prior
+from fewbayes.methods.gp.process_prior import ProcessPrior
+from fewbayes.methods.gp.task_kernel import TaskKernel
+from fewbayes.methods.gp.task_process import LARGE_TASK
+from fewbayes.methods.gp.trend import Trend
+from fewbayes.methods.gp.trend_fitting import TrendFitting
 from fewbayes.methods.settings import within
-from fewbayes.training.loop import in_parts
 from fewbayes.training.run import Run
 
-# Below the first number of examples, labels need few Newton steps; from the second, a task is summarised
-# by inducing points. `fill` batches tasks between powers of two, so no batch straddles either.
-SMALL_TASK, LARGE_TASK = 16, 512
-_SCALE_NODES, _SCALE_WEIGHTS = (-math.sqrt(3), 0.0, math.sqrt(3)), (1 / 6, 2 / 3, 1 / 6)
+_TASKS_OF_A_FAMILY = 2000
+_PARTS = ("basis", "trend", "kernel", "network", "noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,15 +35,15 @@ class HierarchicalGP(Method):
     """The default for grouped tables: a mixed model that learns its own shape.
 
     Attributes:
-        width: Of the two hidden layers of the network in the mean and kernel.
-        stiffness: Prior precisions of its weights in the shared trend, all tried. High is nearly linear.
-        learning_rate: Of Adam.
+        width: Of the two hidden layers of a network for what the trend's terms leave over. 0 is no network.
+        stiffness: Prior precisions of its weights, all tried. High is nearly none.
+        learning_rate: Of Adam, for that network.
     """
 
     name = "hierarchical-gp"
-    _traits = Traits(no_examples=True, ignores_class_order=True, adds_effects=True)
+    _traits = Traits(no_examples=True, ignores_class_order=True, self_calibrating=True, models_tables=True)
 
-    width: int = within(32, 1, 4096)
+    width: int = within(0, 0, 4096)
     stiffness: tuple[float, ...] = within((0.3, 20.0), 0)
     learning_rate: float = within(0.015, 0)
 
@@ -72,238 +52,164 @@ class HierarchicalGP(Method):
 
 
 class HierarchicalGPModel(Model):
-    """Inside, tensors are (members, tasks, latents, ...). Member m leaves out fold m mod 5."""
+    """A prior may be a mixture of members, which differ in their kernels and networks."""
 
-    log_shares: Tensor
-    stray_odds: Tensor
+    log_shares: Tensor  # (members,)
+    tasks: Tensor  # (); how many the trend's posterior rests on
     few_rows = 256
 
     def __init__(self, method: HierarchicalGP, problem: Problem) -> None:
         super().__init__(problem)
-        self._method, self._numeric = method, problem.kind == "regression"
-        self.leaves_one_out = self._numeric
-        self._members, self._latents = (
-            FOLDS * len(method.stiffness),
-            problem.classes if problem.classes > 2 else 1,
-        )
-        self.prior = ProcessPrior(self._members, self._latents, method.width, problem)
-        self.register_buffer("log_shares", torch.zeros(self._members))
-        self.register_buffer("stray_odds", torch.zeros(()))  # that a new task lies far from all those seen
+        self._method, self.leaves_one_out = method, problem.kind == "regression"
+        self.basis, self.trend, self.kernel = Basis(), Trend(), TaskKernel()
+        self.network, self.noise = LeftoverNetwork(), LabelNoise()
+        self.register_buffer("log_shares", torch.zeros(1))
+        self.register_buffer("tasks", torch.zeros((), dtype=torch.int64))
 
+    @property
+    def prior(self) -> ProcessPrior:
+        return ProcessPrior(self.problem, self.basis, self.trend, self.kernel, self.network, self.noise)
+
+    @property
+    def has_shared_posterior(self) -> bool:
+        return bool(self.tasks)
+
+    def gains_by_threads(self, rows: int) -> bool:
+        return False
+
+    def start_from(self, source: Model) -> None:
+        """The fit is too quick to gain by a start, so only the coding of the data is taken over."""
+        if not isinstance(source, HierarchicalGPModel):
+            super().start_from(source)
+
+    @torch.no_grad()
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         rng = numpy_generator(run.seed, Stream.SPLIT)
-        groups = tasks.as_groups(rng, 2000) if isinstance(tasks, Family) else tasks
-        assert isinstance(groups, Groups)
-        folds = Folds(groups, rng, self._members, run.device)
-        self.stray_odds.fill_(self._numeric * (3.5 / len(groups)) ** 2)
-        training = PriorTraining(self.prior, self.problem, groups, folds, run)
-        losses = partial(evidence_losses, self.prior) if self._numeric else self._class_losses
-        stiffness = self.log_shares.new_tensor(self._method.stiffness)
-        self.log_shares.copy_(training.log_shares(losses, stiffness, self._method.learning_rate, rng))
-        with torch.no_grad():
-            return list(self._trials(groups, folds, run))
+        groups = _as_groups(tasks, run)
+        return self._trained(PriorTraining(first_prior(self.problem, groups, rng), groups, run))
 
-    def _class_losses(self, episodes: Episodes) -> Tensor:
-        """(members, tasks); minus the log probability of each task's query rows."""
-        # Labels are noisy enough for the kernel to be well conditioned without float64.
-        (support, query, _), dtype = episodes, self.problem.dtype
-        seen, asked = self.prior(support.x, dtype), self.prior(query.x, dtype)
-        solver = Exact(seen.points)
-        shift, variance = solver.estimate(*self._observations(solver, seen, support, 2), at=asked.points)
-        return -(latent_classes.log_predictive(asked.mean + shift, variance, query.y) * query.mask).sum(-1)
+    @torch.no_grad()
+    def learn_more(self, source: Model, growth: Growth, tasks: Tasks, run: Run) -> list[Trial]:
+        assert isinstance(source, HierarchicalGPModel)
+        old = ProcessPrior(self.problem, *(getattr(source, name).replaced().cpu() for name in _PARTS))
+        moved, added, siblings = growth
+        columns = (old.basis.chosen == siblings[:, None]).nonzero()
+        basis = old.basis.grown(moved, added[columns[:, 0]], columns[:, 1])
+        trend = old.trend.grown(TrendFitting(basis).deviations(old.trend)[len(old.basis.term) :])
+        kernel, network = old.kernel.grown(columns[:, 1]), old.network.grown(len(columns))
+        prior = replace(old, basis=basis, trend=trend, kernel=kernel, network=network)
+        return self._trained(PriorTraining(prior, _as_groups(tasks, run), run, int(source.tasks)))
 
-    def _trials(self, groups: Groups, folds: Folds, run: Run) -> Iterator[Trial]:
-        """Each task is predicted only by the members that left it out."""
-        most = 30 if np.median(groups.sizes) > 40 else min(10, int(groups.sizes.max()) - 1)
-        for shots in shots_to_try(*(run.shots or (0, most))):
-            count = int(np.clip(2 * len(groups), 128, max(128, min(400, 4000 // (shots + 1)))))
-            rng = numpy_generator(run.seed, Stream.HELD_OUT, shots)
-            shape = EpisodeShape((shots, shots), min(16, int(groups.sizes.max())))
-            yield from self._tried(groups.draw(rng, count, shape), folds, run)
-            if shots and self._numeric and self.problem.time is not None:
-                in_order = groups.draw_in_order(rng, count // 2, shots, shape.queries)
-                yield from self._tried(in_order, folds, run)
+    @torch.no_grad()
+    def learn_scales(self, task: Groups, run: Run) -> None:
+        prior = first_prior(self.problem, task, numpy_generator(run.seed, Stream.SPLIT))
+        learnt = PriorTraining(prior, task, run).learn()
+        trend = TrendFitting(prior.basis).unseen(learnt.prior.trend, len(prior.trend.mean))
+        self._hold(replace(learnt.prior, trend=trend), run)
+        self.wild_rows = learnt.wild
 
-    def _tried(self, drawn: Episodes, folds: Folds, run: Run) -> Iterator[Trial]:
-        size = self.prior.tasks_at_once(drawn.support.x.shape[1] + drawn.query.x.shape[1])
-        for episodes in in_parts(drawn, size, run.device):
-            state = self.adapt(episodes.support, Context(run))
-            # Only those members' components are kept, since calibration goes over them many times.
-            chosen = folds.left_out(episodes).T.nonzero()[:, 1].view(len(episodes.task), -1)
-            yield Trial.of(episodes, self._predict(state, episodes.query.x, chosen))
+    def _trained(self, training: PriorTraining) -> list[Trial]:
+        """The matrices are small and in float64, so this is done on the CPU whatever the device."""
+        learnt, count = training.learn(), training.earlier + len(training.groups)
+        noise = learnt.prior.noise
+        noise = noise.replaced(stray_odds=noise.stray_odds.new_tensor((3.5 / count) ** 2))
+        learnt = learnt._replace(prior=replace(learnt.prior, noise=noise))
+        found = list(held_out.trials(learnt, training.groups, training.run))
+        self.tasks, self.wild_rows = torch.tensor(count), learnt.wild
+        self._hold(learnt.prior, training.run)
+        return found
 
-    @cached_property
-    def _derived(self) -> DerivedParameters:
-        with torch.inference_mode(False), torch.no_grad():
-            return self.prior.derived()
-
-    def _process(self, x: Tensor, state: State | None = None) -> Process:
-        """Only for use once training is over."""
-        process = self.prior(x, derived=self._derived)
-        return process.with_level(state["level"]) if state and "level" in state else process
+    def _hold(self, prior: ProcessPrior, run: Run) -> None:
+        for name in _PARTS:
+            setattr(self, name, getattr(prior, name))
+        self.to(run.device)
 
     def adapt(self, examples: Rows, context: Context) -> State:
-        process, iterations = self._process(examples.x), 3 if examples.x.shape[1] < SMALL_TASK else 8
-        if not self.stray_odds:
-            return self._condition(examples, process, iterations)
-        level = _stray_level(process, examples, self.stray_odds)
-        return self._condition(examples, process.with_level(level), iterations) | {"level": level}
+        return adaptation.adapt(self.prior, examples, self.log_shares)
 
-    def _condition(self, examples: Rows, process: Process, iterations: int) -> State:
-        if examples.x.shape[1] < LARGE_TASK:
-            inducing = process.points
-            found = self._solve(Exact(inducing), process, examples, iterations)
-        else:
-            chosen = examples.mask[0].nonzero()[inducing_rows(examples.x[examples.mask]), 0]
-            inducing, parts = process.points.rows(chosen), []
-            for member in range(self._members):  # one at a time, to bound the memory
-                mean, points, noise = process
-                own = Process(mean[member], KernelInputs(*(part[member] for part in points)), noise[member])
-                parts.append(self._solve(Sparse(own.points, chosen), own, examples, iterations))
-            found = Conditioned(*map(torch.stack, zip(*parts, strict=True)))
-        state = inducing._asdict() | {"alpha": found.alpha, "whitener": found.whitener}
-        log_weights = self.log_shares.double()[:, None].expand(-1, len(examples.x))
-        if not self._numeric:
-            return state | {"log_weights": log_weights}
-        count, mahalanobis, freedom = (
-            examples.mask.sum(1),
-            found.mahalanobis[..., 0],
-            self.prior.degrees_of_freedom[:, None],
-        )
-        log_det = found.log_det_ratio[..., 0] + (process.noise[:, :, 0].log() * examples.mask).sum(-1)
-        log_weights = log_weights + log_evidence(self.prior, mahalanobis, log_det, count)
-        return state | {
-            "log_weights": log_weights,
-            "degrees_of_freedom": freedom + count,
-            "mahalanobis": freedom + mahalanobis,
-        }
-
-    def _solve(self, solver: Solver, process: Process, examples: Rows, iterations: int) -> Conditioned:
-        return solver.condition(*self._observations(solver, process, examples, iterations))
-
-    def _observations(
-        self, solver: Solver, process: Process, examples: Rows, iterations: int
-    ) -> tuple[Tensor, Tensor]:
-        """Their precisions, and their residuals from the prior's mean."""
-        if self._numeric:
-            return examples.mask[:, None] / process.noise, examples.y[:, None] - process.mean
-        precision, values = latent_classes.gaussian_observations(
-            solver, process.mean, process.points.variance, examples.y, examples.mask, iterations
-        )
-        return precision, values - process.mean
-
-    def _moments(self, state: State, process: Process) -> tuple[Tensor, Tensor]:
-        inducing = KernelInputs(*(state[name] for name in KernelInputs._fields))
-        cross = inducing.covariance(process.points)
-        shift, variance = moments(state["alpha"], state["whitener"], cross, process.points.variance)
-        return process.mean + shift, variance
+    def wild_examples(self, state: State) -> Tensor | None:
+        return state.get("wild")
 
     def predict(self, state: State, x: Tensor) -> Predictive:
-        return self._predict(state, x, None)
+        return adaptation.predict(self.prior, state, x)
 
-    def _predict(self, state: State, x: Tensor, members: Tensor | None) -> Predictive:
-        """`members` (tasks, some) says which members predict each task; None is all."""
-
-        def by_task(values: Tensor) -> Tensor:
-            values = values.transpose(0, 1)
-            return values if members is None else values[torch.arange(len(x))[:, None], members]
-
-        process = self._process(x, state)
-        mean, variance = map(by_task, self._moments(state, process))
-        log_weights = by_task(state["log_weights"]).log_softmax(1)[..., None]
-        if not self._numeric:
-            logits, of_nodes = latent_classes.node_logits(mean, variance)
-            return Categoricals((log_weights + of_nodes).flatten(1), logits.log_softmax(-1).flatten(1, 2))
-        scales = by_task(
-            _task_scales(state["mahalanobis"], state["degrees_of_freedom"], mean.new_tensor(_SCALE_NODES))
-        )[..., None]
-        log_weights = log_weights + log_weights.new_tensor(_SCALE_WEIGHTS).log()
-        parts = mean.expand(-1, -1, len(_SCALE_NODES), -1), scales * variance, scales * by_task(process.noise)
-        return Gaussians(log_weights.flatten(1), *(part.flatten(1, 2) for part in parts))
-
-    def leave_one_out(self, state: State, examples: Rows) -> Gaussians:
-        """Each example's predictive from its task's others (Rasmussen and Williams 2006, section 5.4.2)."""
-        if examples.x.shape[1] >= LARGE_TASK:  # no one row of so many moves the process
-            parts = (self._process(x, state) for x in examples.x.split(self.rows_at_once(state), 1))
-            found = [(*self._moments(state, process), process.noise) for process in parts]
-            mean, latent, observed = (torch.cat(each, -1) for each in zip(*found, strict=True))
-            error, variance = examples.y[:, None] - mean, latent + observed
-        else:
-            variance = 1 / state["whitener"].square().sum(-2).clamp(min=1e-30)
-            error = state["alpha"] * variance
-        others = (state["mahalanobis"][..., None] - (error.square() / variance)[:, :, 0]).clamp(min=3)
-        scales = _task_scales(
-            others, state["degrees_of_freedom"][..., None] - 1, error.new_tensor(_SCALE_NODES)
-        )
-        noise = (scales.mT * variance).transpose(0, 1)
-        means = (examples.y[:, None] - error).transpose(0, 1).expand_as(noise).flatten(1, 2)
-        log_weights = (self.log_shares[:, None] + noise.new_tensor(_SCALE_WEIGHTS).log()).flatten()
-        return Gaussians(
-            log_weights.expand(len(means), -1), means, torch.zeros_like(means), noise.flatten(1, 2)
-        )
-
-    def latent_covariance(self, state: State, x: Tensor) -> Tensor | None:
-        if not self._numeric or len(x) >= LARGE_TASK:
-            return None
-        points = self._process(x[None], state).points
-        known = state["whitener"] @ KernelInputs(*(state[name] for name in KernelInputs._fields)).covariance(
-            points
-        )
-        each = (points.covariance(points) - known.mT @ known)[:, 0, 0]
-        return (state["log_weights"].softmax(0)[..., None] * each).sum(0)
+    def leave_one_out(self, state: State, examples: Rows) -> Predictive:
+        return adaptation.leave_one_out(self.prior, state, examples.x, self.log_shares)
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
-        generator = torch_generator(seed, Stream.DRAWS)
+        generator, prior = torch_generator(seed, Stream.DRAWS), self.prior
         picked = torch.multinomial(
             state["log_weights"][:, 0].softmax(0).cpu(), count, True, generator=generator
         )
-        process = self._process(x[None], state)
-        mean, _ = self._moments(state, process)
-        scales = mean.new_ones(self._members, count)
-        if self._numeric:
-            nodes = torch.multinomial(torch.tensor(_SCALE_WEIGHTS), count, True, generator=generator)
-            scales = _task_scales(
-                state["mahalanobis"], state["degrees_of_freedom"], mean.new_tensor(_SCALE_NODES)[nodes]
-            )[:, 0]
-        drawn = mean.new_empty(count, len(x), self._latents)
+        nodes = torch.multinomial(torch.tensor(adaptation.SCALE_WEIGHTS), count, True, generator=generator)
+        process = adaptation.process_at(prior, state, x[None])
+        mean = adaptation.posterior_moments(state, process)[0][:, 0, ..., None]
+        scales = mean.new_ones(len(mean), count)
+        if self.problem.kind == "regression":
+            scores = mean.new_tensor(adaptation.SCALE_NODES)[nodes]
+            scales = state["scale"][:, 0] * adaptation.scale_factors(
+                state["degrees_of_freedom"][:, 0, 0], scores
+            )
+        drawn = mean.new_empty(*mean.shape[1:3], count)
         for member in picked.unique().tolist():
             mine = picked == member
-            inducing = KernelInputs(*(state[name][member, 0] for name in KernelInputs._fields))
-            at = KernelInputs(*(part[member, 0] for part in process.points))
-            deviations = pathwise_samples(
-                inducing, state["whitener"][member, 0], at, int(mine.sum()), generator
+            shared = SharedNormals(int(mine.sum()), generator)
+            errors = deviations(
+                state, process, member, len(self.basis.term), shared, generator, at_any_rows=True
             )
-            drawn[mine] = (mean[member, 0, ..., None] + deviations * scales[member, mine].sqrt()).permute(
-                2, 1, 0
-            )
-        return drawn[..., 0] if self._numeric else latent_classes.as_logits(drawn)
+            drawn[..., mine] = mean[member] + errors * scales[member, mine].sqrt()
+        if self.problem.kind == "classification":
+            return latent_classes.as_logits(drawn.permute(2, 1, 0))
+        counting = self.noise.counting(self.problem, self.problem.size_and_side(x)[0])
+        if counting is None:
+            return drawn[0].T
+        # The log of a count's mean has half of its noise's variance added.
+        return counting.expected(
+            drawn[0].T + (0 if counting.has_trials else process.noise[0, 0] * scales[0, :, None] / 2)
+        )
+
+    def draw_jointly(
+        self, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
+    ) -> Tensor:
+        process, member = (
+            adaptation.process_at(self.prior, state, x[None]),
+            int(state["log_weights"].argmax()),
+        )
+        mean, variance = (part[member, 0, ..., None] for part in adaptation.posterior_moments(state, process))
+        errors = deviations(
+            state, process, member, len(self.basis.term), shared, generator, at_any_rows=False
+        )
+        if self.problem.kind == "classification":
+            return latent_classes.as_logits((mean + errors).permute(2, 1, 0))
+        return (errors / variance.sqrt().clamp(min=1e-12))[0].T
+
+    def shared_width(self, state: State) -> float:
+        if self.problem.kind == "classification" or not self.tasks:
+            return 0.0
+        return min(
+            1.0,
+            float(self.noise.degrees_of_freedom.mean() / self.tasks)
+            * float(self.noise.degrees_of_freedom.mean() / state["degrees_of_freedom"].mean()),
+        )
+
+    def population_means(
+        self, x: Tensor, weights: Tensor, shared: SharedNormals, decode: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        return population.population_means(self.prior, int(self.tasks), x, weights, shared, decode)
+
+    def pair_evidence(self) -> dict[tuple[int, int], float]:
+        return population.pair_evidence(self.prior)
 
     def tasks_at_once(self, examples: int) -> int:
-        matrices = 1 if examples >= LARGE_TASK else 2**17 // (self._latents * max(examples, 16) ** 2)
-        return max(1, min(matrices, self.prior.tasks_at_once(examples)))
+        return 1 if examples >= LARGE_TASK else adaptation.tasks_at_once(self.prior, max(examples, 16))
 
     def rows_at_once(self, state: State) -> int:
-        covariances = 2**18 // (self._latents * max(state["alpha"].shape[-1], 64))
-        return max(64, min(covariances, self.prior.tasks_at_once(1)))
+        examples = max(state["alpha"].shape[-1], 16)
+        return max(64, examples * adaptation.tasks_at_once(self.prior, examples))
 
 
-def _stray_level(process: Process, examples: Rows, odds: Tensor) -> Tensor:
-    """(members, tasks, 1); a further standard deviation of the task's level, by empirical Bayes.
-
-    A few tasks cannot show how far levels range. Without this, a task that lay far off would be taken
-    for a noisy one, and be pulled towards the others.
-    """
-    weights = (examples.mask / examples.mask.sum(1, keepdim=True).clamp(min=1))[:, None].to(process.mean)
-    gap = ((examples.y[:, None] - process.mean) * weights).sum(-1)
-    features, amplitude = ((part * weights[..., None]).sum(-2) for part in process.points[::2])
-    variance = features.square().sum(-1) + amplitude.square().sum(-1) + (process.noise * weights**2).sum(-1)
-    surprise = gap.square() / variance.clamp(min=1e-30)
-    # The odds of a level five times as wide, against a task that is merely noisy, which has heavy tails.
-    chance = ((odds / 5).log() + 2.5 * (surprise / 4).log1p()).sigmoid()
-    return (chance * (gap.square() + 4 * variance)).sqrt()
-
-
-def _task_scales(mahalanobis: Tensor, degrees_of_freedom: Tensor, nodes: Tensor) -> Tensor:
-    """(..., nodes); the task's variance factor, taking its logarithm to be Gaussian."""
-    half = degrees_of_freedom[..., None] / 2
-    return mahalanobis[..., None] / 2 * (half.polygamma(1).sqrt() * nodes - half.digamma()).exp()
+def _as_groups(tasks: Tasks, run: Run) -> Groups:
+    if isinstance(tasks, Family):
+        return tasks.as_groups(numpy_generator(run.seed, Stream.SPLIT), _TASKS_OF_A_FAMILY)
+    assert isinstance(tasks, Groups)
+    return tasks

@@ -77,14 +77,6 @@ def node_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
     return (moved - (lead * moved).sum(-1, keepdim=True)) * _moderation(unmoved), log_weights
 
 
-def log_predictive(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
-    """Log probability (..., tasks, rows) of `y` (tasks, rows), for training: moderated, without nodes."""
-    if mean.shape[-2] == 1:
-        return torch.nn.functional.logsigmoid((mean * _moderation(variance))[..., 0, :] * (2 * y - 1))
-    log_probs = _moderated_logits(mean, variance)[0].log_softmax(-2)
-    return log_probs.gather(-2, y[:, None].expand(*mean.shape[:-2], 1, -1))[..., 0, :]
-
-
 def _moderated_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
     moderation = _moderation(variance + variance.mean(-2, keepdim=True))
     return (mean - mean.amax(-2, keepdim=True)) * moderation, moderation

@@ -1,132 +1,269 @@
-"""Training the members of a process prior side by side, each without one fold of the tasks."""
+"""Learning a process prior from tasks, in rounds of expectation maximisation.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+A round takes each label as a Gaussian observation, improves the noise and the task kernel, and then solves
+for the trend. Where tasks are many, the rounds see a sample, and one last pass sees all.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewbayes.core.batches import Episodes, Problem, Rows
-from fewbayes.core.episodes import EpisodeShape, Groups
-from fewbayes.core.randomness import Noise
-from fewbayes.inference.mixed_model import Design, MixedModel
-from fewbayes.methods.gp.process_prior import ProcessPrior
-from fewbayes.training.loop import Schedule, in_parts, quicker_logarithms, train
+from fewbayes.core.batches import Problem
+from fewbayes.core.episodes import Groups, Indices
+from fewbayes.core.feedback import progress
+from fewbayes.core.randomness import Stream, numpy_generator
+from fewbayes.likelihoods.counting import Counting
+from fewbayes.methods.gp.kernel_fitting import KernelFitting, Subsets, kernel_matrix, usual_kernel
+from fewbayes.methods.gp.leftover_network import LeftoverNetwork
+from fewbayes.methods.gp.noise_fitting import better_noise, first_noise
+from fewbayes.methods.gp.observations import (
+    Observations,
+    Surprise,
+    TaskScales,
+    observe_classes,
+    observe_numbers,
+)
+from fewbayes.methods.gp.pieces import Pieces, pieces_of
+from fewbayes.methods.gp.process_prior import ProcessPrior, latents_of, level_keys, shaped
+from fewbayes.methods.gp.terms import basis_for
+from fewbayes.methods.gp.trend import Trend
+from fewbayes.methods.gp.trend_fitting import TrendFitting
+from fewbayes.methods.gp.trend_sums import TrendSums
+from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
 FOLDS = 5
-_STEPS, _TASKS_PER_STEP, _ROWS_PER_STEP = 600, 24, 384
-# Held-out losses are noisy and were used for stopping, so they count for a quarter of their face value.
-_TRUST_IN_HELD_OUT = 0.25
-_MOST_COLUMNS_TO_START = 100
+_ROUNDS, _TRUSTING_ROUNDS = {"regression": 6, "classification": 8}, 2
+_KERNEL_STEPS, _SCALE_ROUNDS = 12, 4
+_SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
+# Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
+_STEP_OF_LOGITS = 0.7
 
 
-class Folds:
-    """Which members leave out which tasks."""
-
-    def __init__(self, groups: Groups, rng: np.random.Generator, members: int, device: str) -> None:
-        self._fold = torch.zeros(int(groups.starts.max()) + 1, dtype=torch.int64, device=device)
-        self._fold[groups.starts] = torch.from_numpy(rng.permutation(len(groups)) % FOLDS).to(device)
-        self._of_member = (torch.arange(members, device=device) % FOLDS)[:, None]
-
-    def left_out(self, episodes: Episodes) -> Tensor:
-        """(members, tasks)."""
-        return self._fold[episodes.task.to(self._fold.device)] == self._of_member
-
-
-@dataclass(frozen=True)
-class PriorTraining:
+class Learnt(NamedTuple):
     prior: ProcessPrior
-    problem: Problem
+    fold: Indices  # (tasks,)
+    without_fold: list[Trend]
+    wild: Tensor  # (rows,)
+
+
+def first_prior(problem: Problem, groups: Groups, rng: np.random.Generator) -> ProcessPrior:
+    """With the terms that these tasks call for, and generous guesses at all scales."""
+    rows, task = _rows_of(groups)
+    kept = np.sort(rng.permutation(len(rows))[: max(2000, 4_000_000 // max(problem.features, 200))])
+    rows, task = rows[kept], task[kept]
+    x, latents = groups.x[rows], latents_of(problem)
+    size, _ = problem.size_and_side(x)
+    if problem.kind == "classification":
+        outcomes = torch.nn.functional.one_hot(groups.y[rows], problem.classes).double()[:, -latents:]
+        centre, (within, between, total) = size.new_zeros(()), size.new_tensor([1, 1, 1.5])
+    else:
+        outcomes = groups.y[rows].double()
+        if problem.counting:
+            outcomes = Counting(size, problem.counting == "successes").rough(outcomes)[0]
+            outcomes = outcomes - size.log() * (problem.counting == "events")
+        centre, (within, between, total) = outcomes.median(), _spreads(outcomes, task, problem)
+        outcomes = outcomes[:, None]
+    levels = len(level_keys(problem, groups.x).unique())
+    basis = basis_for(problem, x[:, : problem.features].double(), outcomes, task, levels)
+    trend = TrendFitting(basis).first_guess(centre, torch.stack([within, total]), latents, problem.groupings)
+    noise = first_noise(size.log().mean(), within, problem)
+    return ProcessPrior(problem, basis, trend, usual_kernel(basis, within, between), LeftoverNetwork(), noise)
+
+
+def _rows_of(groups: Groups) -> tuple[Tensor, Tensor]:
+    """The row numbers of all these tasks, and each row's task."""
+    task = np.repeat(np.arange(len(groups)), groups.sizes)
+    within = np.arange(len(task)) - (groups.sizes.cumsum() - groups.sizes)[task]
+    return torch.from_numpy(groups.order[groups.starts[task] + within]), torch.from_numpy(task)
+
+
+def _spreads(values: Tensor, task: Tensor, problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+    """Within tasks, between them, and in all. A few wild values do not move them."""
+    low, high = values.quantile(values.new_tensor([0.06, 0.94]))
+    values = values.clamp(2 * low - high, 2 * high - low) if high > low else values
+    _, task, sizes = task.unique(return_inverse=True, return_counts=True)
+    means = values.new_zeros(len(sizes)).index_add_(0, task, values) / sizes
+    total = values.std(correction=0)
+    # Few or small counts look alike, whatever their latent values.
+    total = total.clamp(min=0.5) if problem.counting else total.where(total > 0, 1)
+    within = (
+        ((values - means[task]).square().sum() / max(len(values) - len(sizes), 1))
+        .sqrt()
+        .maximum(total * 1e-3)
+    )
+    within = within.maximum(0.3 * total) if problem.counting == "successes" else within
+    return within, means.std(correction=0).maximum(0.3 * within), total
+
+
+@dataclass
+class PriorTraining:
+    """`earlier` is the number of tasks that `prior` has already been learnt from."""
+
+    prior: ProcessPrior
     groups: Groups
-    folds: Folds
     run: Run
+    earlier: int = 0
 
-    def log_shares(
-        self, losses: Callable[[Episodes], Tensor], stiffness: Tensor, rate: float, rng: np.random.Generator
-    ) -> Tensor:
-        """Train the prior on `losses` (members, tasks), and weigh its members by their held-out tasks."""
-        prior, groups, folds, run, shape = self.prior, self.groups, self.folds, self.run, self._shape
-        rows, stiffness = shape.shots[1] + shape.queries, stiffness.repeat_interleave(FOLDS)
-        count = run.tasks_per_step or min(len(groups), max(_TASKS_PER_STEP, _ROWS_PER_STEP // rows))
-        repeats = float(np.maximum(groups.sizes / shape.queries, 1).mean())
-        prior.start(groups.x[rng.permutation(len(groups.x))[:5000]].to(run.device), _varies_within(groups))
-        if self._is_numeric:
-            self._start_linear(rng)
+    def __post_init__(self) -> None:
+        prior = self.prior
+        self._rng, self._start = numpy_generator(self.run.seed, Stream.SPLIT, 1), prior
+        self._trends = TrendFitting(prior.basis, prior.trend if self.earlier else None)
+        self._latents, self._coefficients = latents_of(prior.problem), len(prior.basis.term)
 
-        def loss(episodes: Episodes, noise: Noise) -> Tensor:
-            learnt = torch.where(folds.left_out(episodes), 0, losses(episodes))
-            return (learnt.mean(1) + prior.penalty(stiffness, repeats) / len(groups)).sum()
-
-        checks = self._draw(int(np.clip(len(groups) * repeats, 96, 256)), rng)
-        at_once = prior.tasks_at_once(rows)
-
-        def held_out_loss() -> Tensor:
-            # The folds of one stiffness stop together: a fifth of a few tasks is too noisy a guide alone.
-            left_out = folds.left_out(checks)
-            found = torch.cat([losses(part) for part in in_parts(checks, at_once, run.device)], 1)
-            each = torch.where(left_out, found, 0).sum(1) / left_out.sum() * len(stiffness)
-            return each.view(-1, FOLDS).mean(1).repeat_interleave(FOLDS)
-
-        schedule = Schedule(
-            _STEPS, rate, 0.05, (0.9, 0.99), check_every=25, average_over=40, patience=6, chunk=at_once
+    def learn(self) -> Learnt:
+        run, problem, sample = self.run, self.prior.problem, self._sample()
+        rounds = _ROUNDS[problem.kind] if run.steps is None else min(run.steps, _ROUNDS[problem.kind])
+        pieces, keys = self._pieces(sample), self._keys(sample)
+        subsets = Subsets.of(
+            sample, self._latents, len(self.prior.basis.varies), problem.time is not None, self._rng
         )
-        draw = partial(self._draw, count)
-        train(prior, draw, loss, schedule, run, held_out_loss, quicker_logarithms(prior, 3 * rate))
-        with torch.no_grad():
-            evidence = -held_out_loss() * min(len(groups), len(checks.task))
-        return (evidence * _TRUST_IN_HELD_OUT).nan_to_num(-1e30).log_softmax(0).clamp(min=-50)
+        kernels = None
+        with progress("Training", rounds) if run.history else nullcontext(int) as advance:
+            for done in range(1, rounds + 1):
+                seen = self._observations(pieces, doubts=done > min(_TRUSTING_ROUNDS, rounds - 1))
+                if done == 1:
+                    self._solve(self._sums(pieces, seen, keys), keys)
+                    kernels = self._kernel_fitting(sample, seen)
+                assert kernels is not None
+                kernel, loss = kernels.improve(self.prior, self.groups.x, subsets, seen, _KERNEL_STEPS)
+                self.prior = replace(self.prior, kernel=kernel)
+                stops = bool(run.history and run.history.add(done, loss, None)) or out_of_time()
+                advance(1)
+                if stops or done == rounds:
+                    break
+                self._solve(self._sums(pieces, seen, keys), keys)
+        return self._last_pass()
 
-    @property
-    def _is_numeric(self) -> bool:
-        return self.problem.kind == "regression"
+    def _last_pass(self) -> Learnt:
+        groups = self.groups
+        pieces, keys = self._pieces(groups), self._keys(groups)
+        seen, fold = self._observations(pieces, doubts=True), self._rng.permutation(len(groups)) % FOLDS
+        by_fold = [
+            self._sums(list(_of_tasks(pieces, fold == each)), seen, keys, False) for each in np.unique(fold)
+        ]
+        sums = reduce(TrendSums.plus, [*by_fold, *self._earlier_sums(keys)])
+        self._solve(sums, keys)
+        trend = self._trends.fitted(self.prior.trend, sums, keys)
+        without = [self._trends.fitted(trend, sums.plus(own, -1), keys) for own in by_fold]
+        return Learnt(replace(self.prior, trend=trend), fold, without, seen.wild[0])
 
-    @cached_property
-    def _shape(self) -> EpisodeShape:
-        run, largest = self.run, int(self.groups.sizes.max())
-        if self._is_numeric:
-            rows = (run.shots[1] if run.shots else 6) + (run.queries or 10)
-            return EpisodeShape((0, 0), min(rows, largest))
-        most = min(10, max(1, int(np.median(self.groups.sizes)) * 2 // 3))
-        return EpisodeShape(run.shots or (0, most), min(run.queries or 24, largest))
-
-    def _start_linear(self, rng: np.random.Generator) -> None:
-        prior, groups, columns = self.prior, self.groups, len(self.prior.varies)
-        if columns > _MOST_COLUMNS_TO_START:
-            return
-        shape = EpisodeShape((0, 0), min(int(groups.sizes.max()), 60))
-        sample = groups.draw(rng, min(len(groups), 300), shape)
-        (x, y, mask), left_out = sample.query, self.folds.left_out(sample).cpu().numpy()
-        x, effects, _ = x[mask].double().tensor_split([columns, columns + self.problem.shared_effects], 1)
-        fixed, task = np.column_stack([np.ones(len(x)), x.numpy()]), mask.nonzero()[:, 0].numpy()
-        precision = np.r_[0.01, np.where(prior.varies.cpu().numpy(), 5.0, 20.0)]
-        design, residual = Design(fixed, precision, fixed[:, :1], task), (y[mask] - effects.sum(1)).numpy()
-        for member, unseen in enumerate(left_out):
-            if (learnt := ~unseen[task]).any():
-                prior.start_at(member, MixedModel.fit(design.rows(learnt), residual[learnt], rounds=6))
-
-    def _draw(self, count: int, rng: np.random.Generator) -> Episodes:
-        """Rows picked at random from a long series are seldom neighbours, so some episodes are runs."""
-        groups, shape = self.groups, self._shape
-        has_long_series = self.problem.time is not None and groups.sizes.max() > shape.queries
-        if not (self._is_numeric and has_long_series and count >= 3):
-            return groups.draw(rng, count, shape)
-        scattered = groups.draw(rng, count - count // 3, shape)
-        runs = groups.draw_in_order(rng, count // 3, 0, shape.queries)
-
-        def stacked(first: Rows, second: Rows) -> Rows:
-            return Rows(*map(torch.cat, zip(first, second, strict=True)))
-
-        return Episodes(
-            stacked(scattered.support, runs.support),
-            stacked(scattered.query, runs.query),
-            torch.cat([scattered.task, runs.task]),
+    def _sample(self) -> Groups:
+        groups, order = self.groups, self._rng.permutation(len(self.groups))
+        most = min(
+            _SAMPLE_ROWS / math.sqrt(self._latents), _SAMPLE_PRODUCTS / self._latents / self._coefficients**2
         )
+        count = max(_FEWEST_IN_SAMPLE, int((groups.sizes[order].cumsum() <= most).sum()))
+        return groups.take(np.sort(order[:count]))
+
+    def _pieces(self, groups: Groups) -> list[Pieces]:
+        return list(pieces_of(groups, self._latents, self._coefficients))
+
+    def _keys(self, groups: Groups) -> Tensor:
+        problem = self.prior.problem
+        own = level_keys(problem, groups.x)[_rows_of(groups)[0]]
+        return torch.cat([own.flatten(), self._start.trend.keys]).unique()
+
+    def _observations(self, pieces: list[Pieces], doubts: bool) -> Observations:
+        """For all rows of the data, of which only those of these pieces are used. It improves the noise too."""
+        prior, count = self.prior, len(self.groups.x)
+        shapes = [(self._latents, count)] * 2 + [(1, count)] * 4
+        seen = Observations(
+            *(
+                torch.zeros(shape, dtype=kind)
+                for shape, kind in zip(shapes, [torch.float64] * 4 + [torch.bool] * 2, strict=True)
+            )
+        )
+        surprises, scales = [], []
+        for each in pieces:
+            rows = self.groups.gather(each.rows, each.mask)
+            if prior.problem.kind == "classification":
+                found = observe_classes(prior, rows)
+            else:
+                found, surprise, scale = observe_numbers(prior, rows, doubts)
+                surprises.append(surprise)
+                scales.append(scale)
+            for whole, part in zip(seen, found, strict=True):
+                whole[:, each.rows[each.mask]] = part.movedim(1, 0)[:, each.mask].to(whole)
+        if not scales:
+            return seen
+        of_pieces = TaskScales(*map(torch.cat, zip(*scales, strict=True)))
+        noise, common = better_noise(
+            self._start.noise,
+            prior.problem,
+            Surprise(*map(torch.cat, zip(*surprises, strict=True))),
+            of_pieces,
+        )
+        self.prior, freedom = replace(prior, noise=noise), noise.degrees_of_freedom
+        # What all tasks' scales have in common belongs in the kernel, which gets there far sooner this way.
+        scale = (freedom + of_pieces.mahalanobis / (1 if self.earlier else common)) / (
+            freedom + of_pieces.count
+        )
+        for each, own in zip(pieces, scale.split([len(each.task) for each in pieces]), strict=True):
+            seen.scale[0, each.rows] = own[:, None]
+        return seen
+
+    def _kernel_fitting(self, sample: Groups, seen: Observations) -> KernelFitting:
+        """Its prior is centred on what the trend leaves."""
+        prior, (rows, task) = self.prior, _rows_of(sample)
+        within, total = prior.trend.spreads
+        between = prior.kernel.log_sizes[0, 0, 0].exp()
+        if prior.problem.kind == "regression":
+            rows, task = rows[:_SAMPLE_ROWS], task[:_SAMPLE_ROWS]
+            read = prior.read(self.groups.x[rows][None])
+            mean = prior.mean_and_columns(read, prior.trend.at(read.design, read.keys, certain=True))[0]
+            left, of_tasks, _ = _spreads(seen.value[0, rows] - mean.flatten(), task, prior.problem)
+            within, between = within.minimum(left), between.minimum(of_tasks)
+        centre = prior.kernel if self.earlier else usual_kernel(prior.basis, within, between)
+        spreads = within, between, total
+        return KernelFitting.about(centre, prior.basis, spreads, self.earlier / len(self.groups), self._rng)
+
+    def _sums(
+        self, pieces: list[Pieces], seen: Observations, keys: Tensor, with_earlier: bool = True
+    ) -> TrendSums:
+        prior, total = self.prior, None
+        for each in pieces:
+            rows, own = prior.read(self.groups.x[each.rows]), seen.at(each.rows, each.mask)
+            trend = prior.trend.at(rows.design, rows.keys, certain=True)
+            mean, columns, learnt = prior.mean_and_columns(rows, trend)
+            parts = shaped(prior.kernel.parts(columns, prior.basis.varies, learnt), each.rows.shape)
+            covariance = own.covariance(
+                kernel_matrix(parts) * each.count[:, None, None, None], parts.noise[0]
+            )
+            lower = torch.linalg.cholesky_ex(covariance).L
+            whitener = torch.linalg.solve_triangular(lower, own.used.diag_embed().to(lower), upper=False)
+            values = (own.value - mean[0] + trend.mean) * own.used
+            sums = TrendSums.of(rows.design, values, whitener, torch.searchsorted(keys, rows.keys), len(keys))
+            total = total.plus(sums) if total else sums
+        assert total is not None
+        return reduce(TrendSums.plus, self._earlier_sums(keys) if with_earlier else [], total)
+
+    def _earlier_sums(self, keys: Tensor) -> list[TrendSums]:
+        trend = self._start.trend
+        return [TrendSums.behind(trend, self._trends.deviations(trend), keys)] if self.earlier else []
+
+    def _solve(self, sums: TrendSums, keys: Tensor) -> None:
+        before = self.prior.trend
+        trend = self._trends.with_better_level_scales(self._trends.fitted(before, sums, keys, _SCALE_ROUNDS))
+        if self._latents > 1:
+            trend = trend.replaced(mean=before.mean.lerp(trend.mean, _STEP_OF_LOGITS))
+        self.prior = replace(self.prior, trend=trend)
 
 
-def _varies_within(groups: Groups) -> Tensor:
-    """(columns,); whether a column ever changes within a task."""
-    first = np.repeat(groups.order[groups.starts], groups.sizes)
-    return (groups.x[groups.order] != groups.x[first]).any(0)
+def wild_labels(problem: Problem, groups: Groups) -> Tensor:
+    """(rows,); by the shortest training in which labels are doubted twice."""
+    prior = first_prior(problem, groups, numpy_generator(0, Stream.SPLIT))
+    return PriorTraining(prior, groups, Run(steps=_TRUSTING_ROUNDS + 1)).learn().wild
+
+
+def _of_tasks(pieces: list[Pieces], chosen: np.ndarray) -> Iterator[Pieces]:
+    for each in pieces:
+        if (mine := chosen[each.task]).any():
+            yield Pieces(each.rows[mine], each.mask[mine], each.task[mine], each.count[mine])

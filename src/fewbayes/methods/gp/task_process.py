@@ -3,24 +3,25 @@
     k(x, x′) = features(x)·features(x′) + amplitude(x) amplitude(x′) Matérn-3/2(|position(x) − position(x′)|)
 
 Where rows have a time, it is the last dimension of `position`, and a second amplitude adds an
-Ornstein–Uhlenbeck term in it: a level that drifts as a random walk does.
+Ornstein–Uhlenbeck term in it: a level that drifts as a random walk does. Rows of one level of a grouping,
+such as one item or one date, also share what is unknown of its effect.
 
 Leading axes are batch axes. An example with zero precision counts for nothing, which is how
 padding is passed.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from fewbayes.methods.gp.conjugate_gradients import iterative_moments
-from fewbayes.methods.gp.kernels import of_squared_distance, waves_at
+from fewbayes.methods.gp.kernels import of_squared_distance
 
 INDUCING_POINTS = 256
-_FREQUENCIES = 256
-_MOST_LATENTS_FACTORISED = 8
+# From this many examples, a task is summarised by inducing points. `fill` batches tasks between powers of
+# two, so no batch straddles it.
+LARGE_TASK = 512
 
 
 class KernelInputs(NamedTuple):
@@ -29,37 +30,47 @@ class KernelInputs(NamedTuple):
     features: Tensor  # (..., rows, features)
     position: Tensor  # (..., rows, dimensions)
     amplitude: Tensor  # (..., rows, 1 or 2)
+    levels: Tensor  # (..., rows, groupings); whole numbers
+    level_deviation: Tensor  # (..., rows, groupings)
 
     def covariance(self, other: "KernelInputs") -> Tensor:
-        if self.amplitude.shape[-1] == 2:
-            smooth = self.smooth_part
-            lags = (self.position[..., -1:] - other.position[..., -1:].mT).abs()
-            sizes = self.amplitude[..., 1:] * other.amplitude[..., 1:].mT
-            return smooth.covariance(smooth if other is self else other.smooth_part).addcmul(
-                sizes, (-lags).exp()
-            )
-        here, there = self.position, other.position
-        products = here @ there.mT
-        if other is self:
-            squares = others = products.diagonal(dim1=-2, dim2=-1)
-        else:
-            squares, others = (here * here).sum(-1), (there * there).sum(-1)
-        distances = (squares[..., None] + others[..., None, :]).add_(products, alpha=-2)
+        return self.features @ other.features.mT + self.stationary(other) + self.of_levels(other)
+
+    def stationary(self, other: "KernelInputs") -> Tensor:
+        """The Matérn term, and any drift."""
+        here, there = self.smooth_position, other.smooth_position
+        squares, others = (here * here).sum(-1), (there * there).sum(-1)
+        distances = (squares[..., None] + others[..., None, :]).add_(here @ there.mT, alpha=-2)
         matern = of_squared_distance(distances, here.new_ones(()), "matern32")
-        return torch.addcmul(self.features @ other.features.mT, matern, self.amplitude * other.amplitude.mT)
+        smooth = matern * (self.amplitude[..., :1] * other.amplitude[..., :1].mT)
+        if self.amplitude.shape[-1] == 1:
+            return smooth
+        lags = (self.position[..., -1:] - other.position[..., -1:].mT).abs()
+        return smooth.addcmul(self.amplitude[..., 1:] * other.amplitude[..., 1:].mT, (-lags).exp())
+
+    def of_levels(self, other: "KernelInputs") -> Tensor | int:
+        return sum(
+            (self.levels[..., at, None] == other.levels[..., None, :, at])
+            * self.level_deviation[..., at, None].square()
+            for at in range(self.levels.shape[-1])
+        )
 
     @property
     def variance(self) -> Tensor:
-        return self.features.square().sum(-1) + self.amplitude.square().sum(-1)
+        own = self.features.square().sum(-1) + self.amplitude.square().sum(-1)
+        return own + self.level_deviation.square().sum(-1)
 
     @property
-    def smooth_part(self) -> "KernelInputs":
-        """Without any drift."""
-        dimensions = self.position.shape[-1] + 1 - self.amplitude.shape[-1]
-        return KernelInputs(self.features, self.position[..., :dimensions], self.amplitude[..., :1])
+    def smooth_position(self) -> Tensor:
+        """Without the time of any drift."""
+        return self.position[..., : self.position.shape[-1] + 1 - self.amplitude.shape[-1]]
 
     def rows(self, chosen: Tensor | slice) -> "KernelInputs":
         return KernelInputs(*(part[..., chosen, :] for part in self))
+
+    def with_features(self, further: Tensor) -> "KernelInputs":
+        further = further.expand(*self.features.shape[:-1], -1)
+        return self._replace(features=torch.cat([self.features, further], -1))
 
 
 class Conditioned(NamedTuple):
@@ -83,7 +94,18 @@ class Solver(Protocol):
     def condition(self, precision: Tensor, residual: Tensor) -> Conditioned: ...
 
     def estimate(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        """Shift of the mean and remaining variance at the examples, closely enough for a Newton step."""
+        """Shift of the mean and remaining variance at the examples, given all of them."""
+
+    def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        """The same at each example, given only the others (Rasmussen and Williams 2006, section 5.4.2)."""
+
+
+def _without_own(
+    shift: Tensor, variance: Tensor, precision: Tensor, residual: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Divides a row's own observation out of its marginal."""
+    kept = (1 - precision * variance).clamp(min=1e-12)
+    return (shift - precision * variance * residual) / kept, variance / kept
 
 
 def _inverse_cholesky(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,14 +132,18 @@ class Exact:
             (whitener * white[..., None]).sum(-2), whitener, white.square().sum(-1), log_det_ratio
         )
 
-    def estimate(
-        self, precision: Tensor, residual: Tensor, at: KernelInputs | None = None
-    ) -> tuple[Tensor, Tensor]:
-        cross = self._kernel if at is None else self.inducing.covariance(at)
-        variance = self._kernel.diagonal(dim1=-2, dim2=-1) if at is None else at.variance
-        if precision.shape[-2] > _MOST_LATENTS_FACTORISED:
-            return iterative_moments(self._kernel, precision, residual, cross, variance)
-        return moments(*self.condition(precision, residual)[:2], cross, variance)
+    def estimate(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        variance = self._kernel.diagonal(dim1=-2, dim2=-1)
+        return moments(*self.condition(precision, residual)[:2], self._kernel, variance)
+
+    def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        alpha, whitener, *_ = self.condition(precision, residual)
+        shift, variance = moments(alpha, whitener, self._kernel, self._kernel.diagonal(dim1=-2, dim2=-1))
+        # Where a row all but fixes its own value, dividing it out would lose every digit.
+        total, is_precise = 1 / whitener.square().sum(-2).clamp(min=1e-300), precision * variance > 0.5
+        direct = residual - alpha * total, (total - 1 / precision.clamp(min=1e-300)).clamp(min=0)
+        divided = _without_own(shift, variance, precision, residual)
+        return torch.where(is_precise, direct[0], divided[0]), torch.where(is_precise, direct[1], divided[1])
 
 
 class Sparse:
@@ -160,64 +186,23 @@ class Sparse:
         both = solve_triangular(self._whiten, both, upper=False, left=False)
         return moments(both[..., 0, :], both[..., 1:, :], self._basis, self._variance)
 
+    def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        shift, variance = self.estimate(precision, residual)
+        reduced = precision / (1 + precision * self._leftover)
+        shift, variance = _without_own(shift, (variance - self._leftover).clamp(min=0), reduced, residual)
+        return shift, variance + self._leftover
 
-def inducing_rows(x: Tensor) -> Tensor:
+
+def solver_for(examples: KernelInputs, x: Tensor, mask: Tensor) -> Solver:
+    """For tasks at `x` (tasks, rows, columns). A large one comes alone."""
+    if x.shape[1] < LARGE_TASK:
+        return Exact(examples)
+    return Sparse(examples, mask[0].nonzero()[_inducing_rows(x[mask]), 0])
+
+
+def _inducing_rows(x: Tensor) -> Tensor:
     """Inducing points for a large task, `x` (rows, columns): spread over the rows, whatever their order."""
     direction = torch.arange(2, x.shape[1] + 2, device=x.device).double().sqrt().sin()
     projection, order = (x.double() * direction).sum(1).sort()
     distinct = order[torch.cat([projection.new_ones(1), projection.diff()]) > 0]
     return distinct[torch.linspace(0, len(distinct) - 1, min(INDUCING_POINTS, len(distinct))).long()]
-
-
-def mahalanobis_and_log_det(covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    """rᵀK⁻¹r and log|K|."""
-    return _GaussianTerms.apply(covariance, residual)
-
-
-class _GaussianTerms(torch.autograd.Function):
-    """Their gradients written out, which is far cheaper than differentiating a Cholesky factor."""
-
-    @staticmethod
-    def forward(ctx: Any, covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        lower = torch.linalg.cholesky_ex(covariance).L
-        eye = torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device)
-        whitener = solve_triangular(lower, eye, upper=False)
-        inverse = whitener.mT @ whitener
-        alpha = (inverse * residual[..., None, :]).sum(-1)
-        ctx.save_for_backward(inverse, alpha)
-        return (alpha * residual).sum(-1), 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-
-    @staticmethod
-    def backward(ctx: Any, by_mahalanobis: Tensor, by_log_det: Tensor) -> tuple[Tensor, Tensor]:
-        inverse, alpha = ctx.saved_tensors
-        weighted = by_mahalanobis[..., None] * alpha
-        by_covariance = inverse * by_log_det[..., None, None]
-        return by_covariance.addcmul_(weighted[..., None], alpha[..., None, :], value=-1), 2 * weighted
-
-
-def pathwise_samples(
-    inducing: KernelInputs, whitener: Tensor, at: KernelInputs, count: int, generator: torch.Generator
-) -> Tensor:
-    """Draws of the posterior process about its mean, (latents, rows, count), for points (1, rows, ·).
-
-    A prior function made of random Fourier features is corrected at the inducing points (Wilson et al. 2020),
-    so a generator's state gives the same functions at any rows.
-    """
-
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator).to(whitener)
-
-    latents, known = len(whitener), whitener.shape[-1]
-    both = KernelInputs(*(torch.cat(pair, dim=1) for pair in zip(inducing, at, strict=True)))
-    terms = [(3, both.smooth_part.position), (1, both.position[..., -1:])]
-    waves = [
-        waves_at(place[0].float(), degrees, latents * count, _FREQUENCIES, generator)
-        for degrees, place in terms[: both.amplitude.shape[-1]]
-    ]
-    prior = both.features @ normal(latents, at.features.shape[-1], count)
-    for amplitude, drawn in zip(both.amplitude.split(1, -1), waves, strict=True):
-        prior = prior + amplitude * drawn.unflatten(0, (latents, count)).mT
-    eye = torch.eye(whitener.shape[-1], dtype=whitener.dtype, device=whitener.device)
-    shares, axes = torch.linalg.eigh(eye - whitener @ inducing.covariance(inducing) @ whitener.mT)
-    noise = axes @ (shares.clamp(min=0).sqrt()[..., None] * (axes.mT @ normal(latents, len(eye), count)))
-    return prior[:, known:] - at.covariance(inducing) @ (whitener.mT @ (whitener @ prior[:, :known] + noise))

@@ -1,0 +1,48 @@
+"""Each task predicted from a trend that was learnt without it, for conformal thresholds and the summary."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+
+from fewbayes.core.batches import Episodes, Rows
+from fewbayes.core.episodes import EpisodeShape, Groups
+from fewbayes.core.randomness import Stream, numpy_generator
+from fewbayes.inference.calibration import Trial, shots_to_try
+from fewbayes.methods.gp.adaptation import adapt, predict, tasks_at_once
+from fewbayes.methods.gp.prior_training import Learnt
+from fewbayes.training.loop import in_parts
+from fewbayes.training.run import Run
+
+_QUERIES, _FEWEST_EPISODES, _MOST_EPISODES = 12, 60, 400  # for each number of examples
+
+
+def trials(learnt: Learnt, groups: Groups, run: Run) -> Iterator[Trial]:
+    most = 30 if np.median(groups.sizes) > 40 else min(10, int(groups.sizes.max()) - 1)
+    tried, queries = shots_to_try(*(run.shots or (0, most))), min(_QUERIES, int(groups.sizes.max()))
+    for fold, trend in enumerate(learnt.without_fold):
+        own, prior = groups.take(np.flatnonzero(learnt.fold == fold)), replace(learnt.prior, trend=trend)
+        count = -(-int(np.clip(len(groups), _FEWEST_EPISODES, _MOST_EPISODES)) * len(own) // len(groups))
+        rng = numpy_generator(run.seed, Stream.HELD_OUT, fold)
+        drawn = _joined([own.draw(rng, count, EpisodeShape((shots, shots), queries)) for shots in tried])
+        for support, query, task in in_parts(drawn, tasks_at_once(prior, tried[-1] + queries), "cpu"):
+            state = adapt(prior, support, torch.zeros(1))
+            # A limit is no value to score, and nor is a count that cannot be.
+            is_scored = query.mask & (prior.problem.size_and_side(query.x)[1] == 0)
+            is_scored &= (query.y >= 0) | (prior.problem.counting is None)
+            episodes = Episodes(support, query._replace(mask=is_scored), task)
+            yield Trial.of(episodes, predict(prior, state, query.x))
+
+
+def _joined(parts: list[Episodes]) -> Episodes:
+    longest = max(each.support.x.shape[1] for each in parts)
+    supports = [
+        [pad(part, (0, 0) * (part.ndim - 2) + (0, longest - part.shape[1])) for part in each.support]
+        for each in parts
+    ]
+    support, query = (
+        Rows(*map(torch.cat, zip(*rows, strict=True))) for rows in (supports, [each.query for each in parts])
+    )
+    return Episodes(support, query, torch.cat([each.task for each in parts]))

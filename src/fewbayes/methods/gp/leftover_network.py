@@ -1,0 +1,39 @@
+"""A small network for what the trend's terms and the kernel's leave over."""
+
+import torch
+from torch import Tensor
+
+from fewbayes.methods.gp.basis import Columns
+from fewbayes.methods.gp.buffers import Buffers
+
+
+class LeftoverNetwork(Buffers):
+    """The first axis of each is members. Its outputs are the latents' means, and additions to the kernel."""
+
+    first: Tensor  # (·, columns, width)
+    first_bias: Tensor  # (·, 1, width)
+    second: Tensor
+    second_bias: Tensor
+    last: Tensor  # (·, width, outputs)
+    linear: Tensor  # (·, columns, outputs)
+    bias: Tensor
+
+    @property
+    def is_present(self) -> bool:
+        return len(self.first) > 0
+
+    def forward(self, columns: Columns) -> Tensor:
+        """(members, rows, outputs), from flat rows."""
+        raw, ranked = (part.expand(len(self.first), -1, -1) for part in columns[:2])
+        hidden = torch.baddbmm(self.first_bias, ranked, self.first).tanh()
+        hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh()
+        return torch.baddbmm(torch.baddbmm(self.bias, raw, self.linear), hidden, self.last)
+
+    def grown(self, columns: int) -> "LeftoverNetwork":
+        """With so many further columns, which it ignores."""
+        if not self.is_present:
+            return self
+        first, linear = (
+            torch.nn.functional.pad(each, (0, 0, 0, columns)) for each in (self.first, self.linear)
+        )
+        return self.replaced(first=first, linear=linear)

@@ -1,0 +1,96 @@
+"""How much tasks' scales differ, how heavy the noise's tails are, and how dispersed counts are.
+
+Each is estimated on a grid, from how well each label is predicted by its task's others.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fewbayes.core.batches import Problem
+from fewbayes.likelihoods.counting import Counting
+from fewbayes.methods.gp.label_noise import LabelNoise, log_evidence, log_student, log_wild
+from fewbayes.methods.gp.observations import Surprise, TaskScales
+
+
+def _grid(*values: float) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)
+
+
+_LOG_FREEDOMS = torch.linspace(-1, 4.5, 23, dtype=torch.float64)  # less the least
+_LEAST_FREEDOM, _USUAL_LOG_FREEDOM = 3.0, 2.0
+_COMMON_SCALES = torch.linspace(-4, 4, 161, dtype=torch.float64).exp()
+_WIDE_SHARES, _WIDE_FACTORS = _grid(0.03, 0.06, 0.12, 0.25), _grid(1.5, 3, 6, 12, 25, 60, 200, 1000)
+_WILD_SHARES, _NOISE_FACTORS = _grid(0.002, 0.008, 0.03), _grid(0.35, 0.6, 1, 1.5)
+_USUAL_WIDE_FACTOR = 5.0
+_LOG_DISPERSIONS = torch.linspace(-2.5, 14, 23, dtype=torch.float64)
+_MOST_ROWS = 1500
+
+
+def first_noise(usual_log_size: Tensor, spread: Tensor, problem: Problem) -> LabelNoise:
+    """`spread` is that of the latent values within tasks."""
+    return LabelNoise(
+        degrees_of_freedom=_grid(_LEAST_FREEDOM + math.exp(_USUAL_LOG_FREEDOM)),
+        wide_share=_WIDE_SHARES[0] * (problem.counting is None),
+        wide_factor=spread.new_tensor(_USUAL_WIDE_FACTOR),
+        wild_share=_WILD_SHARES[0].clone(),
+        dispersion=4 / spread.square(),
+        usual_log_size=usual_log_size,
+        stray_odds=spread.new_zeros(()),
+        freedom_evidence=torch.zeros_like(_LOG_FREEDOMS),
+        tail_evidence=spread.new_zeros(len(_WIDE_SHARES), len(_WIDE_FACTORS), len(_WILD_SHARES)),
+        dispersion_evidence=torch.zeros_like(_LOG_DISPERSIONS),
+    )
+
+
+def better_noise(
+    before: LabelNoise, problem: Problem, surprise: Surprise, scales: TaskScales
+) -> tuple[LabelNoise, Tensor]:
+    """`before` holds the evidence of earlier tasks. Also returns the factor that all these tasks' scales share."""
+    some = Surprise(*(part[:: 1 + len(part) // _MOST_ROWS] for part in surprise))
+    noise, common = _with_freedom(before, scales)
+    if problem.counting is None:
+        return _with_tails(noise, some), common
+    return (_with_dispersion(noise, some) if problem.counting == "events" else noise), common
+
+
+def _with_freedom(noise: LabelNoise, scales: TaskScales) -> tuple[LabelNoise, Tensor]:
+    mahalanobis, count = (part[:: 1 + len(part) // 200] for part in scales)
+    freedom, common = _LEAST_FREEDOM + _LOG_FREEDOMS.exp(), _COMMON_SCALES[::4, None, None]
+    each = log_evidence(mahalanobis / common, count * common.log(), count, freedom[:, None]).sum(-1)
+    evidence = noise.freedom_evidence + each.logsumexp(0)
+    weights = (evidence - (_LOG_FREEDOMS - _USUAL_LOG_FREEDOM).square() / 2).softmax(0)
+    freedom, common = _LEAST_FREEDOM + (weights @ _LOG_FREEDOMS).exp()[None], _COMMON_SCALES[:, None]
+    each = log_evidence(scales.mahalanobis / common, scales.count * common.log(), scales.count, freedom).sum(
+        -1
+    )
+    log_common = (each - _COMMON_SCALES.log().square() / 8).softmax(0) @ _COMMON_SCALES.log()
+    return noise.replaced(degrees_of_freedom=freedom, freedom_evidence=evidence), log_common.exp()
+
+
+def _with_tails(noise: LabelNoise, rows: Surprise) -> LabelNoise:
+    """The usual noise is tried at several sizes, since it narrows as the wide noise takes more rows."""
+    error, own = rows.y - rows.mean, _NOISE_FACTORS[:, None, None] * rows.noise
+    narrow = log_student(error, rows.variance + own, rows.freedom).exp()
+    wide = log_student(error, rows.variance + own * _WIDE_FACTORS[:, None], rows.freedom).exp()
+    tame = narrow.lerp(wide, _WIDE_SHARES[:, None, None, None])[..., None, :]
+    each = tame.lerp(log_wild(error, rows.variance + rows.noise).exp(), _WILD_SHARES[:, None])
+    evidence = noise.tail_evidence + each.clamp(min=1e-300).log().sum(-1).logsumexp(1)
+    log_prior = -(_WIDE_FACTORS / _USUAL_WIDE_FACTOR).log().square()[:, None] - _WILD_SHARES.log()
+    weights = (evidence + log_prior - _WIDE_SHARES.log()[:, None, None]).flatten().softmax(0)
+    share, factor, wild = (
+        weights @ torch.cartesian_prod(_WIDE_SHARES, _WIDE_FACTORS, _WILD_SHARES).log()
+    ).exp()
+    return noise.replaced(wide_share=share, wide_factor=factor, wild_share=wild, tail_evidence=evidence)
+
+
+def _with_dispersion(noise: LabelNoise, rows: Surprise) -> LabelNoise:
+    rows = Surprise(*(part[:: 1 + len(part) // 500] for part in rows))
+    evidence, counting = noise.dispersion_evidence, Counting(_LOG_DISPERSIONS.exp()[:, None], False)
+    if len(rows.y):
+        evidence = evidence + counting.tilted(rows.y, rows.mean, rows.variance + rows.noise)[0].sum(1)
+    # An exponential prior on the spread that it adds to the log (Simpson et al. 2017).
+    spread = (-_LOG_DISPERSIONS / 2).exp()
+    weights = (evidence + spread.log() - spread).softmax(0)
+    return noise.replaced(dispersion=1 / (weights @ spread.square()), dispersion_evidence=evidence)

@@ -1,0 +1,42 @@
+"""Training tasks in padded batches of like size, with long tasks dealt into pieces.
+
+A task that is dealt into c pieces has c times its kernel in each. Together they then say as much of its level
+and slopes as the whole task does (Scott et al. 2016), and the cost grows only in proportion to its rows.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewbayes.core.episodes import Groups, Indices
+
+_LONGEST, _MOST_NUMBERS = 192, 2**21
+_OVERHEAD = 2**15  # numbers of padding that cost as much as a further batch
+
+
+class Pieces(NamedTuple):
+    rows: Tensor  # (pieces, rows); row numbers
+    mask: Tensor
+    task: Indices  # (pieces,)
+    count: Tensor  # (pieces,); how many its task was dealt into
+
+
+def pieces_of(groups: Groups, latents: int, coefficients: int) -> Iterator[Pieces]:
+    counts = -(-groups.sizes // max(32, int(_LONGEST / np.sqrt(latents))))
+    task = np.repeat(np.arange(len(groups)), counts)
+    first = np.arange(len(task)) - np.repeat(counts.cumsum() - counts, counts)
+    sizes = -(-(groups.sizes[task] - first) // counts[task])
+    order = np.argsort(-sizes, kind="stable")
+    while len(order):
+        longest = sizes[order[0]]
+        room = order[: max(1, _MOST_NUMBERS // (latents * longest * (longest + coefficients)))]
+        padding = ((longest**2 - sizes[room] ** 2) * latents).cumsum()
+        taken = room[(padding <= _OVERHEAD) | (sizes[room] >= 0.7 * longest)]
+        mask, own = np.arange(longest) < sizes[taken, None], task[taken]
+        places = (first[taken, None] + np.arange(longest) * counts[own, None]) * mask
+        rows = groups.order[groups.starts[own, None] + places]
+        yield Pieces(torch.from_numpy(rows), torch.from_numpy(mask), own, torch.from_numpy(counts[own]))
+        order = order[len(taken) :]

@@ -1,0 +1,159 @@
+"""Which terms a table's trend has. All have a line; curves and pairs go to the likeliest columns first."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fewbayes.core.batches import Problem
+from fewbayes.methods.gp.basis import OVERTONES, PER_CURVE, SMOOTH_WAVES, WAVES, Basis, Shape
+
+# The posterior's covariance has the square of so many numbers. The first holds a wide embedding.
+MOST_COLUMNS, _MOST_COEFFICIENTS, _MOST_NUMBERS = 1024, 320, 2_000_000
+_PATTERN_WAVES = (6, 2, 2)  # of the likeliest columns that vary within tasks
+_CURVE_DECAY = 1.5
+_BENDS_IN_PAIRS = (0.7, 0.35)
+
+Weighted = list[tuple[int, float]]  # primitives, with their sizes
+
+
+class _Term(NamedTuple):
+    shape: Shape
+    blocks: tuple[int, int]
+    coefficients: list[tuple[int, int, float]]  # two primitives and a size
+
+
+def basis_for(problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, levels: int) -> Basis:
+    """From a sample: features (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ..."""
+    block = torch.arange(x.shape[1])
+    for start, width in (*problem.categories, *((sine, 2) for sine in problem.cycles)):
+        block[start : start + width] = start
+    is_single = block.bincount(minlength=len(block))[block] == 1
+    relevance = _relevance(x, outcomes, task)
+    if problem.time is not None:
+        relevance[problem.time] = math.inf
+    relevance = torch.zeros_like(relevance).scatter_reduce(0, block, relevance, "amax")[block]
+    chosen = _chosen(relevance, block)
+    x, block, relevance, is_single = x[:, chosen], block[chosen], relevance[chosen], is_single[chosen]
+    varies = (x - _task_means(x, task)).abs().gt(1e-9).any(0)
+    distinct = x.sort(0).values.diff(dim=0).ne(0).sum(0) + 1
+
+    latents = outcomes.shape[1]
+    room = min(
+        _MOST_COEFFICIENTS, math.isqrt(_MOST_NUMBERS // latents), _MOST_NUMBERS // (latents * levels + 1)
+    )
+    room = max(room - len(chosen), room // 3)
+    order = relevance.argsort(descending=True, stable=True)
+    curved = order[(is_single & (distinct > 2))[order]]
+    curved = curved[(distinct[curved] + 1).clamp(max=PER_CURVE).cumsum(0) <= room // 2]
+    cycles = torch.isin(chosen, chosen.new_tensor(problem.cycles)).nonzero()[:, 0]
+    basis = Basis(
+        chosen=chosen, block=block, varies=varies.to(x), curved=curved, cycles=cycles
+    ).with_ranks_of(x)
+
+    waves = {column: min(WAVES, int(distinct[column]) - 2) for column in curved.tolist()}
+    blocks = list(dict.fromkeys(block[order].tolist()))
+    terms = [_Term(Shape.LEVEL, (-1, -1), [(0, 0, 1.0)]), *_single_terms(basis, blocks, waves)]
+    room -= sum(len(each.coefficients) for each in terms if each.shape != Shape.LINE)
+    for pair in _pair_terms(basis, blocks, waves):
+        if len(pair.coefficients) <= room:
+            terms.append(pair)
+            room -= len(pair.coefficients)
+    *factors, sizes = zip(*(each for term in terms for each in term.coefficients), strict=True)
+    return basis.replaced(
+        patterns=chosen.new_tensor(_patterns(basis, waves)),
+        factors=torch.tensor(factors),
+        sizes=x.new_tensor(sizes),
+        term=torch.arange(len(terms)).repeat_interleave(torch.tensor([len(t.coefficients) for t in terms])),
+        shapes=torch.tensor([term.shape for term in terms]),
+        term_blocks=torch.tensor([term.blocks for term in terms]),
+    )
+
+
+def _task_means(values: Tensor, task: Tensor) -> Tensor:
+    sums = values.new_zeros(int(task.max()) + 1, values.shape[1]).index_add_(0, task, values)
+    return (sums / task.bincount().clamp(min=1)[:, None])[task]
+
+
+def _relevance(x: Tensor, outcomes: Tensor, task: Tensor) -> Tensor:
+    """(features,); the largest squared z-score of a column or its square, within tasks or between them."""
+    sizes, scores = task.bincount()[task][:, None], []
+    outcomes = outcomes.clamp(*outcomes.quantile(outcomes.new_tensor([0.005, 0.995]), 0))
+    of_task = _task_means(outcomes, task)
+    for values in (x, x * x):
+        means = _task_means(values, task)
+        within = values - means, outcomes - of_task, torch.ones_like(sizes)
+        between = means - (means / sizes).sum(0) / (task.max() + 1), of_task - of_task.mean(0), 1 / sizes
+        for own, other, weight in (within, between):
+            spreads = (weight * own.square()).sum(0)[:, None] * (weight * other.square()).sum(0)
+            scores.append((((weight * own).T @ other).square() / (spreads + 1e-9) * weight.sum()).amax(1))
+    return torch.stack(scores).amax(0)
+
+
+def _chosen(relevance: Tensor, block: Tensor) -> Tensor:
+    """All features; or, of too many, those beyond what the best of so many idle ones would reach by chance."""
+    if len(relevance) <= MOST_COLUMNS:
+        return torch.arange(len(relevance))
+    least = max(2 * math.log(4 * len(relevance)), float(relevance.topk(MOST_COLUMNS + 1).values[-1]))
+    return (relevance > least).nonzero()[:, 0]
+
+
+def _straight(basis: Basis, block: int) -> Weighted:
+    return [(basis.first_column + column, 1.0) for column in (basis.block == block).nonzero()[:, 0].tolist()]
+
+
+def _first_of_curve(basis: Basis, column: int) -> int:
+    return 1 + PER_CURVE * basis.curved.tolist().index(column)
+
+
+def _single_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Iterator[_Term]:
+    for block in blocks:
+        parts = {Shape.LINE: (straight := _straight(basis, block))}
+        column = straight[0][0] - basis.first_column
+        if column in waves:
+            ranks = _first_of_curve(basis, column)
+            sized = [(ranks + wave, wave**-_CURVE_DECAY) for wave in range(1, waves[column] + 1)]
+            parts[Shape.CURVE], parts[Shape.WIGGLE] = (
+                [(ranks, 1.0), *sized[:SMOOTH_WAVES]],
+                sized[SMOOTH_WAVES:],
+            )
+            parts[Shape.BEYOND] = [(ranks + WAVES + end, 1.0) for end in (1, 2)]
+        elif column in (cycles := basis.cycles.tolist()):
+            first = 1 + PER_CURVE * len(waves) + 2 * OVERTONES * cycles.index(column)
+            parts[Shape.CURVE] = [(first + at, 1 / (1 + at % OVERTONES)) for at in range(2 * OVERTONES)]
+        for shape, weighted in parts.items():
+            if weighted:
+                yield _Term(shape, (block, -1), [(primitive, 0, size) for primitive, size in weighted])
+
+
+def _pair_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Iterator[_Term]:
+    """Products of lines first, and then those with a bend in them."""
+    likeliest = blocks[: math.isqrt(2 * _MOST_COEFFICIENTS) + 1]
+    straight = {block: _straight(basis, block) for block in likeliest}
+    bends: dict[int, Weighted] = {block: [] for block in likeliest}
+    for block, own in straight.items():
+        if (column := own[0][0] - basis.first_column) in waves:
+            sizes = enumerate(_BENDS_IN_PAIRS[: waves[column]], _first_of_curve(basis, column) + 1)
+            bends[block] = list(sizes)
+
+    def products(first: Weighted, second: Weighted) -> list[tuple[int, int, float]]:
+        return [(one, other, size * of_other) for one, size in first for other, of_other in second]
+
+    places = sorted(combinations(range(len(likeliest)), 2), key=lambda pair: (pair[0] + 1) * (pair[1] + 1))
+    pairs = [(likeliest[first], likeliest[second]) for first, second in places]
+    yield from (_Term(Shape.PAIR, (a, b), products(straight[a], straight[b])) for a, b in pairs)
+    for a, b in pairs:
+        if bent := products(bends[a], straight[b] + bends[b]) + products(straight[a], bends[b]):
+            yield _Term(Shape.BENT_PAIR, (a, b), bent)
+
+
+def _patterns(basis: Basis, waves: dict[int, int]) -> list[int]:
+    varying = [column for column in waves if basis.varies[column]]
+    return [
+        _first_of_curve(basis, column) + wave
+        for column, most in zip(varying, _PATTERN_WAVES, strict=False)
+        for wave in range(min(most, waves[column]) + 1)
+    ]

@@ -1,0 +1,70 @@
+"""The Gaussian posterior over what tasks share.
+
+    latent value = design(x)·β + Σ effect(the row's level in each grouping) + the task's own process
+
+Given β, the effects of levels are taken to be independent, with means that move with β. So thousands of
+levels cost little, and yet an effect and a coefficient that the data cannot tell apart err together.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fewbayes.methods.gp.buffers import Buffers
+
+LEVEL_KEY_BITS = 48  # above them, a level's key holds the number of its grouping
+
+
+class TrendAt(NamedTuple):
+    """With leading axes (tasks, latents, rows)."""
+
+    mean: Tensor
+    loadings: Tensor  # (..., coefficients); on independent standard normals, which all tasks share
+    level_deviation: Tensor  # (..., groupings)
+
+
+class Trend(Buffers):
+    centre: Tensor  # (); the prior mean of the level
+    spreads: Tensor  # (2,); of the latent values within tasks and over all, which the priors of scales follow
+    log_scales: Tensor  # (terms,)
+    mean: Tensor  # (latents, coefficients)
+    root: Tensor  # (latents, coefficients, coefficients); the covariance is root·rootᵀ
+    log_level_scales: Tensor  # (groupings,)
+    keys: Tensor  # (levels,); sorted
+    level_mean: Tensor  # (latents, levels)
+    level_slopes: Tensor  # (latents, levels, coefficients); how far an effect falls as a coefficient rises
+    level_variance: Tensor  # (latents, levels); given β
+
+    def at(self, design: Tensor, keys: Tensor, certain: bool = False) -> TrendAt:
+        """For `design` (tasks, rows, coefficients) and `keys` (tasks, rows, groupings).
+
+        With `certain`, β is taken to be its mean.
+        """
+        mean, design = (design @ self.mean.T).mT, design[:, None]
+        deviation = self.log_level_scales.exp().expand(*mean.shape, -1)
+        if len(self.keys):
+            place, is_known = self.places(keys)
+            is_known = is_known[:, None]
+            mean = mean + (self.level_mean[:, place].movedim(0, 1) * is_known).sum(-1)
+            deviation = self.level_variance[:, place].movedim(0, 1).sqrt().where(is_known, deviation)
+            for grouping in range(0 if certain else keys.shape[-1]):
+                slopes = self.level_slopes[:, place[..., grouping]].movedim(0, 1)
+                design = design - slopes * is_known[..., grouping, None]
+        if certain:
+            return TrendAt(mean, mean.new_zeros(*mean.shape, 0), deviation)
+        by_latent = design.expand(*mean.shape, -1).movedim(1, 0)
+        loadings = (by_latent.flatten(1, 2) @ self.root).view(by_latent.shape).movedim(0, 1)
+        return TrendAt(mean, loadings, deviation)
+
+    def grown(self, deviations: Tensor) -> "Trend":
+        """With further coefficients, of these prior standard deviations, about which nothing is known."""
+        mean, slopes = (pad(each, (0, len(deviations))) for each in (self.mean, self.level_slopes))
+        root = torch.stack([torch.block_diag(each, deviations.diag()) for each in self.root])
+        return self.replaced(mean=mean, root=root, level_slopes=slopes)
+
+    def places(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Among the known levels; and whether each is one of those."""
+        place = torch.searchsorted(self.keys, keys.contiguous()).clamp(max=len(self.keys) - 1)
+        return place, self.keys[place] == keys
