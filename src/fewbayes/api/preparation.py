@@ -59,6 +59,11 @@ def for_related_tasks(data: TrainingData, method: Method, ways: int | None, seed
     return _with_classes(prepared, len(classes), classes)
 
 
+def for_shared_classes(data: TrainingData, method: Method, classes: Classes, seed: int) -> Prepared:
+    """With classes that are known already, though these rows may not show them all."""
+    return _with_classes(_prepared(data, method, seed), len(classes), classes)
+
+
 def for_one_task(data: TrainingData, method: Method | None, seed: int = 0) -> Prepared:
     prepared = _prepared(data, method, seed)
     if data.schema.kind == "regression":

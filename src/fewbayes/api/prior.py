@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fewbayes.api.checking import checked_rows, note_suspects
+from fewbayes.api.contrast import contrast
 from fewbayes.api.filling import beside, extended, predict_tasks
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.storage import save_model
 from fewbayes.api.table_tasks import TableTasks
+from fewbayes.api.updating import updated
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.terminal import escaped
@@ -106,6 +108,18 @@ class Prior:
         `p_value`, and `suspect`, which allows for the number of rows that were looked at.
         """
         return checked_rows(self._fitted, self._table(table), level)
+
+    def contrast(self, table: Any, a: Mapping[str, Any], b: Mapping[str, Any]) -> Prediction:
+        """The average target with the columns set as in `a`, less that under `b`. It holds no noise.
+
+        The average is over all tasks, with the other columns as the table has them. For two classes it is
+        a difference in the chance of the second; with more, there is a row for each class.
+        """
+        return contrast(self._fitted, self._table(table), a, b)
+
+    def update(self, tasks: Any) -> "Prior":
+        """A new prior that has seen these further tasks too, given in the form that `fit` took."""
+        return Prior(updated(self._fitted, tasks))
 
     def explain(self, table: Any) -> "Explanation":
         """Which columns matter and how, which tasks stand out, and how much of the labels is noise."""

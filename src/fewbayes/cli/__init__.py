@@ -6,7 +6,7 @@ import typer
 
 from fewbayes.cli.compare import compare
 from fewbayes.cli.demo import demo
-from fewbayes.cli.examine import check, explain
+from fewbayes.cli.examine import check, contrast, explain
 from fewbayes.cli.label import label
 from fewbayes.cli.learn import adapt, fit, update
 from fewbayes.cli.parsing import Command, Program, with_flag_groups
@@ -15,7 +15,7 @@ from fewbayes.cli.process import as_a_command, let_waiting_threads_sleep, tune_m
 from fewbayes.cli.suggest import suggest
 
 app = typer.Typer(cls=Program, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, predict, explain, check, suggest, label, compare, fit, adapt, update):
+for command in (demo, predict, explain, contrast, check, suggest, label, compare, fit, adapt, update):
     app.command(cls=Command)(with_flag_groups(command))
 
 

@@ -1,7 +1,7 @@
-"""The commands that look at the labelled rows: check and explain."""
+"""The commands that look at the labelled rows: check, explain and contrast."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +22,7 @@ from fewbayes.cli.process import standard_output
 from fewbayes.core.arguments import share
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
+from fewbayes.core.terminal import escaped_lines
 from fewbayes.core.wording import counted
 
 
@@ -76,21 +77,13 @@ def explain(
     """
     check_output(output, data, model)
     check_plot(plot, data, model, output)
-    from fewbayes.api.posterior import Posterior
-    from fewbayes.cli.opening import has_tasks, learn_prior, open_data, open_model
+    from fewbayes.cli.opening import learn_prior, open_with_prior
     from fewbayes.cli.results import draw
     from fewbayes.plots.pages import check_page_path
 
     if output:
         check_page_path(output)
-    saved = open_model(model, columns, learning) if model else None
-    if isinstance(saved, Posterior):
-        raise InputError(
-            f"{model} has been adapted to one task. To explain, give a prior from `fewbayes fit`."
-        )
-    table = open_data(data, reading, columns, saved)
-    if not (saved or has_tasks(table, columns)):
-        raise InputError("`explain` learns from related tasks: name the column that groups rows with --task.")
+    table, saved = open_with_prior("explain", data, model, columns, learning, reading)
     explanation = (saved or learn_prior(table, columns, learning, Training())).explain(table)
     if output:
         explanation.save(output)
@@ -99,3 +92,53 @@ def explain(
         draw(explanation.plot(), plot, table.permissions)
     with standard_output():
         print(explanation)
+
+
+def _pairs(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="COLUMN=VALUE", help=f"{text} Repeatable.", rich_help_panel="Answers")
+
+
+def contrast(
+    data: Data,
+    *,
+    first: Annotated[list[str], _pairs("--set", "The value whose effect is wanted.")],
+    against: Annotated[list[str], _pairs("--against", "The value to compare it with.")],
+    at: Annotated[list[str] | None, _pairs("--at", "A value for both sides.")] = None,
+    level: Level = 0.9,
+    model: ModelFile = None,
+    columns: Columns,
+    learning: Learning,
+    reading: Reading,
+) -> None:
+    """Say how far the average target differs between two values of a column, with an interval.
+
+    Example: fewbayes contrast trial.csv --task patient --target level --set arm=drug --against arm=placebo
+    """
+    share(level, "--level")
+    a, b = (_setting([*each, *(at or ())]) for each in (first, against))
+    from fewbayes.api.contrast import in_words
+    from fewbayes.cli.opening import learn_prior, open_with_prior, schema_of
+
+    table, saved = open_with_prior("contrast", data, model, columns, learning, reading)
+    a, b = (
+        {table.header(name) if table.has(name) else name: value for name, value in each.items()}
+        for each in (a, b)
+    )
+    prior = saved or learn_prior(table, columns, learning, Training())
+    words = in_words(prior.contrast(table, a, b), schema_of(prior).target, a, b, level)
+    with standard_output():
+        print(escaped_lines(words))
+
+
+def _setting(pairs: list[str]) -> dict[str, str]:
+    setting: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise InputError(f"{pair!r} does not say what to set. Write COLUMN=VALUE, such as arm=drug.")
+        if name.casefold() in map(str.casefold, setting):
+            raise InputError(
+                f"Column {name!r} is set twice on one side. Give it one value on each, or one in --at."
+            )
+        setting[name] = value
+    return setting

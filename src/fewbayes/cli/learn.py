@@ -79,14 +79,14 @@ def adapt(
 
 
 def update(
-    file: Annotated[Path, typer.Argument(help="A posterior, from adapt or update.", metavar="FILE")],
+    file: Annotated[Path, typer.Argument(help="A saved prior or posterior.", metavar="FILE")],
     data: Data,
     output: ModelOutput,
     reading: Reading,
     head: Head = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or auto.")] = "auto",
 ) -> None:
-    """Add newly labelled rows to a saved posterior. The output may replace it.
+    """Add further tasks to a saved prior, or newly labelled rows to a posterior. The output may replace it.
 
     Example: fewbayes update ada.fewbayes next-visit.csv -o ada.fewbayes
     """
@@ -98,10 +98,15 @@ def update(
     # From before it is read, or of two updates at once the later would replace the other's rows.
     with locked(output):
         before = open_model(file, Columns(), Learning(device=device))
-        if not isinstance(before, Posterior):
-            raise InputError(f"{file} is a prior; give it a task's first rows with `fewbayes adapt --model`.")
-        after = before.update(open_data(data, reading, Columns(), before), head=head)
-        if after is before:
-            raise InputError(f"{data} has no rows with a value of {schema_of(before).target!r} to add.")
-        after.save(output)
-    inform(f"Wrote {output}, from {after._belief.count:,} examples in all.")
+        table = open_data(data, reading, Columns(), before)
+        if isinstance(before, Posterior):
+            after = before.update(table, head=head)
+            if after is before:
+                raise InputError(f"{data} has no rows with a value of {schema_of(before).target!r} to add.")
+            after.save(output)
+            inform(f"Wrote {output}, from {after._belief.count:,} examples in all.")
+        elif head is not None:
+            raise InputError(f"{file} is a prior, which has no heads; leave out --head.")
+        else:
+            before.update(table).save(output)
+            inform(f"Wrote {output}.")

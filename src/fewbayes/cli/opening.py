@@ -111,6 +111,23 @@ def open_data(
     return with_labels(read_data(path, reading), path, columns, model, classes)
 
 
+def open_with_prior(
+    command: str, path: Path, model: Path | None, columns: Columns, learning: Learning, reading: Reading
+) -> tuple[Table, Prior | None]:
+    """For a command about what tasks share: the table, with a saved prior or with tasks to fit one on."""
+    saved = open_model(model, columns, learning) if model else None
+    if isinstance(saved, Posterior):
+        raise InputError(
+            f"{model} has been adapted to one task. To {command}, give a prior from `fewbayes fit`."
+        )
+    table = open_data(path, reading, columns, saved)
+    if not (saved or has_tasks(table, columns)):
+        raise InputError(
+            f"`{command}` learns from related tasks: name the column that groups rows with --task."
+        )
+    return table, saved
+
+
 def has_tasks(table: Table, columns: Columns) -> bool:
     return columns.task is not None or (table.is_image_folder and table.has("task"))
 

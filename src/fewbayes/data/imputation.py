@@ -55,6 +55,16 @@ class Imputation:
         filled = torch.where(unknown[:, :, None], guesses, x[:, :, None]).flatten(1, 2)
         return torch.cat([filled, further.repeat_interleave(VERSIONS, 1)], -1)
 
+    def placed(self, places: list[int], features: int) -> "Imputation":
+        """Among so many features, of which the further ones are taken to be 0."""
+        at = torch.tensor(places, dtype=torch.int64)
+        return Imputation(
+            *(
+                part.new_zeros(*part.shape[:-1], features).index_copy(-1, at, part)
+                for part in vars(self).values()
+            )
+        )
+
     def _drift(self, x: Tensor) -> Tensor:
         return (x @ self.clock)[..., None] * self.trend
 

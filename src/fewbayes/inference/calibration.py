@@ -98,6 +98,14 @@ class Calibration:
             factor *= max(1, float(errors.nan_to_num(0).clamp(max=_LARGEST_ERROR).mean()) / _USUAL_ERROR)
         return replace(cls.none(), log_widening=torch.full((len(_KNOTS),), math.log(factor)))
 
+    def joined(self, later: "Calibration") -> "Calibration":
+        """With the held-out rows of further tasks."""
+        later = replace(later, task=later.task + (self.task.max() + 1 if len(self.task) else 0))
+        rows = ("score", "novelty", "shots", "task")
+        return replace(
+            self, **{name: torch.cat([getattr(self, name), getattr(later, name)]) for name in rows}
+        )
+
     def outgrown(self, rows_before: int, rows: int) -> "Calibration":
         """A widening that one task's first rows asked for fades with more. That of held-out tasks stays."""
         return self if len(self.task) else replace(self, log_widening=self.log_widening * rows_before / rows)

@@ -3,7 +3,7 @@
 Long names are wrapped, not cut, and a chart is as tall as they need.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from fewbayes.core.wording import sentence
 from fewbayes.plots.style import (
     AS_TYPED,
     BLUE,
+    COLOURS,
     FAINT,
     GRID,
     INK,
@@ -74,6 +75,40 @@ def curve(estimates: pd.DataFrame, x_label: str, y_label: str, shares: bool) -> 
         axes.set_ylabel(fitted(y_label, _LETTERS_BESIDE), **_LABEL)
 
     return Chart(draw, _CURVE_HEIGHT, x_label)
+
+
+def curves(lines: Mapping[str, pd.DataFrame], x_label: str, y_label: str, shares: bool) -> Chart:
+    """Several on the same places. Where those are names, they stand side by side, and are not joined."""
+    places = next(iter(lines.values())).index
+    is_named = places.dtype.kind not in "iufM"
+
+    def draw(axes: Axes) -> None:
+        for at, ((name, estimates), colour) in enumerate(zip(lines.items(), COLOURS, strict=False)):
+            value, lower, upper = estimates.to_numpy(float).T
+            x = np.arange(len(places)) + 0.6 * ((at + 0.5) / len(lines) - 0.5) if is_named else places
+            if is_named:
+                axes.vlines(x, lower, upper, colour, alpha=0.35, linewidth=3)
+            else:
+                axes.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
+            axes.plot(
+                x, value, "o" if is_named else "o-", color=colour, markersize=3, linewidth=1.5, label=name
+            )
+        tidy(axes)
+        if is_named:
+            names = [fitted(place, 16, 1) for place in places]
+            axes.set_xticks(range(len(places)), names, rotation=45, ha="right", **AS_TYPED)
+        else:
+            tick_places(axes.xaxis, places)
+        tick_amounts(axes.yaxis, shares)
+        axes.set_ylabel(fitted(y_label, _LETTERS_BESIDE), **_LABEL)
+        names = [fitted(name, 20, 1) for name in lines]
+        legend = axes.legend(
+            axes.lines, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=8.5
+        )
+        for text in legend.get_texts():
+            text.set(**AS_TYPED)
+
+    return Chart(draw, _CURVE_HEIGHT + 0.1 * (len(lines) + 1) + 0.5 * is_named, x_label)
 
 
 def single(chart: Chart) -> Figure:

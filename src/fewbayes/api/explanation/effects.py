@@ -1,24 +1,32 @@
-"""The shape of each column's effect: its partial dependence (Friedman 2001).
+"""The shape of each column's effect: its partial dependence (Friedman 2001), under the posterior of the trend."""
 
-Predictions do not show how well the data pin a shared effect down. So its interval comes from the rows: it
-is that of the same contrast in an additive model with an intercept for each task.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fewbayes.api import preparation
 from fewbayes.api.explanation.counterfactuals import Counterfactuals
-from fewbayes.api.explanation.intervals import critical_value, sums_by
+from fewbayes.api.explanation.intervals import LEVEL
+from fewbayes.api.fitted import Fitted
+from fewbayes.api.population import Setting, population_means
+from fewbayes.api.prior_learning import learning
 from fewbayes.core.episodes import Indices
+from fewbayes.core.note_filters import silenced
+from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Boolean, Date, Feature, Number
+from fewbayes.data.columns.roles import Roles
+from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.data.task_sources import groups_of
+from fewbayes.data.training_data import read_training_data
+from fewbayes.methods.gp.hierarchical import HierarchicalGP
 from fewbayes.metrics import Floats
+from fewbayes.training.run import Run
 
-_QUANTILES, _MOST_NUMBERS, _MOST_DATES, _MOST_LEVELS = np.linspace(0.025, 0.975, 9), 12, 72, 20
-_PREDICTIONS, _FEWEST_ROWS, _MOST_ROWS = 15_000, 100, 1000
+_QUANTILES, _MOST_NUMBERS, _MOST_DATES, _MOST_LEVELS = np.linspace(0.025, 0.975, 9), 12, 72, 60
+_PREDICTIONS, _FEWEST_ROWS, _MOST_ROWS, _DRAWS = 8000, 30, 400, 600
 
 
 @dataclass(frozen=True)
@@ -27,9 +35,9 @@ class Grid:
 
     name: str
     ordered: bool
-    rows: Indices  # that hold those values
+    cells: list[Any]
     values: list[Any]
-    weights: Floats  # (sample, values): interpolates each row from them
+    weights: Floats  # (values,); how many rows each stands for
 
     @classmethod
     def of(cls, name: str, feature: Feature | None, table: Table, sample: Indices) -> "Grid":
@@ -41,13 +49,23 @@ class Grid:
             weights = [np.interp(numbers, distinct[kept], unit) for unit in np.eye(len(kept))]
             shown = distinct[kept].astype(bool) if isinstance(feature, Boolean) else distinct[kept]
             values = pd.to_datetime(shown, unit="D").round("s") if isinstance(feature, Date) else shown
-            shaped = np.nan_to_num(weights).reshape(len(kept), len(sample)).T
-            return cls(name, shown.dtype != bool, sample[firsts[kept]], values.tolist(), shaped)
+            cells = table.series(name).iloc[sample[firsts[kept]]].tolist()
+            return cls(
+                name, shown.dtype != bool, cells, values.tolist(), np.array(list(map(np.nansum, weights)))
+            )
         words = table.words(name)
         levels = np.array(table.usual_spellings(name, words), object)[words.codes[sample]]
         common = sorted(pd.Series(levels).value_counts().index[:_MOST_LEVELS])
         members = levels[:, None] == np.array(common, object)
-        return cls(name, False, sample[members.argmax(0)], common, members.astype(float))
+        cells = table.series(name).iloc[sample[members.argmax(0)]].tolist()
+        return cls(name, False, cells, common, members.sum(0).astype(float))
+
+    def few(self, most: int) -> "Grid":
+        """Values spread over the range, or the commonest levels."""
+        spread = np.linspace(0, len(self.cells) - 1, min(most, len(self.cells))).round().astype(int)
+        kept = spread if self.ordered else np.sort(np.argsort(-self.weights, kind="stable")[:most])
+        cells, values = ([each[at] for at in kept] for each in (self.cells, self.values))
+        return Grid(self.name, self.ordered, cells, values, self.weights[kept])
 
 
 def _points(numbers: Floats, distinct: Floats, is_date: bool) -> Indices:
@@ -59,46 +77,46 @@ def _points(numbers: Floats, distinct: Floats, is_date: bool) -> Indices:
     return np.unique(distinct.searchsorted(np.nanquantile(numbers, _QUANTILES, method="nearest")))
 
 
-def partial_dependence(probe: Counterfactuals, grids: list[Grid]) -> Floats:
-    """(values of all grids, outputs): the mean prediction with the column set to a value, less the usual."""
-    starts = np.cumsum([1, *(len(grid.rows) for grid in grids)])
-    places = probe.spread(int(np.clip(_PREDICTIONS // starts[-1], _FEWEST_ROWS, _MOST_ROWS)))
-    rows, donors = probe.sample[places], {}
-    for grid, start in zip(grids, starts, strict=False):
-        source = np.tile(rows, (starts[-1], 1))
-        source[start:][: len(grid.rows)] = grid.rows[:, None]
-        donors[grid.name] = source.ravel()
-    predicted = probe.held_out(np.tile(rows, starts[-1]), donors, probe.expected)
-    means = predicted.reshape(starts[-1], len(rows), -1).mean(1)
-    effects = means[1:] - means[0]
-    for grid, effect in zip(grids, np.split(effects, starts[1:] - 1), strict=False):
-        # The rows tried are a sample, whose values of this column lie a little off those of all rows.
-        effect -= (grid.weights.mean(0) - grid.weights[places].mean(0)) @ effect
+def with_shared_posterior(fitted: Fitted, table: Table) -> Fitted:
+    """The prior itself or, if it has no posterior over what tasks share, the default one for these rows."""
+    if fitted.model.has_shared_posterior:
+        return fitted
+    schema, method = fitted.preprocessor.schema, HierarchicalGP()
+    assert isinstance(schema, TableSchema)
+    with silenced():
+        data = read_training_data(table, Roles(), fitted.run.seed, True, known=replace(schema, _noted=set()))
+        data, preprocessor = preparation.for_shared_classes(
+            data, method, fitted.preprocessor.classes, fitted.run.seed
+        )
+        default = Fitted.untrained(method, preprocessor, fitted.run)
+        with learning(default.model, fitted.run):
+            default.model.learn(
+                groups_of(data, preprocessor, preprocessor.training_inputs(data)),
+                Run(fitted.run.seed, device=fitted.run.device),
+            )
+    return default
+
+
+def drawn_means(
+    fitted: Fitted, probe: Counterfactuals, settings: list[Setting], settings_in_all: int
+) -> Floats:
+    """(settings, draws, outputs). Every call has the same draws of the trend."""
+    room = _PREDICTIONS / settings_in_all / max(1, len(probe.classes) / 3)
+    rows = probe.table.take(probe.sample[probe.spread(int(np.clip(room, _FEWEST_ROWS, _MOST_ROWS)))])
+    shared = SharedNormals(_DRAWS, torch_generator(fitted.run.seed, Stream.DRAWS), mirrored=True)
+    return population_means(fitted, rows, settings, shared).numpy()
+
+
+def partial_dependence(fitted: Fitted, probe: Counterfactuals, grids: list[Grid]) -> list[Floats]:
+    """For each grid, draws (values, draws, outputs) of the mean with the column set so, less its average."""
+    effects = []
+    for grid in grids:
+        settings: list[Setting] = [{grid.name: cell} for cell in grid.cells]
+        means = drawn_means(fitted, probe, settings, sum(len(each.cells) for each in grids))
+        effects.append(means - np.average(means, 0, grid.weights))
     return effects
 
 
-def effect_margins(probe: Counterfactuals, grids: list[Grid], residuals: Floats) -> Floats:
-    """Half-widths, in the shape of `partial_dependence`. `residuals` are as in a typical task."""
-    weights = np.hstack([np.ones((len(residuals), 1)), *(grid.weights for grid in grids)])
-    owner = np.repeat(np.arange(len(grids) + 1), [1, *(len(grid.rows) for grid in grids)])
-    contrasts = (np.eye(len(owner)) - weights.mean(0) * (owner[:, None] == owner))[1:]
-    task, clusters = pd.factorize(probe.task[probe.sample])[0], probe.clusters
-    sizes, count = np.bincount(task)[:, None], clusters.max() + 1
-    means = sums_by(task, residuals) / sizes
-    noise = (np.square(residuals - means[task]).sum(0) / (len(task) - len(sizes))).clip(1e-300)
-    ratio = max(0.0, float(means.var(0).sum() / noise.sum() - (1 / sizes).mean()))
-    # Taking away this share of each task's mean turns generalised least squares into ordinary.
-    share = (1 - (1 + ratio * sizes) ** -0.5)[task]
-    x, y = weights - share * (sums_by(task, weights) / sizes)[task], residuals - share * means[task]
-    # A weak prior, of the target's own spread, bounds the interval where columns duplicate each other.
-    penalty = max(noise.sum() / probe.y.var(0).sum().clip(1e-300), 1e-8)
-    inverse = np.linalg.inv(x.T @ x + penalty * np.eye(len(owner)))
-    model_based = ((contrasts @ inverse) * contrasts).sum(1)[:, None] * noise
-    # The sandwich estimate also sees effects that differ between tasks, but is too small with few rows.
-    left = (y - x @ (inverse @ (x.T @ y))).T
-    sandwich = [
-        np.square(sums_by(clusters, x * each[:, None]) @ inverse @ contrasts.T).sum(0) for each in left
-    ]
-    return critical_value(count) * np.sqrt(
-        np.maximum(model_based, np.transpose(sandwich) * count / (count - 1))
-    )
+def summarised(draws: Floats) -> Floats:
+    """(3, values, outputs): the mean and the ends of the interval, from (values, draws, outputs)."""
+    return np.stack([draws.mean(1), *np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 1)])

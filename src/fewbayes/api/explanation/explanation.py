@@ -49,8 +49,28 @@ class Explanation:
 
     @property
     def effects(self) -> pd.DataFrame:
-        """For each `column` and `value`: the average prediction there, less the overall one."""
+        """For each `column` and `value`: the average target there, less its average over those values."""
         return self._findings.effects.copy()
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """For each `column` and `other` that act together: the `mean` target at a `value` and an `other_value`."""
+        findings = self._findings
+        rows = [
+            (
+                pair.lines.name,
+                value,
+                pair.along.name,
+                at,
+                *findings.classes[pair.output :][:1],
+                *pair.means[:, i, j],
+            )
+            for pair in findings.pairs
+            for i, value in enumerate(pair.lines.values)
+            for j, at in enumerate(pair.along.values)
+        ]
+        names = ["column", "value", "other", "other_value", *["class"] * bool(findings.classes)]
+        return pd.DataFrame(rows, columns=[*names, "mean", "lower", "upper"])
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -89,4 +109,4 @@ def explain(fitted: Fitted, table: Table) -> Explanation:
     rows = f"{counted(len(probe.y), 'labelled row')} of {counted(probe.task.max() + 1, 'task')}"
     origin = f" in {table.path.name}" if table.path else ""
     source = f"{rows}{origin}, as predicted by {fitted.method.name}"
-    return Explanation(find(probe, rng), source, fitted.run.permissions & table.permissions)
+    return Explanation(find(fitted, probe, rng), source, fitted.run.permissions & table.permissions)

@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fewbayes.api.explanation.counterfactuals import Counterfactuals
-from fewbayes.api.explanation.effects import Grid, effect_margins, partial_dependence
+from fewbayes.api.explanation.effects import Grid, partial_dependence, summarised, with_shared_posterior
 from fewbayes.api.explanation.importance import column_importance
+from fewbayes.api.explanation.intervals import LEVEL
+from fewbayes.api.explanation.pairs import Pair, pairs_acting_together
 from fewbayes.api.explanation.variation import (
     held_out_errors,
     shares_of_variation,
     task_levels,
     typical_residuals,
 )
-from fewbayes.core.wording import joined, number, percent
+from fewbayes.api.fitted import Fitted
+from fewbayes.core.wording import joined, number, percent, sentence
 from fewbayes.metrics import Floats
 
-_MOST_EFFECTS, _MOST_NAMED = 40, 3
+_MOST_EFFECTS, _MOST_NAMED, _MOST_CLASSES = 40, 3, 50
 
 
 @dataclass(frozen=True)
@@ -27,35 +31,34 @@ class Findings:
 
     target: str
     task_columns: list[str]
-    shown_class: object  # whose chance the sentences are about; None for numbers
+    classes: tuple[object, ...]
     importance: pd.DataFrame
     effects: pd.DataFrame
     tasks: pd.DataFrame
     task_names: list[str]
     variation: pd.DataFrame
     ordered: frozenset[str]  # the columns of numbers and dates
+    pairs: list[Pair]
+    telling: list[str]  # the columns whose effect is clear, the most important first
 
     @property
-    def outcome(self) -> str:
-        if self.shown_class is None:
-            return self.target
-        return f"the chance that {self.target} is {self.shown_class}"
+    def shown_classes(self) -> list[object]:
+        """Those whose chances the sentences are about. None stands for a number."""
+        return list(self.classes[len(self.classes) == 2 :][:_MOST_CLASSES]) or [None]
 
-    def of_shown_class(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame[frame["class"] == self.shown_class] if self._by_class else frame
+    def outcome(self, label: object) -> str:
+        return self.target if label is None else f"the chance that {self.target} is {label}"
 
-    @property
-    def task_levels(self) -> pd.DataFrame:
+    def of_class(self, frame: pd.DataFrame, label: object) -> pd.DataFrame:
+        return frame[frame["class"] == label] if len(self.classes) > 2 else frame
+
+    def task_levels(self, label: object) -> pd.DataFrame:
         """`effect`, `lower` and `upper` by the task's name, highest first."""
-        levels = self.of_shown_class(self.tasks).iloc[:, -3:].set_axis(["effect", "lower", "upper"], axis=1)
+        levels = self.of_class(self.tasks, label).iloc[:, -3:].set_axis(["effect", "lower", "upper"], axis=1)
         return levels.set_axis(self.task_names).sort_values("effect", ascending=False, kind="stable")
 
-    @property
-    def _by_class(self) -> bool:
-        return "class" in self.effects
-
     def written(self, effect: float) -> str:
-        size = number(effect) if self.shown_class is None else f"{100 * effect:z.1f} points".replace("-", "−")
+        size = f"{100 * effect:z.1f} points".replace("-", "−") if self.classes else number(effect)
         return f"+{size}" if effect > 0 else size
 
     @property
@@ -68,12 +71,14 @@ class Findings:
     @property
     def sentences(self) -> list[str]:
         columns, tasks, noise = (percent(share) for share in self.variation["share"])
+        named = self.telling[: 1 if len(self.classes) > 2 else _MOST_NAMED]
         between = f", differences between tasks for {tasks}," if len(self.task_names) > 1 else ""
         return [
             f"The columns account for {columns} of the variation in {self.target}{between} "
             f"and noise for {noise}.",
-            *self._on_the_strongest_column(),
-            *self._on_tasks(),
+            *(self._on_column(name, label) for name in named for label in self.shown_classes),
+            *map(self._on_pair, self.pairs),
+            *(self._on_tasks(label) for label in self.shown_classes if len(self.task_names) > 1),
             f"These are associations, not causes: changing a column need not change {self.target}.",
         ]
 
@@ -81,31 +86,43 @@ class Findings:
     def _clear_columns(self) -> list[str]:
         return self.importance.loc[self.importance["lower"] > 0, "column"].tolist()
 
-    def _on_the_strongest_column(self) -> list[str]:
-        effects = self.of_shown_class(self.effects)
-        effects = effects[effects["column"].isin(self._clear_columns[:1])].sort_values("effect")
-        if len(effects) < 2:
-            return []
+    def _on_column(self, name: str, label: object) -> str:
+        effects = self.of_class(self.effects, label)
+        effects = effects[effects["column"] == name].sort_values("effect")
         low, high = effects.iloc[0], effects.iloc[-1]
-        return [
-            f"Of the values tried, {self.outcome} is highest where {self._clear_columns[0]} is "
+        if high["lower"] <= 0 <= low["upper"]:
+            return f"{sentence(self.outcome(label))} does not clearly differ with {name}."
+        return (
+            f"Of the values tried, {self.outcome(label)} is highest where {name} is "
             f"{value_text(high['value'])} ({self.written(high['effect'])} against its average), "
             f"and lowest where it is {value_text(low['value'])} ({self.written(low['effect'])})."
-        ]
+        )
 
-    def _on_tasks(self) -> list[str]:
-        levels = self.task_levels
+    def _on_pair(self, pair: Pair) -> str:
+        one, other = (value_text(pair.lines.values[line]) for line in pair.compared)
+        narrow, wide = (
+            f"{self.written(pair.gap(at))} where {pair.along.name} is {value_text(pair.along.values[at])}"
+            for at in pair.narrowest_and_widest
+        )
+        return (
+            f"The columns {pair.lines.name} and {pair.along.name} act together: with {pair.lines.name} {one} "
+            f"rather than {other}, {self.outcome_of(pair)} differs by {wide}, but by {narrow}."
+        )
+
+    def outcome_of(self, pair: Pair) -> str:
+        return self.outcome(self.classes[pair.output] if self.classes else None)
+
+    def _on_tasks(self, label: object) -> str:
+        levels, which = self.task_levels(label), f" in {self.outcome(label)}" * (len(self.classes) > 2)
         above, below = int((levels["lower"] > 0).sum()), int((levels["upper"] < 0).sum())
-        if len(levels) == 1:
-            return []
         if not above + below:
-            return [f"Once the columns are allowed for, none of the {len(levels):,} tasks stands out."]
+            return f"Once the columns are allowed for, none of the {len(levels):,} tasks stands out{which}."
         high, low = (f"{levels.index[i]} ({self.written(levels['effect'].iloc[i])})" for i in (0, -1))
-        return [
+        return (
             f"Once the columns are allowed for, {above:,} of the {len(levels):,} tasks "
-            f"{'lies' if above == 1 else 'lie'} clearly above a typical one, and {below:,} below. "
+            f"{'lies' if above == 1 else 'lie'} clearly above a typical one{which}, and {below:,} below. "
             f"The highest is {high}, and the lowest {low}."
-        ]
+        )
 
 
 def value_text(value: object) -> str:
@@ -116,7 +133,7 @@ def value_text(value: object) -> str:
     return str(value) or "(empty)"
 
 
-def find(probe: Counterfactuals, rng: np.random.Generator) -> Findings:
+def find(fitted: Fitted, probe: Counterfactuals, rng: np.random.Generator) -> Findings:
     schema, sample = probe.schema, probe.sample
     features = {feature.name: feature for feature in schema.features}
     content = [schema.content_column.name] if schema.content_column else []
@@ -124,6 +141,7 @@ def find(probe: Counterfactuals, rng: np.random.Generator) -> Findings:
     importance = column_importance(probe, [*names, *content], rng)
     traced = [name for name in importance["column"] if name in names][:_MOST_EFFECTS]
     grids = [Grid.of(name, features.get(name), probe.table, sample) for name in traced]
+    grids = [grid for grid in grids if grid.cells]
     errors, noise_share = held_out_errors(probe)
     if probe.task.any():
         residuals = typical_residuals(probe.y, probe.typical())
@@ -135,7 +153,9 @@ def find(probe: Counterfactuals, rng: np.random.Generator) -> Findings:
     tried = pd.DataFrame(points, columns=["column", "value"], dtype=object)
     if all(isinstance(value, float) for _, value in points):
         tried = tried.astype({"value": float})
-    effects = partial_dependence(probe, grids), effect_margins(probe, grids, from_typical)
+    shared = with_shared_posterior(fitted, probe.table) if grids else fitted
+    draws = partial_dependence(shared, probe, grids)
+    effects = np.concatenate([np.zeros((3, 0, probe.y.shape[1])), *map(summarised, draws)], 1)
     firsts = np.unique(probe.task, return_index=True)[1]
     tasks = pd.DataFrame(
         {name: probe.table.series(name).array[firsts] for name in schema.task_columns}, range(len(firsts))
@@ -145,29 +165,34 @@ def find(probe: Counterfactuals, rng: np.random.Generator) -> Findings:
         for task in tasks.to_dict("records")
     ]
     tasks = _beside(tasks, {"rows": np.bincount(probe.task)})
-    shown = 1 if len(probe.classes) == 2 else int(probe.y.sum(0).argmax())
+    level, margin = levels
     return Findings(
         target=schema.target,
         task_columns=list(schema.task_columns),
-        shown_class=probe.classes[shown] if probe.classes else None,
+        classes=probe.classes,
         importance=importance,
-        effects=_with_effects(tried, *effects, probe.classes),
-        tasks=_with_effects(tasks, *levels, probe.classes),
+        effects=_with_effects(tried, effects, probe.classes),
+        tasks=_with_effects(tasks, np.stack([level, level - margin, level + margin]), probe.classes),
         task_names=titles or ["all rows"],
         variation=shares_of_variation(probe.y[sample], from_typical, noise, probe.clusters),
         ordered=frozenset(grid.name for grid in grids if grid.ordered),
+        pairs=pairs_acting_together(shared, probe, grids) if grids else [],
+        telling=[grid.name for grid, own in zip(grids, draws, strict=True) if _is_clear(own, len(tried))],
     )
 
 
-def _with_effects(
-    frame: pd.DataFrame, effect: Floats, margin: Floats, classes: tuple[object, ...]
-) -> pd.DataFrame:
+def _is_clear(draws: Floats, tried: int) -> bool:
+    """Whether any value's effect is beyond what one of so many would reach by chance (Bonferroni)."""
+    return bool((np.abs(draws.mean(1)) > ndtri(1 - (1 - LEVEL) / 2 / tried) * draws.std(1) + 1e-300).any())
+
+
+def _with_effects(frame: pd.DataFrame, estimates: Floats, classes: tuple[object, ...]) -> pd.DataFrame:
     """Of two classes only the second is given, since the first is its mirror image."""
     if len(classes) > 2:
         repeated = frame.loc[frame.index.repeat(len(classes))].reset_index(drop=True)
         frame = _beside(repeated, {"class": list(classes) * len(frame)})
-    effect, margin = (each.ravel() if len(classes) > 2 else each[:, -1] for each in (effect, margin))
-    return _beside(frame, {"effect": effect, "lower": effect - margin, "upper": effect + margin})
+    effect, lower, upper = (each.ravel() if len(classes) > 2 else each[:, -1] for each in estimates)
+    return _beside(frame, {"effect": effect, "lower": lower, "upper": upper})
 
 
 def _beside(frame: pd.DataFrame, added: dict[str, Any]) -> pd.DataFrame:

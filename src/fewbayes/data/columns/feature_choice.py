@@ -32,7 +32,7 @@ from fewbayes.data.columns.features import (
 from fewbayes.data.columns.groups import Groups, follows_task
 
 _ENOUGH_ROWS = 8  # in fewer, values may all differ or count upward by chance
-_EMPTY, _CONSTANT = "empty", "the same in every row"
+_EMPTY, CONSTANT = "empty", "the same in every row"
 _ROW_NUMBER, _IDENTIFIER = "a row number", "an identifier"
 
 
@@ -69,7 +69,7 @@ def choose_features(
     features = [each for each in choices if not isinstance(each, LeftOut)]
     left_out = [each for each in choices if isinstance(each, LeftOut)]
     for name, reason in left_out:
-        if reason not in (_EMPTY, _CONSTANT):
+        if reason not in (_EMPTY, CONSTANT):
             note(f"Column {name!r} is left out: it looks like {reason}.")
     return features, left_out
 
@@ -93,7 +93,7 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
     if np.isnan(values).all():
         return LeftOut(name, _EMPTY)
     if values.min() == values.max() and not may_grow:
-        return LeftOut(name, _CONSTANT)
+        return LeftOut(name, CONSTANT)
     filled = values[~np.isnan(values)]
     if _are_dates(table, name, filled):
         return _choose_date(table, name, groups, may_grow)
@@ -166,7 +166,7 @@ def _choose_identifier(table: Table, name: str, groups: Groups) -> Category | Le
 def _choose_date(table: Table, name: str, groups: Groups, may_grow: bool) -> Date | LeftOut:
     days = read_dates(table, name).days
     return (
-        LeftOut(name, _CONSTANT) if days.min() == days.max() and not may_grow else _date(table, name, groups)
+        LeftOut(name, CONSTANT) if days.min() == days.max() and not may_grow else _date(table, name, groups)
     )
 
 
@@ -186,7 +186,7 @@ def _choose_words(table: Table, name: str, groups: Groups) -> Category | LeftOut
     filled = [word for word in words.distinct if word]
     rows = len(table) - (words.counts()[words.distinct.index("")] if "" in words.distinct else 0)
     if len(category.levels) == 1 and not category.has_rare_levels:
-        return LeftOut(name, _CONSTANT if filled else _EMPTY)
+        return LeftOut(name, CONSTANT if filled else _EMPTY)
     if filled and all(map(is_image_path, filled)):
         return LeftOut(name, f"paths of images (to learn from them, pass image={name!r} or --image)")
     if len(filled) > rows / 2 and np.mean([word.count(" ") for word in filled]) >= 3:

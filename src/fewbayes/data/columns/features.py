@@ -158,6 +158,20 @@ class Category:
         out[:] = slots[:, None] == np.arange(len(self.levels))
         return empty
 
+    def knows(self, table: Table) -> bool:
+        """Whether every cell is one of its levels."""
+        return all(self._slot(word.casefold()) >= 0 for word in table.words(self.name).distinct)
+
+    def grown(self, table: Table) -> "Category":
+        """With the table's further levels after its own, as far as there is room."""
+        found = learn_category(self.name, table.words(self.name)).levels
+        levels = (*self.levels, *(each for each in found if each and self._slot(each.casefold()) < 0))
+        return replace(
+            self,
+            levels=levels[:MOST_LEVELS],
+            has_rare_levels=self.has_rare_levels or len(levels) > MOST_LEVELS,
+        )
+
     def _slots_of_words(self, words: Words, note: Callable[[str], None]) -> NDArray[np.intp]:
         slots = [self._slot(word.casefold()) for word in words.distinct]
         unseen = [word for word, slot in zip(words.distinct, slots, strict=True) if slot < 0]

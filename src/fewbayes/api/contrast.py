@@ -1,0 +1,123 @@
+"""How far the average target differs between two settings of some columns."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fewbayes.api.fitted import Fitted
+from fewbayes.api.parts import TotalPart
+from fewbayes.api.population import Setting, check_has_shared_posterior, population_means
+from fewbayes.api.predicted_rows import PredictedRows
+from fewbayes.api.prediction import Prediction
+from fewbayes.core.errors import InputError, listing
+from fewbayes.core.randomness import SharedNormals, Stream, numpy_generator, torch_generator
+from fewbayes.core.wording import joined, number, percent
+from fewbayes.data.cells.spelling import folded, spelling
+from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.features import Category
+from fewbayes.data.columns.groups import level_names
+from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.likelihoods.support import Support
+from fewbayes.likelihoods.total import Total
+
+_DRAWS, _MOST_ROWS = 4000, 500
+
+
+def contrast(fitted: Fitted, table: Table, a: Setting, b: Setting) -> Prediction:
+    check_has_shared_posterior(fitted, "give a contrast")
+    schema, classes = fitted.preprocessor.schema, fitted.preprocessor.classes
+    assert isinstance(schema, TableSchema)
+    if not len(table):
+        raise InputError(f"{table.name} has no rows to average over. Pass the table that was fitted on.")
+    settings = [_checked(schema, table, each) for each in (a, b)]
+    if len({frozenset((name, folded(value)) for name, value in each.items()) for each in settings}) == 1:
+        raise InputError("Both sides set the same values, so there is nothing to compare.")
+    rows = table.take(np.sort(numpy_generator(0, Stream.DRAWS).permutation(len(table))[:_MOST_ROWS]))
+
+    def differences(count: int, generator: torch.Generator, mirrored: bool = False) -> Tensor:
+        first, second = population_means(fitted, rows, settings, SharedNormals(count, generator, mirrored))
+        return (first - second)[:, int(len(classes) == 2) :]
+
+    drawn = differences(_DRAWS, torch_generator(0, Stream.DRAWS), mirrored=True)
+    distribution = Total.of(drawn, drawn.mean(0), torch.ones_like(drawn[0]), Support())
+    part = TotalPart(distribution, np.arange(drawn.shape[1])[None], (), Support(), differences)
+    named = pd.DataFrame({"class": classes[-drawn.shape[1] :]} if classes else None, range(drawn.shape[1]))
+    return Prediction([part], PredictedRows(Table(named, "the contrast")))
+
+
+def _checked(schema: TableSchema, table: Table, setting: Setting) -> Setting:
+    """Under the schema's own names for the columns."""
+    if not isinstance(setting, Mapping):
+        raise InputError(f"A side of a contrast is {setting!r:.60}; pass a dict, such as {{'arm': 'drug'}}.")
+    features = {each.name: each for each in schema.features}
+    known = [*features, *schema.grouping_columns, *filter(None, [schema.qualifiers.size_column])]
+    columns, found = Table(pd.DataFrame(columns=known)), {}
+    for given, value in setting.items():
+        if not columns.has(given):
+            reason = next((f" ({why})" for name, why in schema.left_out if folded(name) == folded(given)), "")
+            raise InputError(
+                f"The prior does not predict from {given!r}{reason}. Choose from {listing(known, 30)}."
+            )
+        name = columns.header(given)
+        cell = Table(pd.DataFrame({name: [value]}, ["given"], dtype=object), "The contrast", table.options)
+        if isinstance(feature := features.get(name), Category):
+            is_known, levels = feature.knows(cell), [level for level in feature.levels if level]
+        elif name in schema.grouping_columns:
+            levels = sorted(set(table.words(name).distinct) - {""})
+            is_known = level_names(cell, name)[0] in level_names(table, name)
+        else:
+            _check_number(schema, cell, name)
+            is_known = True
+        if not is_known:
+            raise InputError(f"Column {name!r} has no level {value!r}. Choose from {listing(levels, 30)}.")
+        found[name] = value
+    return found
+
+
+def _check_number(schema: TableSchema, cell: Table, name: str) -> None:
+    feature = next((each for each in schema.features if each.name == name), None)
+    try:
+        is_read = not (feature.empties(cell) if feature else np.isnan(schema.qualifiers.sizes(cell))).any()
+    except InputError:
+        is_read = False
+    if not is_read:
+        raise InputError(
+            f"Column {name!r} cannot hold {cell.values(name)[0]!r}. Write a value as its cells are written."
+        )
+
+
+def in_words(prediction: Prediction, target: str, a: Setting, b: Setting, level: float) -> str:
+    """A few plain sentences."""
+    common = {name: value for name, value in a.items() if b.get(name) == value}
+
+    def values(setting: Setting) -> str:
+        return (
+            joined(f"{name} = {spelling(value)}" for name, value in setting.items())
+            if setting
+            else "the table's values"
+        )
+
+    first, second = ({name: value for name, value in each.items() if name not in common} for each in (a, b))
+    opening = f"With {values(first)} rather than {values(second)}" + (
+        f", at {values(common)}" if common else ""
+    )
+    frame, lines = prediction.to_frame(level), []
+    for label, (mean, _, lower, upper) in zip(
+        prediction.rows.get("class", [None]), frame.to_numpy(), strict=True
+    ):
+        subject = target if label is None else f"the chance that {target} is {label}"
+        factor, unit = (1, "") if label is None else (100, " percentage points")
+        size, low, high = (
+            number(factor * each, factor * max(-lower, upper)) for each in (abs(mean), lower, upper)
+        )
+        verdict = "" if lower > 0 or upper < 0 else ", so the data do not show which way it goes"
+        lines.append(
+            f"{opening}, {subject} is {size}{unit} {'higher' if mean > 0 else 'lower'} on average. "
+            f"The {percent(level)} interval of the difference runs from {low} to {high}{verdict}."
+        )
+    changed = list(first | second)
+    cause = f"This is an association, unless {joined(changed)} {'were' if changed[1:] else 'was'} assigned at random."
+    return "\n".join([*lines, cause])

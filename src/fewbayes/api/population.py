@@ -1,0 +1,74 @@
+"""The average target over the population of tasks, for a table's rows with some of their cells set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewbayes.api.fitted import Fitted
+from fewbayes.core.errors import InputError
+from fewbayes.core.note_filters import silenced
+from fewbayes.core.randomness import SharedNormals
+from fewbayes.core.threads import one_thread
+from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.table_schema import TableSchema
+
+Setting = Mapping[str, Any]  # a value for each of some columns
+
+
+def with_cells(rows: Table, settings: Sequence[Setting]) -> Table:
+    """A copy of the rows for each setting, one after another."""
+    copies = rows.take(np.tile(np.arange(len(rows)), len(settings)))
+    cells = copies.cells.copy(deep=False)
+    for name in dict.fromkeys(name for setting in settings for name in setting):
+        column = np.full(len(cells), None, object)
+        if rows.has(name):
+            column[:] = copies.series(name).astype(object)
+        for own, setting in zip(np.split(column, len(settings)), settings, strict=True):
+            if name in setting:
+                own[:] = [setting[name]] * len(rows)
+        cells[rows.column(name) if rows.has(name) else name] = column
+    return replace(copies, cells=cells)
+
+
+@torch.no_grad()
+@one_thread()
+def population_means(
+    fitted: Fitted, rows: Table, settings: Sequence[Setting], shared: SharedNormals
+) -> Tensor:
+    """(settings, draws, 1 or classes); a draw has the same trend under every setting."""
+    preprocessor = fitted.preprocessor
+    assert isinstance(preprocessor.schema, TableSchema)
+    # What is noted of made-up rows must not count as said.
+    preprocessor = replace(preprocessor, schema=replace(preprocessor.schema, _noted=set()))
+    with silenced():
+        x = preprocessor.inputs(with_cells(rows, settings))
+
+    def decode(coded: Tensor, own: Tensor) -> Tensor:
+        return torch.from_numpy(preprocessor.decode_functions(coded, own)).to(coded)
+
+    means = []
+    for own in x.split(len(rows)):
+        distinct, counts = (
+            own.unique(dim=0, return_counts=True) if own.shape[1] else (own, own.new_ones(len(own)))
+        )
+        weights = (counts / len(rows)).to(fitted.run.device)
+        means.append(fitted.model.population_means(distinct.to(fitted.run.device), weights, shared, decode))
+    return torch.stack(means).cpu()
+
+
+def check_has_shared_posterior(fitted: Fitted, action: str) -> None:
+    if fitted.model.has_shared_posterior:
+        return
+    if fitted.method._traits.models_tables:
+        raise InputError(
+            f"This prior was saved by an earlier release, which kept no posterior over what tasks share, so it "
+            f"cannot {action}. Fit it again."
+        )
+    raise InputError(
+        f"{fitted.method.name} has no posterior over what tasks share, so it cannot {action}. "
+        "Fit the prior with method='hierarchical-gp'."
+    )
