@@ -49,6 +49,7 @@ def as_process_prior(
             wide_share=zero,
             wide_factor=zero + 1,
             wild_share=zero + _WILD_SHARE * has_slips,
+            wild_spread=zero + 1,
             usual_log_size=zero,
             stray_odds=old["stray_odds"],
         ),

@@ -159,7 +159,7 @@ def _for_numbers(
     may_count = _models_tables(method) and any(each.kind == events.kind for each in allowed)
     if data.sizes is not None:
         allowed = [each for each in candidates(rates, kind, None) if each.kind in ("regression", "amount")]
-    if may_count and (events.stated or data.sizes is not None):
+    if may_count and data.sizes is not None:
         target: Target = events
     elif data.y.ndim > 1 or not allowed:
         target = allowed[0] if allowed else Regression.of(rates)

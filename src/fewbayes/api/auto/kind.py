@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.inference.mixed_model import Design, Floats, Indices, MixedModel
 from fewbayes.likelihoods.base import Target
+from fewbayes.likelihoods.counted import Events
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_IN_A_TASK = 10, 3000, 150
 _SHOTS, _FOLDS, _ENOUGH_EPISODES = 3, 4, 60
 _LEVELS = (np.arange(12) + 0.5) / 12
 _HANDICAP = 0.004  # of a warp, so that a plain target stays plain
+# Where the negative binomial does as well as a warp, in `python benchmarks/accuracy --set tuning`.
+_LEAST_DISPERSION, _POISSON_LIKE, _SMALL_COUNT, _NEARLY_AS_GOOD = 0.7, 1.6, 50, 0.025
 
 
 def best_target(
@@ -28,16 +31,19 @@ def best_target(
     y: Floats,
     task: Indices,
     seed: int,
-    events: Target | None = None,
+    events: Events | None = None,
 ) -> Target:
     """`design_for` codes some of the rows for a candidate. `events` is for a method that can count."""
     plain = [each for each in candidates if not each.scale_name] or candidates[:1]
     uncontested = max(plain, key=lambda each: each.precedence)
     if len(candidates) == 1 or len(y) < _FEWEST_ROWS or y.min() == y.max():
-        return uncontested
+        return events if events and events.stated else uncontested
     rng = numpy_generator(seed, Stream.CODING)
     rows = _sample(task, rng)
     y, task = y[rows], np.unique(task[rows], return_inverse=True)[1]
+    dispersion = _dispersion(design_for(plain[0], rows)._replace(task=task), y) if events else 0.0
+    if events and events.stated and dispersion >= _LEAST_DISPERSION:
+        return events
     if not (splits := list(_splits(task, rng))):  # no task that was drawn has a second row to score
         return uncontested
     unit = task if task.max() else np.arange(len(y))
@@ -60,11 +66,19 @@ def best_target(
         return float(np.nan_to_num(relative + doubt - target.precedence, nan=np.inf))
 
     best = min(candidates, key=score)
-    return HOOK(best, {each: score(each) for each in candidates}, events, y, task) if events else best
+    if events is None or dispersion < _LEAST_DISPERSION or np.median(y) > _SMALL_COUNT or best.takes_bounds:
+        return best
+    # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is plainly Poisson's.
+    with_log = min(score(each) for each in candidates if each.column_power == 0)
+    return events if dispersion < _POISSON_LIKE or with_log < score(best) + _NEARLY_AS_GOOD else best
 
 
-def HOOK(best, scores, events, y, task):
-    return best
+def _dispersion(design: Design, y: Floats) -> float:
+    """The variance of the counts' noise, over what Poisson's would be; both on square roots."""
+    roots = np.sqrt(y + 0.5)
+    noise = MixedModel.fit(design, (roots - roots.mean()) / (roots.std() or 1), rounds=8).noise * roots.var()
+    means = (np.bincount(design.task, y) / np.bincount(design.task))[design.task]
+    return float(noise / max(np.mean(means / (means + 0.7) / 4), 1e-9))  # within a fifth, for any mean
 
 
 def _sample(task: Indices, rng: np.random.Generator) -> Indices:

@@ -35,7 +35,7 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
     process = prior.process(rows, prior.trend.at(rows.design, rows.keys))
     places = places_of(prior.basis, rows.columns.ranked, len(examples.x))
     solver = solver_for(process.points, places, examples.mask)
-    log_weights = log_shares.double()[:, None].expand(-1, len(examples.x))
+    log_weights = log_shares.double()[:, None].expand(len(process.mean), len(examples.x))
     if prior.problem.kind == "classification":
         steps = 3 if examples.x.shape[1] < SMALL_TASK else 8
         precision, values = latent_classes.gaussian_observations(
@@ -120,7 +120,7 @@ def predict(prior: ProcessPrior, state: State, x: Tensor) -> Predictive:
 
 
 def leave_one_out(prior: ProcessPrior, state: State, x: Tensor, log_shares: Tensor) -> Predictive:
-    log_weights = log_shares.double()[:, None].expand(-1, len(x))
+    log_weights = log_shares.double()[:, None].expand_as(state["log_weights"])
     return _numbers(prior, x, log_weights, state["degrees_of_freedom"] - 1, *state["left_out"])
 
 

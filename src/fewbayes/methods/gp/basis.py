@@ -111,6 +111,7 @@ class Basis(Buffers):
         frequencies = math.pi * torch.arange(1, WAVES + 1).to(raw)
         waves = (along * frequencies).sin() - (1 - frequencies.cos()) / frequencies
         hinges = torch.stack([low - raw, raw - high], -1).clamp(min=0)
+        hinges = hinges.square() / (hinges + (high - low)[:, None])  # a slope changes by degrees
         return torch.cat([ranked[..., None], math.sqrt(2) * waves, hinges], -1)
 
     def grown(self, moved: Tensor, added: Tensor, siblings: Tensor) -> "Basis":

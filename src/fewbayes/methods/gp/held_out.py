@@ -19,11 +19,15 @@ from fewbayes.training.run import Run
 _QUERIES, _FEWEST_EPISODES, _MOST_EPISODES = 12, 60, 400  # for each number of examples
 
 
-def trials(learnt: Learnt, groups: Groups, run: Run) -> Iterator[Trial]:
+def trials(learnt: Learnt, tasks: int, groups: Groups, run: Run) -> Iterator[Trial]:
+    """`tasks` is how many the prior rests on, those of earlier fits included."""
     most = 30 if np.median(groups.sizes) > 40 else min(10, int(groups.sizes.max()) - 1)
     tried, queries = shots_to_try(*(run.shots or (0, most))), min(_QUERIES, int(groups.sizes.max()))
     for fold, trend in enumerate(learnt.without_fold):
-        own, prior = groups.take(np.flatnonzero(learnt.fold == fold)), replace(learnt.prior, trend=trend)
+        own, prior = (
+            groups.take(np.flatnonzero(learnt.fold == fold)),
+            replace(learnt.prior, trend=trend).for_new_tasks(tasks),
+        )
         count = -(-int(np.clip(len(groups), _FEWEST_EPISODES, _MOST_EPISODES)) * len(own) // len(groups))
         rng = numpy_generator(run.seed, Stream.HELD_OUT, fold)
         drawn = _joined([own.draw(rng, count, EpisodeShape((shots, shots), queries)) for shots in tried])

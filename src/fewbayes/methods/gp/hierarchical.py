@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -54,7 +55,7 @@ class HierarchicalGP(Method):
 class HierarchicalGPModel(Model):
     """A prior may be a mixture of members, which differ in their kernels and networks."""
 
-    log_shares: Tensor  # (members,)
+    log_shares: Tensor  # (members,), or (1,) where they are equally likely
     tasks: Tensor  # (); how many the trend's posterior rests on
     few_rows = 256
 
@@ -67,8 +68,15 @@ class HierarchicalGPModel(Model):
         self.register_buffer("tasks", torch.zeros((), dtype=torch.int64))
 
     @property
-    def prior(self) -> ProcessPrior:
+    def estimate(self) -> ProcessPrior:
+        """As it was learnt, and is stored."""
         return ProcessPrior(self.problem, self.basis, self.trend, self.kernel, self.network, self.noise)
+
+    @cached_property
+    def prior(self) -> ProcessPrior:
+        """Only for use once training is over."""
+        with torch.inference_mode(False):
+            return self.estimate.for_new_tasks(int(self.tasks)) if self.tasks else self.estimate
 
     @property
     def has_shared_posterior(self) -> bool:
@@ -111,13 +119,9 @@ class HierarchicalGPModel(Model):
     def _trained(self, training: PriorTraining) -> list[Trial]:
         """The matrices are small and in float64, so this is done on the CPU whatever the device."""
         learnt, count = training.learn(), training.earlier + len(training.groups)
-        noise = learnt.prior.noise
-        noise = noise.replaced(stray_odds=noise.stray_odds.new_tensor((3.5 / count) ** 2))
-        learnt = learnt._replace(prior=replace(learnt.prior, noise=noise))
-        found = list(held_out.trials(learnt, training.groups, training.run))
         self.tasks, self.wild_rows = torch.tensor(count), learnt.wild
         self._hold(learnt.prior, training.run)
-        return found
+        return list(held_out.trials(learnt, count, training.groups, training.run))
 
     def _hold(self, prior: ProcessPrior, run: Run) -> None:
         for name in _PARTS:
@@ -195,7 +199,7 @@ class HierarchicalGPModel(Model):
     def population_means(
         self, x: Tensor, weights: Tensor, shared: SharedNormals, decode: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        return population.population_means(self.prior, int(self.tasks), x, weights, shared, decode)
+        return population.population_means(self.estimate, int(self.tasks), x, weights, shared, decode)
 
     def pair_evidence(self) -> dict[tuple[int, int], float]:
         return population.pair_evidence(self.prior)

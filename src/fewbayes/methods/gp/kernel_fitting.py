@@ -20,13 +20,12 @@ from fewbayes.methods.gp.process_prior import ProcessPrior, shaped
 from fewbayes.methods.gp.task_kernel import BENDS, PATTERNS, KernelParts, TaskKernel
 from fewbayes.methods.gp.task_process import KernelInputs
 
-_SUBSET, _MOST_NUMBERS, _MOST_OF_A_TASK = 24, 80_000, 8
+_SUBSET, _MOST_NUMBERS, _MOST_OF_A_TASK = 14, 60_000, 16
 # The priors' centres, as shares of the residuals' spread, and the width of their logarithms. These and the
 # widths of the loadings are from `python benchmarks/accuracy --set tuning`.
-_GAIN, _CURVE, _NOISE, _DRIFT, _SLOPES, _RATES, _DRIFT_RATE = 0.1, 0.4, 0.7, 0.4, 0.3, 0.6, 0.4
-_WIDTH, _OF_A_COLUMN = 1.0, 1.0
-_PATTERN, _BEND = 0.25, 0.15
-_REPEATS = 0.5
+_GAIN, _CURVE, _NOISE, _DRIFT, _SLOPES, _RATES, _DRIFT_RATE = 0.15, 0.3, 0.7, 0.7, 0.6, 0.6, 0.2
+_WIDTH, _OF_A_COLUMN = 0.8, 0.5
+_PATTERN, _DECAY, _BEND = 0.25, 0.6, 0.15  # each pattern's prior is narrower than the last one's
 
 
 class Subsets(NamedTuple):
@@ -47,18 +46,21 @@ class Subsets(NamedTuple):
         is_run = timed & (groups.sizes[tasks] > size) & (np.arange(len(tasks)) % 3 == 0)
         firsts = groups.starts[tasks[is_run]] + rng.integers(groups.sizes[tasks[is_run]] - size + 1)
         rows[is_run] = torch.from_numpy(groups.order[firsts[:, None] + np.arange(size)])
-        return cls(rows, mask, torch.from_numpy(counts[tasks] ** -_REPEATS))
+        return cls(rows, mask, torch.from_numpy(1 / counts[tasks]))
 
 
 def usual_kernel(basis: Basis, within: Tensor, between: Tensor) -> TaskKernel:
     """The centre of the prior, for residuals with these spreads."""
     columns, root = len(basis.varies), float(basis.varies.sum().clamp(min=1).sqrt())
+    # Half of the level's variance starts in a pattern, so that its tie to any slope is learnt from the first step.
+    loadings = within.new_zeros(1, 3 + len(basis.patterns) + columns, PATTERNS + BENDS)
+    loadings[0, 0, 0] = between = between / math.sqrt(2)
     sizes = [between, _GAIN, _CURVE * within, _NOISE * within, _DRIFT * within]
     return TaskKernel(
         log_sizes=within.new_tensor(sizes).log()[None, None],
         log_slopes=(_SLOPES * within / root).log().repeat(1, 1, columns),
         log_rates=within.new_tensor([_RATES / root] * columns + [_DRIFT_RATE]).log()[None, None],
-        loadings=within.new_zeros(1, 3 + len(basis.patterns) + columns, PATTERNS + BENDS),
+        loadings=loadings,
         known_noise=within.new_zeros(1, 1, columns),
     )
 
@@ -68,11 +70,14 @@ def _loading_widths(basis: Basis, within: Tensor, between: Tensor, total: Tensor
     root = basis.varies.sum().clamp(min=1).sqrt()
     waves = ((basis.patterns - 1) % PER_CURVE).clamp(min=1).to(within)
     of_columns = torch.where(basis.varies > 0, 1 / root, 0.3 / math.sqrt(max(len(basis.varies), 1)))
-    patterns = torch.cat(
-        [torch.stack([between, between / total / 2, 0 * total]), within / waves, within * of_columns]
-    )
+    patterns = torch.cat([torch.stack([between, 0 * total, 0 * total]), within / waves, within * of_columns])
     bends = torch.cat([torch.stack([0 * total, 2 / total, total * 0 + 3]), 0.5 / waves, of_columns])
-    return torch.stack([_PATTERN * patterns] * PATTERNS + [_BEND * bends] * BENDS, 1)
+    widths = torch.stack(
+        [_PATTERN * _DECAY**at * patterns for at in range(PATTERNS)] + [_BEND * bends] * BENDS, 1
+    )
+    # The trend may move the noise alone: in a pattern or an amplitude, it would feed back on its own estimate.
+    widths[1, PATTERNS] = 0
+    return widths
 
 
 @dataclass

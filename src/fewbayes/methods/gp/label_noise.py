@@ -16,6 +16,9 @@ from fewbayes.likelihoods.counting import Counting
 from fewbayes.methods.gp.buffers import Buffers
 
 WILD_WIDTH = 10.0  # of the Cauchy distribution of a wild label, in its row's usual standard deviations
+# A label is wild only if it would be so even were its task's scale all but unknown beforehand.
+WARY_FREEDOM = 2.0
+_DOUBT_OF_SCALE, _STRAY_TASKS = 0.4, 2.0  # see `python benchmarks/accuracy --set tuning`
 
 
 class Labels(NamedTuple):
@@ -35,6 +38,7 @@ class LabelNoise(Buffers):
     wide_share: Tensor  # ()
     wide_factor: Tensor  # (); on the noise's variance
     wild_share: Tensor  # ()
+    wild_spread: Tensor  # ()
     dispersion: Tensor  # (); the negative binomial's r
     usual_log_size: Tensor  # ()
     stray_odds: Tensor  # (); that a new task's level lies far from all those seen
@@ -42,6 +46,17 @@ class LabelNoise(Buffers):
     freedom_evidence: Tensor
     tail_evidence: Tensor
     dispersion_evidence: Tensor
+
+    def in_doubt(self, tasks: int) -> "LabelNoise":
+        """So many tasks show neither their usual scale exactly, nor how far levels range."""
+        freedom = 1 / (1 / self.degrees_of_freedom + _DOUBT_OF_SCALE / tasks)
+        odds = freedom.new_tensor((_STRAY_TASKS / tasks) ** 2)
+        return self.replaced(degrees_of_freedom=freedom, stray_odds=odds)
+
+    def log_wild(self, error: Tensor, variance: Tensor) -> Tensor:
+        """The density of a wild label, which may land anywhere among the labels, and far beyond."""
+        width = WILD_WIDTH**2 * variance + self.wild_spread**2
+        return -(error.square() / width).log1p() - width.log() / 2 - math.log(math.pi)
 
     def counting(self, problem: Problem, size: Tensor) -> Counting | None:
         if problem.counting is None:
@@ -59,12 +74,6 @@ def log_evidence(mahalanobis: Tensor, log_det: Tensor, count: Tensor, freedom: T
     normaliser = ((freedom + count) / 2).lgamma() - (freedom / 2).lgamma()
     spread = count * (math.pi * freedom).log() + log_det + (freedom + count) * (mahalanobis / freedom).log1p()
     return normaliser - spread / 2
-
-
-def log_wild(error: Tensor, variance: Tensor) -> Tensor:
-    """The density of a wild label."""
-    width = WILD_WIDTH**2 * variance
-    return -(error.square() / width).log1p() - width.log() / 2 - math.log(math.pi)
 
 
 def beyond(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fewbayes.core.batches import Problem
 from fewbayes.likelihoods.counting import Counting
-from fewbayes.methods.gp.label_noise import LabelNoise, log_evidence, log_student, log_wild
+from fewbayes.methods.gp.label_noise import LabelNoise, log_evidence, log_student
 from fewbayes.methods.gp.observations import Surprise, TaskScales
 
 
@@ -25,16 +25,18 @@ _WIDE_SHARES, _WIDE_FACTORS = _grid(0.03, 0.06, 0.12, 0.25), _grid(1.5, 3, 6, 12
 _WILD_SHARES, _NOISE_FACTORS = _grid(0.002, 0.008, 0.03), _grid(0.35, 0.6, 1, 1.5)
 _USUAL_WIDE_FACTOR = 5.0
 _LOG_DISPERSIONS = torch.linspace(-2.5, 14, 23, dtype=torch.float64)
+_WILD_SPREAD = 3.0
 _MOST_ROWS = 1500
 
 
-def first_noise(usual_log_size: Tensor, spread: Tensor, problem: Problem) -> LabelNoise:
-    """`spread` is that of the latent values within tasks."""
+def first_noise(usual_log_size: Tensor, spread: Tensor, total: Tensor, problem: Problem) -> LabelNoise:
+    """`spread` is that of the latent values within tasks, and `total` that of all."""
     return LabelNoise(
         degrees_of_freedom=_grid(_LEAST_FREEDOM + math.exp(_USUAL_LOG_FREEDOM)),
         wide_share=_WIDE_SHARES[0] * (problem.counting is None),
         wide_factor=spread.new_tensor(_USUAL_WIDE_FACTOR),
         wild_share=_WILD_SHARES[0].clone(),
+        wild_spread=_WILD_SPREAD * total,
         dispersion=4 / spread.square(),
         usual_log_size=usual_log_size,
         stray_odds=spread.new_zeros(()),
@@ -75,7 +77,7 @@ def _with_tails(noise: LabelNoise, rows: Surprise) -> LabelNoise:
     narrow = log_student(error, rows.variance + own, rows.freedom).exp()
     wide = log_student(error, rows.variance + own * _WIDE_FACTORS[:, None], rows.freedom).exp()
     tame = narrow.lerp(wide, _WIDE_SHARES[:, None, None, None])[..., None, :]
-    each = tame.lerp(log_wild(error, rows.variance + rows.noise).exp(), _WILD_SHARES[:, None])
+    each = tame.lerp(noise.log_wild(error, rows.variance + rows.noise).exp(), _WILD_SHARES[:, None])
     evidence = noise.tail_evidence + each.clamp(min=1e-300).log().sum(-1).logsumexp(1)
     log_prior = -(_WIDE_FACTORS / _USUAL_WIDE_FACTOR).log().square()[:, None] - _WILD_SHARES.log()
     weights = (evidence + log_prior - _WIDE_SHARES.log()[:, None, None]).flatten().softmax(0)

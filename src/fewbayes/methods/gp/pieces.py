@@ -25,7 +25,7 @@ class Pieces(NamedTuple):
 
 
 def pieces_of(groups: Groups, latents: int, coefficients: int) -> Iterator[Pieces]:
-    counts = -(-groups.sizes // max(32, int(_LONGEST / np.sqrt(latents))))
+    counts = -(-groups.sizes // max(min(32, _LONGEST), int(_LONGEST / np.sqrt(latents))))
     task = np.repeat(np.arange(len(groups)), counts)
     first = np.arange(len(task)) - np.repeat(counts.cumsum() - counts, counts)
     sizes = -(-(groups.sizes[task] - first) // counts[task])

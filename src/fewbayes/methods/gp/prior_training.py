@@ -40,11 +40,13 @@ from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
 FOLDS = 5
-_ROUNDS, _TRUSTING_ROUNDS = {"regression": 6, "classification": 8}, 2
+_ROUNDS, _TRUSTING_ROUNDS = {"regression": 5, "classification": 8}, 2
 _KERNEL_STEPS, _SCALE_ROUNDS = 12, 4
 _SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
 _STEP_OF_LOGITS = 0.7
+# At full weight the quietest tasks would set the trend, and the restless ones, which err most, would have no say.
+_TRUST_IN_SCALES = 0.6
 
 
 class Learnt(NamedTuple):
@@ -74,7 +76,7 @@ def first_prior(problem: Problem, groups: Groups, rng: np.random.Generator) -> P
     levels = len(level_keys(problem, groups.x).unique())
     basis = basis_for(problem, x[:, : problem.features].double(), outcomes, task, levels)
     trend = TrendFitting(basis).first_guess(centre, torch.stack([within, total]), latents, problem.groupings)
-    noise = first_noise(size.log().mean(), within, problem)
+    noise = first_noise(size.log().mean(), within, total, problem)
     return ProcessPrior(problem, basis, trend, usual_kernel(basis, within, between), LeftoverNetwork(), noise)
 
 
@@ -207,14 +209,14 @@ class PriorTraining:
             freedom + of_pieces.count
         )
         for each, own in zip(pieces, scale.split([len(each.task) for each in pieces]), strict=True):
-            seen.scale[0, each.rows] = own[:, None]
+            seen.scale[0, each.rows] = own[:, None] ** _TRUST_IN_SCALES
         return seen
 
     def _kernel_fitting(self, sample: Groups, seen: Observations) -> KernelFitting:
         """Its prior is centred on what the trend leaves."""
         prior, (rows, task) = self.prior, _rows_of(sample)
         within, total = prior.trend.spreads
-        between = prior.kernel.log_sizes[0, 0, 0].exp()
+        between = math.sqrt(2) * prior.kernel.log_sizes[0, 0, 0].exp()
         if prior.problem.kind == "regression":
             rows, task = rows[:_SAMPLE_ROWS], task[:_SAMPLE_ROWS]
             read = prior.read(self.groups.x[rows][None])
@@ -228,12 +230,13 @@ class PriorTraining:
     def _sums(
         self, pieces: list[Pieces], seen: Observations, keys: Tensor, with_earlier: bool = True
     ) -> TrendSums:
-        prior, total = self.prior, None
+        # A gain is a feature made of the trend itself. Here it would let the trend's size drift with its prior.
+        prior, kernel, total = self.prior, self.prior.kernel.without_gain(), None
         for each in pieces:
             rows, own = prior.read(self.groups.x[each.rows]), seen.at(each.rows, each.mask)
             trend = prior.trend.at(rows.design, rows.keys, certain=True)
             mean, columns, learnt = prior.mean_and_columns(rows, trend)
-            parts = shaped(prior.kernel.parts(columns, prior.basis.varies, learnt), each.rows.shape)
+            parts = shaped(kernel.parts(columns, prior.basis.varies, learnt), each.rows.shape)
             covariance = own.covariance(
                 kernel_matrix(parts) * each.count[:, None, None, None], parts.noise[0]
             )

@@ -1,6 +1,6 @@
 """The Gaussian process that a task has before its own labels: the shared trend, and the task's kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -60,6 +60,10 @@ class ProcessPrior:
     network: LeftoverNetwork
     noise: LabelNoise
 
+    def for_new_tasks(self, tasks: int) -> "ProcessPrior":
+        """Allowing for what so many tasks leave unknown of how tasks differ."""
+        return replace(self, kernel=self.kernel.in_doubt(tasks), noise=self.noise.in_doubt(tasks))
+
     def read(self, x: Tensor) -> RowsRead:
         features = x[..., : self.problem.features].flatten(0, 1).double()
         columns = self.basis.columns(features, tamed=self.problem.counting == "events")
@@ -79,7 +83,9 @@ class ProcessPrior:
         levels = rows.keys[:, None].expand(*own.noise.shape, -1)
         deviation = trend.level_deviation.expand(*leading, -1)
         return Process(
-            mean, KernelInputs(features, own.position, own.amplitude, levels, deviation), own.noise
+            mean.expand(len(features), -1, -1, -1),
+            KernelInputs(features, own.position, own.amplitude, levels, deviation),
+            own.noise,
         )
 
     def mean_and_columns(self, rows: RowsRead, trend: TrendAt) -> tuple[Tensor, KernelColumns, Tensor | None]:
@@ -90,7 +96,8 @@ class ProcessPrior:
             mean = mean + outputs[..., :latents].unflatten(1, rows.keys.shape[:2]).mT
             learnt = outputs[..., latents:]
         # With a logit for each class, no one of them is the trend that a task follows more or less strongly.
-        followed, log_size = mean[:, :, 0].flatten(1)[..., None] * (latents == 1), rows.size.log()
+        swing = mean[:, :, 0].flatten(1)[..., None] - self.trend.mean[0, :1].sum()
+        followed, log_size = swing * (latents == 1), rows.size.log()
         time = self.problem.time if self.problem.kind == "regression" else None
         columns = KernelColumns.of(
             self.basis, rows.columns, followed, log_size.flatten() - self.noise.usual_log_size, time

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fewbayes.likelihoods.counting import Counting
-from fewbayes.methods.gp.label_noise import LabelNoise, Labels, beyond, log_student, log_wild
+from fewbayes.methods.gp.label_noise import LabelNoise, Labels, beyond, log_student
 from fewbayes.methods.gp.process_prior import Process
 from fewbayes.methods.gp.task_process import Solver
 
@@ -118,7 +118,7 @@ def _revised(
     if counting:
         usual, *tilted = counting.tilted(labels.y, mean, variance)
         value, doubt = counting.rough(labels.y)
-        wild = log_wild(value - mean, variance + doubt) - (labels.y.clamp(min=0) + 0.5).log()
+        wild = noise.log_wild(value - mean, variance + doubt) - (labels.y.clamp(min=0) + 0.5).log()
         sites = _matched(sites, *tilted, variance, ~is_limit, rate)
     else:
         freedom, error = noise.degrees_of_freedom[:, None, None, None] + sites.count - 1, labels.y - mean
@@ -128,7 +128,7 @@ def _revised(
         precision = (narrow - usual).exp() * (1 - 1 / noise.wide_factor) + 1 / noise.wide_factor
         sites, wild = (
             sites._replace(inflation=1 / precision.masked_fill(is_limit, 1)),
-            log_wild(error, variance),
+            noise.log_wild(error, variance),
         )
     if is_limit.any():
         edge = labels.y.where(labels.side < 0, labels.y - 1)

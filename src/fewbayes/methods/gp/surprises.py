@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fewbayes.methods.gp.basis import Basis
-from fewbayes.methods.gp.label_noise import LabelNoise, Labels, log_evidence, log_wild
+from fewbayes.methods.gp.label_noise import WARY_FREEDOM, LabelNoise, Labels, log_evidence
 from fewbayes.methods.gp.process_prior import Process
 from fewbayes.methods.gp.sites import Sites
 from fewbayes.methods.gp.task_process import Solver, solver_for
@@ -83,7 +83,7 @@ def _log_evidence(solver: Solver, process: Process, rough: Sites, kept: Tensor, 
     own = process.noise + rough.extra
     found = solver.condition(kept[:, None] / own, rough.value - process.mean)
     log_det = found.log_det_ratio + (own.log() * kept[:, None]).sum(-1)
-    freedom = noise.degrees_of_freedom[:, None, None]
+    freedom = own.new_tensor(WARY_FREEDOM)
     return log_evidence(found.mahalanobis, log_det, kept.sum(1, keepdim=True), freedom).mean(0)[:, 0]
 
 
@@ -100,7 +100,9 @@ def _explained(process: Process, rough: Sites, exact: Tensor, noise: LabelNoise,
         if not (worst := scores >= least).any():
             break
         kept, errors = kept & ~worst, errors + worst * scores * variance.sqrt()
-        costs = costs + worst * (log_wild(scores * variance.sqrt(), variance) + math.log(_SUSPECT_SHARE))
+        costs = costs + worst * (
+            noise.log_wild(scores * variance.sqrt(), variance) + math.log(_SUSPECT_SHARE)
+        )
         evidence = _log_evidence(solver, process, rough, kept, noise) + costs.sum(1)
         is_better = (evidence > best) & (2 * kept.sum(1) >= count)
         best, suspects = evidence.where(is_better, best), (exact & ~kept).where(is_better[:, None], suspects)

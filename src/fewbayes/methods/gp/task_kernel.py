@@ -4,9 +4,11 @@ A task has its own level, slopes and gain on the trend; a few patterns, which le
 a smooth curve; and a drift in time. The size of the curve and of the noise are log-linear in the columns.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor
 
 from fewbayes.methods.gp.basis import Basis, Columns
@@ -14,6 +16,11 @@ from fewbayes.methods.gp.buffers import Buffers
 
 PATTERNS, BENDS, WARPS = 4, 2, 2
 _LEAST_NOISE = 1e-7
+MEMBERS = 4
+_AMONG_TASKS, _OF_ONE_TASK = (
+    0.25,
+    1.0,
+)  # deviations of a size's logarithm; see `benchmarks/accuracy --set tuning`
 
 
 class KernelColumns(NamedTuple):
@@ -71,6 +78,26 @@ class TaskKernel(Buffers):
             torch.cat([*places, time * rates[..., -1:]], -1),
             bends[..., :1] * sizes[..., 2 : 3 + 2 * time.shape[-1] : 2],
             noise + _LEAST_NOISE,
+        )
+
+    def without_gain(self) -> "TaskKernel":
+        return self.replaced(log_sizes=self.log_sizes.index_fill(-1, torch.tensor([1]), -torch.inf))
+
+    def in_doubt(self, tasks: int) -> "TaskKernel":
+        """Members with this kernel's parts made larger and smaller, in an orthogonal design.
+
+        So many tasks leave those sizes in doubt, and no task has just the usual ones. A task's own labels
+        then weigh the members. The noise is left alone, since every row bears on it.
+        """
+        width = math.sqrt(_AMONG_TASKS**2 + _OF_ONE_TASK**2 / tasks)
+        level, shape, drift = (width * self.log_sizes.new_tensor(hadamard(MEMBERS)))[:, None, 1:].split(1, -1)
+        factors = torch.cat([level.exp().expand(-1, -1, PATTERNS), level.new_ones(MEMBERS, 1, BENDS)], -1)
+        return TaskKernel(
+            log_sizes=self.log_sizes + torch.cat([level, shape, shape, 0 * shape, drift], -1),
+            log_slopes=self.log_slopes + shape,
+            log_rates=self.log_rates.repeat(MEMBERS, 1, 1),
+            loadings=self.loadings * factors,
+            known_noise=self.known_noise.repeat(MEMBERS, 1, 1),
         )
 
     def grown(self, siblings: Tensor) -> "TaskKernel":

@@ -16,10 +16,10 @@ from fewbayes.methods.gp.trend_sums import TrendSums
 
 # Where the scale of each shape is centred before any data, as a share of the latent values' spread, and how
 # wide its logarithm's prior is. See `python benchmarks/accuracy --set tuning`.
-_USUAL = {Shape.LINE: 0.4, Shape.CURVE: 0.15, Shape.WIGGLE: 0.15, Shape.PAIR: 0.07, Shape.BENT_PAIR: 0.04}
-_USUAL_LEVELS, _WIDTH, _CENTRE_WIDTH = 0.3, 1.3, 1.0
+_USUAL = {Shape.LINE: 0.4, Shape.CURVE: 0.1, Shape.WIGGLE: 0.1, Shape.PAIR: 0.04, Shape.BENT_PAIR: 0.02}
+_USUAL_LEVELS, _WIDTH, _CENTRE_WIDTH = 0.3, 0.9, 1.0
 _OF_THE_LEVEL = 5.0
-_BEYOND = 0.6  # outside the range that was seen, a slope may change by this share of the column's effect
+_BEYOND = 0.4  # outside the range that was seen, a slope may change by this share of the column's effect
 _GRID = torch.linspace(-9, 4, 66, dtype=torch.float64)  # logarithms of a scale over the spread
 _SHIFTS = torch.linspace(-5, 2, 29, dtype=torch.float64)
 _DAMPING = 0.7  # terms that duplicate each other would otherwise swing together
