@@ -1,5 +1,6 @@
 """Random numbers that derive from a seed and a place, never from a global generator."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -47,30 +48,36 @@ class SharedNormals:
         """If `mirrored`, the second half is minus the first, so that a linear function's mean is exact."""
         self.count, self._mirrored = count, mirrored
         self._seed = int(torch.randint(2**62, (), generator=generator))
+        self._all, self._kept = count, torch.arange(count)
         self._drawn: dict[tuple[int, ...], Tensor] = {}
+
+    def of_draws(self, chosen: Tensor) -> "SharedNormals":
+        """Only those where `chosen` (count,) is true."""
+        part = copy.copy(self)
+        part.count, part._kept = int(chosen.sum()), self._kept[chosen]
+        return part
 
     def dense(self, *shape: int) -> Tensor:
         """(*shape, count)."""
-        return self._normals((0, *shape), shape, self._mirrored)
+        return self._normals((0, *shape), shape, -1)
 
     def keyed(self, keys: Tensor, each: int) -> Tensor:
         """(each, keys, count); those of a key are the same beside any others."""
         distinct, place = keys.cpu().unique(return_inverse=True)
-        found = [self._normals((1, key), (each,), self._mirrored) for key in distinct.tolist()]
+        found = [self._normals((1, key), (each,), -1) for key in distinct.tolist()]
         return torch.stack(found, 1)[:, place] if found else torch.zeros(each, 0, self.count)
 
     @property
     def width(self) -> Tensor:
         """(count,); for how much tasks differ. Mirrored draws have the same."""
-        drawn = self._normals((2,), (), False)
-        return drawn[: -(-self.count // 2)].repeat(2)[: self.count] if self._mirrored else drawn
+        return self._normals((2,), (), 1)
 
-    def _normals(self, place: tuple[int, ...], shape: tuple[int, ...], mirrored: bool) -> Tensor:
+    def _normals(self, place: tuple[int, ...], shape: tuple[int, ...], mirror: int) -> Tensor:
         if place not in self._drawn:
-            rng, size = np.random.default_rng([self._seed, *place]), -(-self.count // (1 + mirrored))
+            rng, size = np.random.default_rng([self._seed, *place]), -(-self._all // (1 + self._mirrored))
             drawn = torch.from_numpy(rng.standard_normal((*shape, size), np.float32))
-            self._drawn[place] = torch.cat([drawn, -drawn], -1)[..., : self.count] if mirrored else drawn
-        return self._drawn[place]
+            self._drawn[place] = torch.cat([drawn, mirror * drawn], -1) if self._mirrored else drawn
+        return self._drawn[place][..., self._kept]
 
 
 class Noise:

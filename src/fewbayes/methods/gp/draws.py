@@ -8,15 +8,72 @@ from torch import Tensor
 
 from fewbayes.core.randomness import SharedNormals
 from fewbayes.methods.base import State
-from fewbayes.methods.gp.adaptation import inducing_points
+from fewbayes.methods.gp.adaptation import (
+    SCALE_NODES,
+    SCALE_WEIGHTS,
+    inducing_points,
+    posterior_moments,
+    process_at,
+    scale_factors,
+)
 from fewbayes.methods.gp.kernels import waves_at
-from fewbayes.methods.gp.process_prior import Process
+from fewbayes.methods.gp.latent_classes import as_logits
+from fewbayes.methods.gp.process_prior import Process, ProcessPrior
 from fewbayes.methods.gp.task_process import LARGE_TASK, KernelInputs
 
 _FREQUENCIES = 256
 
 
-def deviations(
+def functions(
+    prior: ProcessPrior, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
+) -> Tensor:
+    """As `Model.draw`. A generator's state gives the same functions whichever rows are asked for."""
+    nodes = torch.multinomial(torch.tensor(SCALE_WEIGHTS), shared.count, True, generator=generator)
+    member, process, mean, errors, _ = _drawn(prior, state, x, shared, generator, at_any_rows=True)
+    if prior.problem.kind == "classification":
+        return as_logits((mean + errors).mT)
+    factors = scale_factors(state["degrees_of_freedom"][member, 0, 0], mean.new_tensor(SCALE_NODES))
+    scale = state["scale"][member, 0] * factors.gather(1, nodes[:, None].to(mean.device))
+    drawn = mean[:, 0] + errors[:, 0] * scale.sqrt()
+    if (counting := prior.noise.counting(prior.problem, prior.problem.size_and_side(x)[0])) is None:
+        return drawn
+    # The log of a count's mean has half of its noise's variance added.
+    return counting.expected(drawn + process.noise[member, 0, 0] * scale / 2 * (not counting.has_trials))
+
+
+def jointly(
+    prior: ProcessPrior, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
+) -> Tensor:
+    """As `Model.draw_jointly`."""
+    *_, mean, errors, variance = _drawn(prior, state, x, shared, generator, at_any_rows=False)
+    if prior.problem.kind == "classification":
+        return as_logits((mean + errors).mT)
+    return (errors / variance.sqrt().clamp(min=1e-12))[:, 0]
+
+
+def _drawn(
+    prior: ProcessPrior,
+    state: State,
+    x: Tensor,
+    shared: SharedNormals,
+    generator: torch.Generator,
+    at_any_rows: bool,
+) -> tuple[Tensor, Process, Tensor, Tensor, Tensor]:
+    """Each draw's member; the process; and its mean, error and variance, each (draws, latents, rows)."""
+    member = torch.multinomial(
+        state["log_weights"][:, 0].softmax(0).cpu(), shared.count, True, generator=generator
+    )
+    process = process_at(prior, state, x[None])
+    mean, variance = (part[member, 0] for part in posterior_moments(state, process))
+    errors = torch.empty_like(mean)
+    for each in member.unique().tolist():
+        own = shared.of_draws(member == each)
+        found = _deviations(state, process, each, len(prior.basis.term), own, generator, at_any_rows)
+        errors[member == each] = found.movedim(-1, 0)
+    return member, process, mean, errors, variance
+
+
+def _deviations(
     state: State,
     process: Process,
     member: int,
@@ -25,10 +82,7 @@ def deviations(
     generator: torch.Generator,
     at_any_rows: bool,
 ) -> Tensor:
-    """(latents, rows, count); about one task's posterior mean, at a scale of 1.
-
-    With `at_any_rows`, a generator's state gives the same functions whichever rows are asked for.
-    """
+    """(latents, rows, count); about one task's posterior mean, at a scale of 1."""
     inducing, at = (
         KernelInputs(*(part[member, 0] for part in each)) for each in (inducing_points(state), process.points)
     )

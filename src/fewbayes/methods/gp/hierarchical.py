@@ -13,9 +13,8 @@ from fewbayes.core.randomness import SharedNormals, Stream, numpy_generator, tor
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import Context, Growth, Method, Model, State, Traits
-from fewbayes.methods.gp import adaptation, held_out, latent_classes, population
+from fewbayes.methods.gp import adaptation, draws, held_out, population
 from fewbayes.methods.gp.basis import Basis
-from fewbayes.methods.gp.draws import deviations
 from fewbayes.methods.gp.label_noise import LabelNoise
 from fewbayes.methods.gp.leftover_network import LeftoverNetwork
 from fewbayes.methods.gp.prior_training import PriorTraining, first_prior
@@ -141,60 +140,23 @@ class HierarchicalGPModel(Model):
         return adaptation.leave_one_out(self.prior, state, examples.x, self.log_shares)
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
-        generator, prior = torch_generator(seed, Stream.DRAWS), self.prior
-        picked = torch.multinomial(
-            state["log_weights"][:, 0].softmax(0).cpu(), count, True, generator=generator
-        )
-        nodes = torch.multinomial(torch.tensor(adaptation.SCALE_WEIGHTS), count, True, generator=generator)
-        process = adaptation.process_at(prior, state, x[None])
-        mean = adaptation.posterior_moments(state, process)[0][:, 0, ..., None]
-        scales = mean.new_ones(len(mean), count)
-        if self.problem.kind == "regression":
-            scores = mean.new_tensor(adaptation.SCALE_NODES)[nodes]
-            scales = state["scale"][:, 0] * adaptation.scale_factors(
-                state["degrees_of_freedom"][:, 0, 0], scores
-            )
-        drawn = mean.new_empty(*mean.shape[1:3], count)
-        for member in picked.unique().tolist():
-            mine = picked == member
-            shared = SharedNormals(int(mine.sum()), generator)
-            errors = deviations(
-                state, process, member, len(self.basis.term), shared, generator, at_any_rows=True
-            )
-            drawn[..., mine] = mean[member] + errors * scales[member, mine].sqrt()
-        if self.problem.kind == "classification":
-            return latent_classes.as_logits(drawn.permute(2, 1, 0))
-        counting = self.noise.counting(self.problem, self.problem.size_and_side(x)[0])
-        if counting is None:
-            return drawn[0].T
-        # The log of a count's mean has half of its noise's variance added.
-        return counting.expected(
-            drawn[0].T + (0 if counting.has_trials else process.noise[0, 0] * scales[0, :, None] / 2)
-        )
+        generator = torch_generator(seed, Stream.DRAWS)
+        return draws.functions(self.prior, state, x, SharedNormals(count, generator), generator)
 
     def draw_jointly(
         self, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
     ) -> Tensor:
-        process, member = (
-            adaptation.process_at(self.prior, state, x[None]),
-            int(state["log_weights"].argmax()),
-        )
-        mean, variance = (part[member, 0, ..., None] for part in adaptation.posterior_moments(state, process))
-        errors = deviations(
-            state, process, member, len(self.basis.term), shared, generator, at_any_rows=False
-        )
-        if self.problem.kind == "classification":
-            return latent_classes.as_logits((mean + errors).permute(2, 1, 0))
-        return (errors / variance.sqrt().clamp(min=1e-12))[0].T
+        return draws.jointly(self.prior, state, x, shared, generator)
 
     def shared_width(self, state: State) -> float:
         if self.problem.kind == "classification" or not self.tasks:
             return 0.0
-        return min(
-            1.0,
-            float(self.noise.degrees_of_freedom.mean() / self.tasks)
-            * float(self.noise.degrees_of_freedom.mean() / state["degrees_of_freedom"].mean()),
+        # Of the doubt about a new task's scale, this much is about the usual one; labels then take it away.
+        before, after = (
+            float(self.prior.noise.degrees_of_freedom.mean()),
+            float(state["degrees_of_freedom"].mean()),
         )
+        return min(1.0, before / int(self.tasks) * before / after)
 
     def population_means(
         self, x: Tensor, weights: Tensor, shared: SharedNormals, decode: Callable[[Tensor, Tensor], Tensor]

@@ -1,7 +1,7 @@
 """From sums to the trend's posterior, and each term's scale.
 
 The evidence for a scale is worked out from what the other terms leave of each of its coefficients (Tipping
-and Faul 2003). Its prior is log-normal, about a centre that is learnt from all terms of that shape.
+and Faul 2003). Its logarithm has a Student-t prior, about a centre that is learnt from all terms of that shape.
 """
 
 import math
@@ -18,6 +18,7 @@ from fewbayes.methods.gp.trend_sums import TrendSums
 # wide its logarithm's prior is. See `python benchmarks/accuracy --set tuning`.
 _USUAL = {Shape.LINE: 0.4, Shape.CURVE: 0.1, Shape.WIGGLE: 0.1, Shape.PAIR: 0.04, Shape.BENT_PAIR: 0.02}
 _USUAL_LEVELS, _WIDTH, _CENTRE_WIDTH = 0.3, 0.9, 1.0
+_TAILS = 4.0  # degrees of freedom, so that one clear effect among idle terms is hardly shrunk
 _OF_THE_LEVEL = 5.0
 _BEYOND = 0.4  # outside the range that was seen, a slope may change by this share of the column's effect
 _GRID = torch.linspace(-9, 4, 66, dtype=torch.float64)  # logarithms of a scale over the spread
@@ -136,7 +137,9 @@ def _log_evidence(mean: Tensor, variance: Tensor, factors: Tensor) -> Tensor:
 
 def _with_shared_prior(evidence: Tensor, usual: float) -> Tensor:
     """The log posterior (terms, grid), under the likeliest centre for all of these terms."""
-    priors = (-((_GRID - usual - _SHIFTS[:, None]) / _WIDTH).square() / 2).log_softmax(1)
+    priors = (
+        -(_TAILS + 1) / 2 * (((_GRID - usual - _SHIFTS[:, None]) / _WIDTH).square() / _TAILS).log1p()
+    ).log_softmax(1)
     marginal = ((evidence - evidence.amax(1, keepdim=True)).exp() @ priors.exp().T).log().sum(0)
     weights = (marginal - (_SHIFTS / _CENTRE_WIDTH).square() / 2).log_softmax(0)
     return evidence + (priors + weights[:, None]).logsumexp(0)
