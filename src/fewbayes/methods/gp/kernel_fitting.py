@@ -5,6 +5,7 @@ by expectation maximisation.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,20 +13,23 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fewbayes.core.episodes import Groups
 from fewbayes.methods.gp.basis import PER_CURVE, Basis
 from fewbayes.methods.gp.observations import Observations
-from fewbayes.methods.gp.process_prior import ProcessPrior, shaped
-from fewbayes.methods.gp.task_kernel import BENDS, PATTERNS, KernelParts, TaskKernel
+from fewbayes.methods.gp.process_prior import ProcessPrior
+from fewbayes.methods.gp.task_kernel import BENDS, PATTERNS, KernelColumns, KernelParts, TaskKernel
 from fewbayes.methods.gp.task_process import KernelInputs
 
 _SUBSET, _MOST_NUMBERS, _MOST_OF_A_TASK = 14, 60_000, 16
-# The priors' centres, as shares of the residuals' spread, and the width of their logarithms. These and the
-# widths of the loadings are from `python benchmarks/accuracy --set tuning`.
+# The priors' centres, as shares of the residuals' spread; the width of their logarithms; and their degrees of
+# freedom. These and the widths of the loadings are from `python benchmarks/accuracy --set tuning`.
 _GAIN, _CURVE, _NOISE, _DRIFT, _SLOPES, _RATES, _DRIFT_RATE = 0.15, 0.3, 0.7, 0.7, 0.6, 0.6, 0.2
-_WIDTH, _OF_A_COLUMN = 0.8, 0.5
-_PATTERN, _DECAY, _BEND = 0.25, 0.6, 0.15  # each pattern's prior is narrower than the last one's
+_WIDTH, _OF_A_COLUMN, _TAILS = 0.8, 0.5, 3.0
+_PATTERN, _DECAY, _BEND = 0.55, 0.75, 0.35  # each pattern's prior is narrower than the last one's
+_TASKS_FOR_HALF = 15  # of those widths. With few tasks the best loadings would trace each one of them.
+_SIMULATED, _MOST_REPEATS = 300, 6
 
 
 class Subsets(NamedTuple):
@@ -46,7 +50,7 @@ class Subsets(NamedTuple):
         is_run = timed & (groups.sizes[tasks] > size) & (np.arange(len(tasks)) % 3 == 0)
         firsts = groups.starts[tasks[is_run]] + rng.integers(groups.sizes[tasks[is_run]] - size + 1)
         rows[is_run] = torch.from_numpy(groups.order[firsts[:, None] + np.arange(size)])
-        return cls(rows, mask, torch.from_numpy(1 / counts[tasks]))
+        return cls(rows, mask, torch.from_numpy(counts[tasks] ** -0.5))
 
 
 def usual_kernel(basis: Basis, within: Tensor, between: Tensor) -> TaskKernel:
@@ -82,12 +86,13 @@ def _loading_widths(basis: Basis, within: Tensor, between: Tensor, total: Tensor
 
 @dataclass
 class KernelFitting:
-    """The parameters are the centre, plus widths times `scores`, which have a standard normal prior."""
+    """The parameters are the centre, plus widths times `scores`, which have a Student-t prior."""
 
     centre: TaskKernel
     widths: Tensor  # of the loadings
     scores: Tensor
     earlier: float  # how many tasks the centre was learnt from, for each of these; 0 in a first fit
+    rng: np.random.Generator
 
     @classmethod
     def about(
@@ -95,29 +100,29 @@ class KernelFitting:
         centre: TaskKernel,
         basis: Basis,
         spreads: tuple[Tensor, ...],
+        tasks: int,
         earlier: float,
         rng: np.random.Generator,
     ) -> "KernelFitting":
-        widths = _loading_widths(basis, *spreads)
+        widths = _loading_widths(basis, *spreads) * tasks / (tasks + _TASKS_FOR_HALF)
         # Patterns that started at zero would stay there.
         start = torch.from_numpy(rng.normal(0, 0.3, widths.shape)) * (
             torch.arange(widths.shape[1]) < PATTERNS
         )
         logarithms = widths.new_zeros(5 + 2 + 2 * len(basis.varies) + 1)
-        return cls(centre, widths, torch.cat([logarithms, start.flatten()]), earlier)
+        return cls(centre, widths, torch.cat([logarithms, start.flatten()]), earlier, rng)
 
     def kernel(self, scores: Tensor) -> TaskKernel:
+        """With a member for each row of `scores`."""
         centre, columns = self.centre, self.centre.log_slopes.shape[-1]
-        sizes, all_slopes, all_rates, slopes, rates, loadings = scores.split(
-            [5, 1, 1, columns, columns + 1, self.widths.numel()]
-        )
+        widths = [5, 1, 1, columns, columns + 1, self.widths.numel()]
+        sizes, all_slopes, all_rates, slopes, rates, loadings = scores[:, None].split(widths, -1)
+        common_rate = pad(all_rates.expand(-1, -1, columns), (0, 1))  # the last is the drift's
         return centre.replaced(
             log_sizes=centre.log_sizes + _WIDTH * sizes,
             log_slopes=centre.log_slopes + _WIDTH * all_slopes + _OF_A_COLUMN * slopes,
-            log_rates=centre.log_rates
-            + _OF_A_COLUMN * rates
-            + torch.nn.functional.pad(_WIDTH * all_rates.expand(columns), (0, 1)),
-            loadings=centre.loadings + self.widths * loadings.view_as(self.widths),
+            log_rates=centre.log_rates + _WIDTH * common_rate + _OF_A_COLUMN * rates,
+            loadings=centre.loadings + self.widths * loadings.view(-1, *self.widths.shape),
         )
 
     def improve(
@@ -126,45 +131,69 @@ class KernelFitting:
         """Returns the kernel, and minus the log evidence for each row."""
         rows, seen = prior.read(x[subsets.rows]), observations.at(subsets.rows, subsets.mask)
         trend = prior.trend.at(rows.design, rows.keys)
-        mean, columns, learnt = prior.mean_and_columns(rows, trend)
+        mean, flat, _ = prior.mean_and_columns(rows, trend)
+        columns = KernelColumns(*(part[0].unflatten(0, subsets.rows.shape) for part in flat))
         residual, both = (seen.value - mean[0]) * seen.used, seen.used[..., None] & seen.used[..., None, :]
         shared = KernelInputs(trend.loadings, x[:0], x[:0], rows.keys[:, None], trend.level_deviation)
         doubt = (trend.loadings @ trend.loadings.mT + shared.of_levels(shared)) * both
         scatter = residual[..., None] * residual[..., None, :] + doubt
 
         def covariance_under(kernel: TaskKernel) -> Tensor:
-            own = shaped(kernel.parts(columns, prior.basis.varies, learnt), subsets.rows.shape)
+            own = KernelParts(*(part[None, :, None] for part in kernel.parts(columns, prior.basis.varies)))
             return seen.covariance(kernel_matrix(own), own.noise[0])
 
         # Earlier tasks are taken to have had rows like these, which scattered as their kernel says.
-        scatter = scatter + self.earlier * covariance_under(self.centre) * both
-        weight, eye = subsets.weight[:, None], torch.eye(residual.shape[-1], dtype=residual.dtype)
+        scatter = (scatter + self.earlier * covariance_under(self.centre) * both) / (1 + self.earlier)
+        weight, start = (1 + self.earlier) * subsets.weight[:, None, None, None], self.scores
+        stretched = self._preconditioner(covariance_under, weight)
 
         @torch.enable_grad()
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-            scores = torch.tensor(values, requires_grad=True)
-            covariance = covariance_under(self.kernel(scores))
+            scores = (start + stretched(torch.from_numpy(values))).requires_grad_()
+            covariance = covariance_under(self.kernel(scores[None]))
             with torch.no_grad():  # the gradient is written out, which is far cheaper than Cholesky's own
-                lower = torch.linalg.cholesky_ex(covariance).L
-                whitener = torch.linalg.solve_triangular(lower, eye, upper=False)
-                inverse = whitener.mT @ whitener
-                log_det = (1 + self.earlier) * lower.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-                loss = float((weight * (log_det + (inverse * scatter).sum((-2, -1)) / 2)).sum())
-                slope = (1 + self.earlier) * inverse - inverse @ scatter @ inverse
-            (gradient,) = torch.autograd.grad(covariance, scores, slope * weight[..., None, None] / 2)
-            if not math.isfinite(loss + float(gradient.sum())):
-                return 1e30, values
-            return loss + values @ values / 2, gradient.numpy() + values
+                whitener = _whitener(covariance)
+                inverse, log_det = whitener.mT @ whitener, -2 * whitener.diagonal(0, -2, -1).log()
+                loss = (weight * inverse * scatter).sum() + (weight[..., 0] * log_det).sum()
+                loss = (loss + (_TAILS + 1) * (scores.square() / _TAILS).log1p().sum()) / 2
+                slope = weight * (inverse - inverse @ scatter @ inverse) / 2
+                of_prior = (_TAILS + 1) * scores / (_TAILS + scores.square())
+            gradient = torch.autograd.grad(covariance, scores, slope)[0] + of_prior
+            return (
+                (float(loss), stretched(gradient).numpy())
+                if (loss + gradient.sum()).isfinite()
+                else (1e30, values)
+            )
 
-        found = minimize(
-            objective,
-            self.scores.numpy(),
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxiter": steps, "maxfun": 2 * steps, "maxcor": 20, "ftol": 1e-6},
-        )
-        self.scores = torch.from_numpy(found.x)
-        return self.kernel(self.scores), found.fun / float((weight * subsets.mask).sum()) / (1 + self.earlier)
+        options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-6}
+        found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+        self.scores = start + stretched(torch.from_numpy(found.x))
+        return self.kernel(self.scores[None]), found.fun / float((weight[:, 0, 0] * subsets.mask).sum())
+
+    def _preconditioner(
+        self, covariance_under: Callable[[TaskKernel], Tensor], weight: Tensor
+    ) -> Callable[[Tensor], Tensor]:
+        """Multiplies by (I + Fisher's information)^-½, estimated from the gradients of simulated subsets.
+
+        Where noise is small, the data pin some directions a thousand times more firmly than others.
+        """
+        scores = self.scores.repeat(len(weight), 1).requires_grad_()
+        with torch.enable_grad():
+            covariance = covariance_under(self.kernel(scores))
+        whitener, repeats = _whitener(covariance.detach()), min(_MOST_REPEATS, -(-_SIMULATED // len(weight)))
+        inverse, gradients = whitener.mT @ whitener, []
+        for _ in range(repeats):
+            pull = whitener.mT @ torch.from_numpy(self.rng.normal(size=(*whitener.shape[:-1], 1)))
+            slope = (weight / repeats).sqrt() * (inverse - pull * pull.mT) / 2
+            gradients.append(torch.autograd.grad(covariance, scores, slope, retain_graph=True)[0])
+        _, sizes, axes = torch.linalg.svd(torch.cat(gradients).nan_to_num(0, 0, 0), full_matrices=False)
+        change = (1 + sizes.square()).rsqrt() - 1
+        return lambda vector: vector + (change * (axes @ vector)) @ axes
+
+
+def _whitener(covariance: Tensor) -> Tensor:
+    eye = torch.eye(covariance.shape[-1], dtype=covariance.dtype)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance).L, eye, upper=False)
 
 
 def kernel_matrix(own: KernelParts) -> Tensor:
