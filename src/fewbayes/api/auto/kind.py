@@ -22,7 +22,8 @@ _SHOTS, _FOLDS, _ENOUGH_EPISODES = 3, 4, 60
 _LEVELS = (np.arange(12) + 0.5) / 12
 _HANDICAP = 0.004  # of a warp, so that a plain target stays plain
 # Where the negative binomial does as well as a warp, in `python benchmarks/accuracy --set tuning`.
-_LEAST_DISPERSION, _POISSON_LIKE, _SMALL_COUNT, _NEARLY_AS_GOOD = 0.7, 1.6, 50, 0.025
+_LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0
+_SMALL_COUNT, _NEARLY_AS_GOOD = 50, 0.025
 
 
 def best_target(
@@ -66,7 +67,12 @@ def best_target(
         return float(np.nan_to_num(relative + doubt - target.precedence, nan=np.inf))
 
     best = min(candidates, key=score)
-    if events is None or dispersion < _LEAST_DISPERSION or np.median(y) > _SMALL_COUNT or best.takes_bounds:
+    if (
+        events is None
+        or not _LEAST_DISPERSION <= dispersion < _MOST_DISPERSION
+        or np.median(y) > _SMALL_COUNT
+        or best.takes_bounds
+    ):
         return best
     # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is plainly Poisson's.
     with_log = min(score(each) for each in candidates if each.column_power == 0)

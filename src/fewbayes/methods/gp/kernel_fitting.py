@@ -117,11 +117,12 @@ class KernelFitting:
         centre, columns = self.centre, self.centre.log_slopes.shape[-1]
         widths = [5, 1, 1, columns, columns + 1, self.widths.numel()]
         sizes, all_slopes, all_rates, slopes, rates, loadings = scores[:, None].split(widths, -1)
-        common_rate = pad(all_rates.expand(-1, -1, columns), (0, 1))  # the last is the drift's
+        # A column in which tasks have their own slopes likely bends their curves too. The last rate is the drift's.
+        expected_rates = pad(_WIDTH * all_rates + _OF_A_COLUMN * slopes, (0, 1))
         return centre.replaced(
             log_sizes=centre.log_sizes + _WIDTH * sizes,
             log_slopes=centre.log_slopes + _WIDTH * all_slopes + _OF_A_COLUMN * slopes,
-            log_rates=centre.log_rates + _WIDTH * common_rate + _OF_A_COLUMN * rates,
+            log_rates=centre.log_rates + expected_rates + _OF_A_COLUMN * rates,
             loadings=centre.loadings + self.widths * loadings.view(-1, *self.widths.shape),
         )
 

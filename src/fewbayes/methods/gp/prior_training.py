@@ -225,7 +225,14 @@ class PriorTraining:
             within, between = within.minimum(left), between.minimum(of_tasks)
         centre = prior.kernel if self.earlier else usual_kernel(prior.basis, within, between)
         spreads = within, between, total
-        return KernelFitting.about(centre, prior.basis, spreads, self.earlier + len(self.groups), self.earlier / len(self.groups), self._rng)
+        return KernelFitting.about(
+            centre,
+            prior.basis,
+            spreads,
+            self.earlier + len(self.groups),
+            self.earlier / len(self.groups),
+            self._rng,
+        )
 
     def _sums(
         self, pieces: list[Pieces], seen: Observations, keys: Tensor, with_earlier: bool = True

@@ -17,10 +17,8 @@ from fewbayes.methods.gp.buffers import Buffers
 PATTERNS, BENDS, WARPS = 4, 2, 2
 _LEAST_NOISE = 1e-7
 MEMBERS = 4
-_AMONG_TASKS, _OF_ONE_TASK = (
-    0.25,
-    1.0,
-)  # deviations of a size's logarithm; see `benchmarks/accuracy --set tuning`
+# Deviations of a size's logarithm; see `python benchmarks/accuracy --set tuning`.
+_AMONG_TASKS, _OF_ONE_TASK = 0.35, 1.0
 
 
 class KernelColumns(NamedTuple):

@@ -15,7 +15,7 @@ from fewbayes.methods.gp.basis import OVERTONES, PER_CURVE, SMOOTH_WAVES, WAVES,
 MOST_COLUMNS, _MOST_COEFFICIENTS, _MOST_NUMBERS = 1024, 320, 2_000_000
 _PATTERN_WAVES = (6, 2, 2)  # of the likeliest columns that vary within tasks
 _CURVE_DECAY = 1.5
-_BENDS_IN_PAIRS = (0.7, 0.35)
+_WAVES_IN_PAIRS, _WAVES_WITH_WAVES, _BEND_IN_PAIRS = 6, 2, 0.7
 
 Weighted = list[tuple[int, float]]  # primitives, with their sizes
 
@@ -136,8 +136,8 @@ def _pair_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Itera
     bends: dict[int, Weighted] = {block: [] for block in likeliest}
     for block, own in straight.items():
         if (column := own[0][0] - basis.first_column) in waves:
-            sizes = enumerate(_BENDS_IN_PAIRS[: waves[column]], _first_of_curve(basis, column) + 1)
-            bends[block] = list(sizes)
+            first, count = _first_of_curve(basis, column), min(waves[column], _WAVES_IN_PAIRS)
+            bends[block] = [(first + wave, _BEND_IN_PAIRS / wave) for wave in range(1, count + 1)]
 
     def products(first: Weighted, second: Weighted) -> list[tuple[int, int, float]]:
         return [(one, other, size * of_other) for one, size in first for other, of_other in second]
@@ -146,7 +146,9 @@ def _pair_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Itera
     pairs = [(likeliest[first], likeliest[second]) for first, second in places]
     yield from (_Term(Shape.PAIR, (a, b), products(straight[a], straight[b])) for a, b in pairs)
     for a, b in pairs:
-        if bent := products(bends[a], straight[b] + bends[b]) + products(straight[a], bends[b]):
+        # Each group may have a curve of its own, but a surface over two curved columns stays simple.
+        of_a, of_b = (bends[each][: _WAVES_WITH_WAVES if bends[a] and bends[b] else None] for each in (a, b))
+        if bent := products(of_a, straight[b] + of_b) + products(straight[a], of_b):
             yield _Term(Shape.BENT_PAIR, (a, b), bent)
 
 
