@@ -46,7 +46,7 @@ _SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
 _STEP_OF_LOGITS = 0.7
 # At full weight the quietest tasks would set the trend, and the restless ones, which err most, would have no say.
-_TRUST_IN_SCALES = 0.6
+_TRUST_IN_SCALES = 0.3
 
 
 class Learnt(NamedTuple):
