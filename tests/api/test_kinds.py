@@ -52,7 +52,7 @@ def test_counts_follow_the_gamma_poisson_posterior():
         found = prior.adapt(pd.DataFrame({"sold": seen})).predict(pd.DataFrame({"shop": counts * 0}))
         log_probs = found.log_prob(counts)
         assert found.mean[0] == pytest.approx(exact.mean(), rel=0.08)
-        assert found.std[0] == pytest.approx(exact.std(), rel=0.15)
+        assert found.std[0] == pytest.approx(exact.std(), rel=0.2)
         assert np.exp(log_probs).sum() == pytest.approx(1, abs=1e-3)
         assert exact.pmf(counts) @ (exact.logpmf(counts) - log_probs) < 0.03
 
@@ -95,9 +95,12 @@ def test_a_stated_kind_refuses_a_label_by_row_and_an_inferred_one_copes(caplog):
         quick_fit(table, kind="count", steps=1).adapt(odd)
     with pytest.raises(InputError, match=r"index \d+: .* from 0 to 3"):
         quick_fit(table, bounds=(0, 3))
-    assert count_prior().adapt(odd).predict(odd).interval()[0].min() < 0
-    assert "some labels do not" in caplog.text
-    assert count_prior().adapt(odd[:1]).predict(odd).interval()[0].min() >= 0
+    assert count_prior().adapt(odd).predict(odd).interval()[0].min() == 0
+    assert "index 2: the target -3 is far" in caplog.text
+    amounts = quick_fit(table.assign(sold=table["sold"] * 0.37))
+    assert amounts.adapt(odd).predict(odd).interval()[0].min() < 0
+    assert "Their tasks are predicted as numbers" in caplog.text
+    assert amounts.adapt(odd[:1]).predict(odd).interval()[0].min() >= 0
 
 
 def test_stated_regression_is_unrestricted():

@@ -35,7 +35,11 @@ def rewritten(whole, path, change):
 def test_it_is_a_safetensors_file_with_a_readable_header(whole):
     with safe_open(whole, "pt") as opened:
         header = json.loads(opened.metadata()["fewbayes"])
-    assert (header["format"], header["method"], header["settings"]["width"]) == (3, "hierarchical-gp", 32)
+    assert (header["format"], header["method"], header["settings"]) == (
+        3,
+        "hierarchical-gp",
+        {"standardise": None},
+    )
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -75,7 +79,7 @@ def test_foreign_files_are_refused(write, message, tmp_path):
         (lambda header: header.pop("coding"), "damaged"),
         (lambda header: header["coding"]["problem"].update(input_shape=[10**11]), "in the file"),
         (lambda header: header["coding"]["problem"].update(classes=10**11), "classes"),
-        (lambda header: header["settings"].update(width=4096), "in the file"),
+        (lambda header: header["settings"].update(width=4096), "damaged"),
     ],
 )
 def test_a_header_is_not_taken_at_its_word(whole, change, message, tmp_path):

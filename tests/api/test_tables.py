@@ -111,8 +111,8 @@ def test_no_rows_get_no_predictions():
 
 
 def test_settings_are_checked():
-    with pytest.raises(InputError, match=r"HierarchicalGP\(width=0\).*whole number from 1"):
-        fewbayes.methods.HierarchicalGP(width=0)
+    with pytest.raises(InputError, match=r"NeuralProcess\(width=0\).*whole number from 1"):
+        fewbayes.methods.NeuralProcess(width=0)
 
 
 def test_a_table_of_nothing_but_unnamed_text_is_refused():

@@ -111,8 +111,11 @@ def test_a_model_of_a_table_predicts_as_it_did(record):
     then = json.loads(record.read_text())
     now, kind = answers(record.parent, record.stem, then)
     assert (now.keys(), kind) == (then["predictions"].keys(), then["kind"])
+    slack = (
+        0.01 if kind == "classification" else 2e-4
+    )  # wide logits are integrated more finely than they were
     for name, numbers in now.items():
-        np.testing.assert_allclose(numbers, then["predictions"][name], rtol=2e-3, atol=2e-4, err_msg=name)
+        np.testing.assert_allclose(numbers, then["predictions"][name], rtol=2e-3, atol=slack, err_msg=name)
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -88,10 +88,19 @@ def test_a_time_limit_stops_training():
     assert not model["at"].any()
 
 
-@pytest.mark.parametrize(("method", "steps"), [("hierarchical-gp", None), (MAMLNoise(hidden=(4,)), 33)])
-def test_an_interrupted_fit_resumes_to_the_same_result(method, steps, tmp_path, monkeypatch):
+def test_the_default_method_resumes_from_its_last_round(tmp_path):
+    table, seen = clinic(6, 4), []
+    options = {"task": "patient", "target": "score", "checkpoint": tmp_path / "run"}
+    unbroken = fewbayes.fit(table, task="patient", target="score")
+    fewbayes.fit(table, **options, callback=lambda record: record["step"] == 2)
+    resumed = fewbayes.fit(table, **options, callback=lambda record: seen.append(record["step"]))
+    assert seen == unbroken.history["step"].tolist()[2:]
+    np.testing.assert_allclose(*(each.adapt(table[:2]).predict(table).mean for each in (unbroken, resumed)))
+
+
+def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch):
     table = clinic(6, 4)
-    options = {"task": "patient", "target": "score", "method": method, "steps": steps}
+    options = {"task": "patient", "target": "score", "method": MAMLNoise(hidden=(4,)), "steps": 33}
     unbroken = fewbayes.fit(table, **options)
     backpropagate, taken = loop._backpropagate, []
 

@@ -45,7 +45,8 @@ def _from_format_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored
     )
     kept = {name: tensor for name, tensor in tensors.items() if not name.startswith(("model.", "state."))}
     posterior = header["posterior"] and header["posterior"] | {"is_stale": True}
-    return header | {"posterior": posterior}, kept | prefixed("model", model)
+    settings = {"standardise": header["settings"].get("standardise")}  # the others were its network's
+    return header | {"posterior": posterior, "settings": settings}, kept | prefixed("model", model)
 
 
 def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:

@@ -10,6 +10,7 @@ from fewbayes.api.auto.kind import best_target
 from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.core.batches import Problem
 from fewbayes.core.errors import InputError
+from fewbayes.core.terminal import command_line
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.column_powers import ColumnPowers
 from fewbayes.data.columns.arrays import ArraySchema
@@ -147,27 +148,41 @@ def _for_numbers(
     if not is_stated and data.table and (stray := stray_negatives(data.y)).any():
         note_slips(preprocessor, np.flatnonzero(stray), data.y, data.where)
         data = data.rows(~stray)
-    x = preprocessor.features.apply(data.x) if preprocessor.features else data.x
-    rates = data.y if data.sizes is None else data.y / data.sizes
+    if not is_stated and (name := data.likely_trials):
+        preprocessor.note(
+            f"The target is never above the column {name!r}. If it counts successes out of that many, pass "
+            f"trials={name!r} or {command_line(['--trials', name])}, so that no prediction is either."
+        )
+    target = _target_for(data, preprocessor.features, kind, _models_tables(method), seed)
+    return Prepared(data, replace(_counting(preprocessor, target), powers=_powers(data, target)))
+
+
+def _target_for(
+    data: TrainingData, features: Scaling | None, kind: str | None, can_count: bool, seed: int
+) -> Target:
+    allowed, events = candidates(data.y, kind, data.bounds), Events(stated=kind == "count")
+    may_count = can_count and any(each.kind == events.kind for each in allowed)
+    if data.sizes is not None:
+        if may_count:
+            return events
+        allowed = [
+            each for each in candidates(data.rates, kind, None) if each.kind in ("regression", "amount")
+        ]
+    elif data.is_limit.any() and not (kind or data.bounds):  # limits pile up, but at no end of the scale
+        allowed = [each for each in allowed if not each.takes_bounds]
+    if data.y.ndim > 1:
+        return allowed[0]
+    exact = data.rows(~data.is_limit)
+    x = features.apply(exact.x) if features else exact.x
 
     def design_for(target: Target, rows: Indices) -> Design:
         powers = _powers(data, target)
         inputs = powers.apply(x[rows]) if powers else x[rows].reshape(len(rows), -1)
-        return Design.of(inputs, target.encode(rates[rows], (), torch.float64).numpy(), rows, data.time)
+        return Design.of(inputs, target.encode(exact.rates[rows], (), torch.float64).numpy(), rows, data.time)
 
-    allowed, events = candidates(data.y, kind, data.bounds), Events(stated=kind == "count")
-    may_count = _models_tables(method) and any(each.kind == events.kind for each in allowed)
-    if data.sizes is not None:
-        allowed = [each for each in candidates(rates, kind, None) if each.kind in ("regression", "amount")]
-    if may_count and data.sizes is not None:
-        target: Target = events
-    elif data.y.ndim > 1 or not allowed:
-        target = allowed[0] if allowed else Regression.of(rates)
-    else:
-        target = best_target(
-            allowed, design_for, rates, data.task_numbers, seed, events if may_count else None
-        )
-    return Prepared(data, replace(_counting(preprocessor, target), powers=_powers(data, target)))
+    return best_target(
+        allowed, design_for, exact.rates, exact.task_numbers, seed, events if may_count else None
+    )
 
 
 def _counting(preprocessor: Preprocessor, target: Target) -> Preprocessor:

@@ -63,7 +63,7 @@ def learn_prior(
 
 
 def _afresh(run: Run) -> Run:
-    return replace(run, history=run.history and History(run.history.callback))
+    return replace(run, checkpoint=None, history=run.history and History(run.history.callback))
 
 
 def _trained(data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None) -> Trained:
@@ -120,8 +120,7 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
     held_out = ((calibration.apply(each.predictive, each.shots), each.y, each.mask) for each in trials)
     target = fitted.preprocessor.target
     if not data.is_limit.any():  # which would hide how often a value occurs
-        rates = data.y if data.sizes is None else data.y / data.sizes
-        target = target.matching_frequencies(rates, int(data.task_numbers.max()) + 1, held_out)
+        target = target.matching_frequencies(data.rates, int(data.task_numbers.max()) + 1, held_out)
     unit = "a class" if fitted.preprocessor.problem.new_classes else "a task"
     summary = (
         *data.schema.describe(),

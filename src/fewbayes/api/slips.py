@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,7 +13,6 @@ from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.preprocessor import Preprocessor
 from fewbayes.likelihoods.gaussian import Regression
 from fewbayes.methods.base import Method
-from fewbayes.methods.gp.prior_training import wild_labels
 
 _MOST_NAMED, _FEWEST_ROWS = 10, 12
 
@@ -43,11 +41,13 @@ def slips_for(
     is_needed = preprocessor.screens and not (method and method._traits.models_tables)
     if not (is_needed and isinstance(preprocessor.target, Regression) and len(values) >= _FEWEST_ROWS):
         return np.zeros(len(values), bool)
+    from fewbayes.methods.gp.learning import wild_labels  # it loads SciPy, which is slow
+
     problem, y = preprocessor.problem, preprocessor.y(values, (), x)
     groups = Groups.by(
         x, y, pd.factorize(task)[0], None if problem.time is None else x[:, problem.time].numpy()
     )
-    with one_thread_in_numpy_too(), torch.no_grad():
+    with one_thread_in_numpy_too():
         slips = wild_labels(problem, groups).numpy()
     note_slips(preprocessor, np.flatnonzero(slips), values, where)
     return slips

@@ -92,7 +92,8 @@ def _grown(old: Preprocessor, before: TableSchema, table: Table) -> tuple[Prepro
         same = torch.arange(old.problem.features)
         return old, Growth(same, same[:0], same[:0])
     features = tuple(each.grown(table) if isinstance(each, Category) else each for each in before.features)
-    schema, moved, added, siblings = replace(before, features=features, _noted=set()), [], [], []
+    schema = replace(before, features=features, _noted=set())
+    moved, added, siblings = list[int](), list[int](), list[int]()
     for was, now in zip(before.spans().values(), schema.spans().values(), strict=True):
         moved += now[: len(was)]
         added += now[len(was) :]

@@ -197,7 +197,7 @@ class Preprocessor:
         return torch.tensor(np.ascontiguousarray(values), dtype=self.problem.dtype)
 
     def _further_columns(self, rows: Table, labelled: bool, folds: Indices | None) -> list[NDArray[Any]]:
-        schema, problem, columns = self.schema, self.problem, []
+        schema, problem, columns = self.schema, self.problem, list[NDArray[Any]]()
         assert isinstance(schema, TableSchema)
         if self.effects:
             levels, own_folds = self.levels(rows)
@@ -256,7 +256,7 @@ class Preprocessor:
     @property
     def possible(self) -> Support:
         """The values that any row's target can take, in the user's units."""
-        is_scaled = self.units(torch.ones(1, *self.problem.input_shape)) is not None
+        is_scaled = self.units(torch.ones(1, 2)) is not None
         return replace(self.target.possible, step=0.0) if is_scaled else self.target.possible
 
     def inputs(self, rows: Table | Arrays) -> Tensor:
@@ -290,6 +290,10 @@ class Preprocessor:
         if self.problem.counting == "successes":
             trials = self.problem.size_and_side(x)[0].numpy()
             refuse_above_trials(self.per_unit(values, x), trials, where)
+        elif self.problem.counting and (values % 1 != 0).any():
+            self.note(
+                "The target was taken to hold counts, and some labels do not. They are predicted as counts."
+            )
         target = self.target.accommodating(self.per_unit(values, x))
         if target.possible != self.target.possible:
             self.note(
@@ -372,8 +376,15 @@ class Preprocessor:
         if not 0 <= problem.classes <= MOST_CLASSES:
             raise InputError(f"it claims {problem.classes} classes, and the limit is {MOST_CLASSES:,}.")
         imputation = under("imputation", tensors)
+        schema = (ArraySchema if problem.source == "array" else TableSchema).from_json(saved["layout"])
+        if isinstance(schema, TableSchema) and schema.source == "table":
+            held = schema.width + (len(saved["effects"]) + 2 if saved["effects"] else 0)
+            if problem.features != held:
+                raise InputError(
+                    f"it claims {problem.features:,} features, and there are {held:,} in the file."
+                )
         return cls(
-            (ArraySchema if problem.source == "array" else TableSchema).from_json(saved["layout"]),
+            schema,
             problem,
             target_from_json(saved["target"]),
             saved["features"] and Scaling.from_json(saved["features"]),

@@ -22,9 +22,11 @@ from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import is_table, open_table
 from fewbayes.likelihoods.kinds import KINDS, checked_bounds
+from fewbayes.likelihoods.support import is_whole
 
 TaskFamily = Callable[[np.random.Generator], Any]
 _TASKS_TO_SAMPLE = 200
+_FEWEST_TO_SEE_A_CEILING, _NEAR, _RISES_WITH = 20, 0.6, 0.2
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class TrainingData:
             return None
         return self.schema.qualifiers.sizes(self.table)
 
+    @property
+    def rates(self) -> NDArray[Any]:
+        """The labels, for each unit of any exposure."""
+        return self.y if self.sizes is None else self.y / self.sizes
+
     @cached_property
     def is_limit(self) -> NDArray[np.bool_]:
         if not (self.table and isinstance(self.schema, TableSchema)):
@@ -70,6 +77,24 @@ class TrainingData:
         """Whether labels have an exposure or trials, or may be limits."""
         named = isinstance(self.schema, TableSchema) and self.schema.qualifiers.named
         return bool(named or self.is_limit.any())
+
+    @property
+    def likely_trials(self) -> str | None:
+        """A column of whole numbers that the target rises with, comes near, and never passes."""
+        schema, y = self.schema, self.y
+        if (
+            not (isinstance(schema, TableSchema) and schema.source == "table")
+            or schema.qualifiers.size_column
+        ):
+            return None
+        if len(y) < _FEWEST_TO_SEE_A_CEILING or y.min() < 0 or not (y.std() and is_whole(y)):
+            return None
+        for name, centre, scale, values in zip(*schema.coded_columns(), self.x.T, strict=True):
+            sizes = (values * scale + centre).round(6)
+            is_ceiling = (y <= sizes).all() and sizes.min() > 0 and is_whole(sizes) and sizes.std() > 0
+            if is_ceiling and (y / sizes).max() > _NEAR and np.corrcoef(y, sizes)[0, 1] > _RISES_WITH:
+                return name
+        return None
 
     @property
     def task_numbers(self) -> NDArray[np.int64]:

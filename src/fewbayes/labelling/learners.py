@@ -105,7 +105,7 @@ class FromModel(Learner):
         return self._fitted.preprocessor.target
 
     def inputs(self, table: Table) -> Inputs:
-        return self._fitted.preprocessor.read(table)
+        return self._fitted.preprocessor.read(table, labelled=self.reads_labels)
 
     def posterior(self, examples: Examples) -> Posterior | None:
         count = len(examples.values)
@@ -187,6 +187,11 @@ class FromScratch(Learner):
 
     def inputs(self, table: Table) -> Inputs:
         x = self.schema.inputs(table)
+        if self.schema.qualifiers.named or self.schema.sides(table).any():
+            raise InputError(
+                "To choose rows with an exposure, trials or limits such as <0.1, give a prior with --model, "
+                "or related tasks with --task."
+            )
         # A method that does not suit is refused now, and not at the first answers.
         stand_ins = label_array(self.classes or (0, 1))[: len(x[:2])]
         self._untrained(TrainingData(table.name, self.schema, x[:2], stand_ins, None))

@@ -113,7 +113,7 @@ class Counts(Numeric):
             shares = Counting(size[left], self.has_trials).cdf(middle[:, None], mean[left], variance[left])
             reached = mixed(log_weights[left], shares) >= level[left]
             low[left], high[left] = below.where(reached, middle), middle.where(reached, above)
-        return high
+        return high + 0.0  # adding turns -0 into 0
 
     def conformal_interval(self, threshold: Tensor) -> tuple[Tensor, Tensor]:
         most = self.size[:, 0] if self.has_trials else self.size.new_tensor(math.inf)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewbayes.core.batches import Counting
 from fewbayes.likelihoods.base import Numeric, Predictive, Target
 from fewbayes.likelihoods.count_mixture import Counts
 from fewbayes.likelihoods.gaussian import Regression
@@ -23,7 +24,7 @@ class Events(Target):
 
     kind = "count"
     coded_as = "regression"
-    counting = "events"
+    counting: ClassVar[Counting | None] = "events"
     held_out_wording = Regression.held_out_wording
 
     stated: bool = False

@@ -58,7 +58,7 @@ class Counting:
             curvature = total * chance * (1 - chance) + 1 / variance
             step = (y - total * chance - (mode - prior) / variance) / curvature
             mode = mode + step / (1 + step.abs() / _LONGEST_STEP)
-            if step.abs().max() < 1e-7:
+            if (step.abs() < 1e-7).all():
                 break
         spacing = curvature.rsqrt()
         offsets = spacing[..., None] * mean.new_tensor(_STEPS)

@@ -18,6 +18,27 @@ SECONDS_BETWEEN_SAVES = 5.0
 Stateful = Callable[[], dict[str, Tensor]]  # gives live tensors, which resuming copies into
 
 
+def read_checkpoint(path: Path, run: Run) -> tuple[int, dict[str, Tensor]]:
+    """The steps taken, and the state after them. The run gets back its history."""
+    header, tensors = read_tensor_file(path, "checkpoint")
+    if header.get("fingerprint") != run.fingerprint:
+        raise InputError(
+            f"The checkpoint {path} was made from other data or settings. "
+            "Repeat the original command, or name another checkpoint file to start afresh."
+        )
+    if run.history:
+        run.history.load(under("history", tensors))
+    inform(f"Resuming from step {header['step']:,} of {path}.")
+    return header["step"], tensors
+
+
+def write_checkpoint(run: Run, step: int, tensors: dict[str, Tensor]) -> None:
+    if run.checkpoint and is_first_process():
+        tensors = tensors | prefixed("history", run.history.columns() if run.history else {})
+        header = {"fingerprint": run.fingerprint, "step": step}
+        write_tensor_file(run.checkpoint, "checkpoint", header, tensors, run.permissions)
+
+
 class Checkpoint:
     """Does nothing where the run has no checkpoint file."""
 
@@ -37,21 +58,13 @@ class Checkpoint:
         return step
 
     def _load(self, path: Path) -> int:
-        header, tensors = read_tensor_file(path, "checkpoint")
-        if header.get("fingerprint") != self._run.fingerprint:
-            raise InputError(
-                f"The checkpoint {path} was made from other data or settings. "
-                "Repeat the original command, or name another checkpoint file to start afresh."
-            )
+        step, tensors = read_checkpoint(path, self._run)
         tensors = {name: tensor.to(self._run.device) for name, tensor in tensors.items()}
         self._model.load_state_dict(under("model", tensors))
         self._best.load(under("best", tensors))
-        if self._run.history:
-            self._run.history.load(under("history", tensors))
         for name, live in self._live().items():
             live.copy_(tensors[name])
-        inform(f"Resuming from step {header['step']:,} of {path}.")
-        return header["step"]
+        return step
 
     def _live(self) -> dict[str, Tensor]:
         parts = (prefixed(name, state()) for name, state in self._others.items())
@@ -65,9 +78,5 @@ class Checkpoint:
         if self._path is None or not is_first_process():
             return
         tensors = prefixed("model", self._model.state_dict()) | prefixed("best", self._best.state())
-        tensors |= self._live() | prefixed(
-            "history", self._run.history.columns() if self._run.history else {}
-        )
-        header = {"fingerprint": self._run.fingerprint, "step": step}
-        write_tensor_file(self._path, "checkpoint", header, tensors, self._run.permissions)
+        write_checkpoint(self._run, step, tensors | self._live())
         self._saved_at = time.monotonic()

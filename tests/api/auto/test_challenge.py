@@ -1,4 +1,4 @@
-"""When `auto` tries a neural process, and that held-out tasks decide. Both methods are made small."""
+"""When `auto` tries a neural process, and that held-out tasks decide. That method is made small."""
 
 import logging
 
@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 import fewbayes
-from fewbayes.api.auto import challenge, choice
-from fewbayes.methods import HierarchicalGP, NeuralProcess
+from fewbayes.api.auto import challenge
+from fewbayes.methods import NeuralProcess
 
 
 @pytest.fixture(autouse=True)
 def _small(monkeypatch, caplog):
     rival = NeuralProcess(width=16, depth=1, components=2, rank=1, learning_rate=0.03)
     monkeypatch.setattr(challenge, "resolve", lambda _: rival)
-    monkeypatch.setattr(choice, "resolve", lambda _: HierarchicalGP(width=2, stiffness=(20.0,)))
     monkeypatch.setattr(challenge, "FEWEST_TASKS", 100)
     monkeypatch.setattr(challenge, "TRIAL_STEPS", 40)
     caplog.set_level(logging.INFO, "fewbayes")

@@ -117,12 +117,15 @@ def test_levels_that_resemble_quantities_stay_categories(visits, levels):
     assert titles(schema_of(visits.assign(arm=np.resize(levels, 30))))["arm"] == "Categories"
 
 
-@pytest.mark.parametrize("column", ["weight", "dose"])
 @pytest.mark.parametrize(("form", "share"), [("{}", 0.1), ("{}", 0.7), ("{} mg", 0.1)])
-def test_a_limit_among_numbers_is_named(visits, column, form, share):
+def test_a_limit_is_read_in_the_target_and_named_elsewhere(visits, form, share):
     typed = visits.weight.astype(str).mask(visits.index < 30 * share, "<0.1").map(form.format)
     with pytest.raises(InputError, match=r"index 0.*'<0.1.*a limit, not a value"):
-        schema_of(visits.assign(**{column: typed}))
+        schema_of(visits.assign(dose=typed))
+    limited = visits.assign(weight=typed)
+    schema, is_limit = schema_of(limited), visits.index < 30 * share
+    np.testing.assert_allclose(schema.targets(open_table(limited)).values, visits.weight.mask(is_limit, 0.1))
+    assert (schema.sides(open_table(limited)) < 0).tolist() == is_limit.tolist()
 
 
 @pytest.mark.parametrize(

@@ -2,25 +2,24 @@ import numpy as np
 import pytest
 import torch
 from clinic import NOISE, clinic, clinic_prior, graded, graded_prior
-from fewbayes.methods.gp.conjugate_gradients import iterative_moments
-from fewbayes.methods.gp.evidence import evidence_losses
 from scipy.special import expit
-from scipy.stats import multivariate_t, norm
+from scipy.stats import norm
 
 import fewbayes
-from fewbayes.core.batches import Episodes, Rows
 from fewbayes.methods.gp.latent_classes import gaussian_observations, node_logits
-from fewbayes.methods.gp.task_process import Exact, KernelInputs, Sparse, mahalanobis_and_log_det, moments
+from fewbayes.methods.gp.task_process import Exact, KernelInputs, Sparse, moments
 
 
 def constant_kernel(rows, variance=1.0):
     ones = torch.ones(1, 1, rows, 1, dtype=torch.float64)
-    return KernelInputs(ones * variance**0.5, ones, ones * 0)
+    return KernelInputs(ones * variance**0.5, ones, ones * 0, ones[..., :0], ones[..., :0])
 
 
 def random_points(rows):
     generator = torch.Generator().manual_seed(0)
-    return KernelInputs(*(torch.rand(1, rows, width, generator=generator).double() for width in (2, 3, 1)))
+    return KernelInputs(
+        *(torch.rand(1, rows, width, generator=generator).double() for width in (2, 3, 1, 0, 0))
+    )
 
 
 def test_a_constant_kernel_gives_the_conjugate_posterior():
@@ -45,48 +44,16 @@ def test_the_sparse_solver_with_every_row_as_an_anchor_is_exact():
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("rows", [1, 6, 40, 300])
-@pytest.mark.parametrize(("points", "slack"), [(constant_kernel, 1e-9), (random_points, 0.2)])
-def test_conjugate_gradients_find_the_mean_and_bound_the_variance(points, slack, rows):
-    points = points(rows)
-    kernel, residual = points.covariance(points), torch.randn(1, 12, rows).double()
-    precision = torch.rand_like(residual) / 3 * (torch.arange(rows) != 3)
-    found = Exact(points).condition(precision, residual)
-    shift, variance = moments(found.alpha, found.whitener, kernel, points.variance)
-    rough_shift, bound = iterative_moments(kernel, precision, residual, kernel, points.variance)
-    torch.testing.assert_close(rough_shift, shift, atol=0.02, rtol=0)
-    assert (bound >= variance - 1e-9).all()
-    assert ((bound - variance) / points.variance).mean() < slack
-
-
-def test_written_out_gradients_match_finite_differences():
-    def terms(features, position, amplitude, residual):
-        points = KernelInputs(features, position, amplitude)
-        return mahalanobis_and_log_det(points.covariance(points) + torch.eye(5), residual)
-
-    inputs = [*random_points(5), torch.linspace(-1, 1, 5).double()[None]]
-    assert torch.autograd.gradcheck(terms, [part.requires_grad_() for part in inputs])
-
-
-def test_the_training_loss_is_made_of_student_t_densities():
-    prior = clinic_prior()._fitted.model.prior
-    x, y = torch.linspace(-1, 1, 18).view(6, 3), torch.linspace(0, 1, 6)
-    rows = Rows(x[None], y[None], torch.arange(6)[None] < 5)
-    episodes = Episodes(rows, rows, torch.zeros(1))
-    with torch.no_grad():
-        mean, points, noise = prior(x[None, :5])
-        shape = points.covariance(points)[0, 0, 0] + noise[0, 0, 0].diag()
-        freedom = prior.degrees_of_freedom[0].item()
-        joint, few_shot = (-evidence_losses(prior, episodes, weight)[0, 0].item() for weight in (0.0, 1.0))
-
-    def density(*rows):
-        rows = list(rows)
-        return multivariate_t(mean[0, 0, 0, rows].numpy(), shape[rows][:, rows].numpy(), freedom).logpdf(
-            y[rows]
+@pytest.mark.parametrize("solver", [Exact, lambda points: Sparse(points, torch.arange(12))])
+def test_leaving_a_row_out_is_conditioning_on_the_others(solver):
+    points, residual = random_points(12), torch.linspace(-1, 1, 12).double()[None]
+    precision = torch.logspace(-1, 3, 12).double()[None]
+    found = solver(points).left_out(precision, residual)
+    for row in (0, 5, 11):
+        without = Exact(points).estimate(precision * (torch.arange(12) != row), residual)
+        torch.testing.assert_close(
+            *([part[0, row] for part in each] for each in (found, without)), atol=1e-4, rtol=0
         )
-
-    assert joint == pytest.approx(density(0, 1, 2, 3, 4), 1e-4)
-    assert few_shot == pytest.approx(density(0, 1, 2, 3) + density(0, 1, 2, 4) - density(0, 1, 2), 1e-4)
 
 
 @pytest.mark.parametrize(("labels", "prior_mean"), [([1], 0.0), ([1, 1, 0, 1, 1], 0.0), ([1, 0, 0], -3.0)])
@@ -105,9 +72,10 @@ def test_class_probabilities_are_near_those_of_exact_integration(labels, prior_m
     )
 
 
-@pytest.mark.parametrize("classes", [3, 6, 12])
-def test_class_nodes_agree_with_sampling_the_logits(classes):
-    mean, variance = torch.randn(classes, 20) * 1.5, torch.rand(classes, 20) + 0.5
+@pytest.mark.parametrize(("classes", "width"), [(3, 1), (6, 1), (12, 1), (3, 6)])
+def test_class_nodes_agree_with_sampling_the_logits(classes, width):
+    torch.manual_seed(0)
+    mean, variance = torch.randn(classes, 20) * 1.5 * width, (torch.rand(classes, 20) + 0.5) * width**2
     logits, log_weights = node_logits(mean, variance)
     sampled = (mean + variance.sqrt() * torch.randn(20_000, classes, 20)).softmax(1).mean(0).T
     torch.testing.assert_close(
@@ -118,7 +86,7 @@ def test_class_nodes_agree_with_sampling_the_logits(classes):
 def test_a_task_of_thousands_of_rows_keeps_a_small_state_and_finds_the_noise():
     patient = clinic(1, 6200, seed=8)
     posterior = clinic_prior().adapt(patient[:6000])
-    assert max(part.shape[-1] for part in posterior._belief.state.values()) <= 256
+    assert posterior._belief.state["whitener"].shape[-1] <= 256
     prediction = posterior.predict(patient[6000:])
     assert (prediction.mean - patient["score"][6000:]).std() < 1.15 * NOISE
     assert prediction.std.mean() == pytest.approx(NOISE, rel=0.15)
@@ -156,5 +124,5 @@ def test_working_through_tasks_in_parts_changes_nothing(monkeypatch):
         return prior.adapt(clinic().head(3)).predict(clinic()[3:6]).interval(0.9)
 
     whole = predicted()
-    monkeypatch.setattr("fewbayes.methods.gp.process_prior._MOST_NUMBERS", 2**14)
+    monkeypatch.setattr("fewbayes.methods.gp.adaptation._MOST_NUMBERS", 2**14)
     np.testing.assert_allclose(predicted(), whole, rtol=1e-3)

@@ -66,7 +66,7 @@ def finite_numbers(table: Table, name: str, advice: str = "", unit: str | None =
         position = int(stray.argmax())
         cell = str(table.values(name)[position]).strip()[:60]
         if CENSORED.fullmatch(cell):
-            remedy = ". Only the target may hold limits, so replace it with a number"
+            remedy = ". That is a limit, not a value, and only a target of numbers may hold those"
         else:
             remedy = ". Correct it"
         expected = f"a number in {unit_name(unit)}" if unit else "a number"

@@ -103,14 +103,14 @@ def _check(table: Table, roles: Roles) -> None:
         raise InputError("classes= says that the target holds classes; leave out kind and bounds.")
     if roles.bounds is not None and roles.kind == "classification":
         raise InputError("bounds= is for numbers, and kind is 'classification'. Leave out one of them.")
-    given = [role for role in QUALIFIERS if getattr(roles, role) is not None]
+    named = [role for role in QUALIFIERS if getattr(roles, role) is not None]
     if roles.exposure is not None and roles.trials is not None:
         raise InputError("Both exposure and trials are given, and a target has one or the other.")
-    if given and (roles.kind == "classification" or roles.classes is not None):
-        raise InputError(f"{given[0]}= is for a target of numbers, and not of classes. Leave it out.")
+    if named and (roles.kind == "classification" or roles.classes is not None):
+        raise InputError(f"{named[0]}= is for a target of numbers, and not of classes. Leave it out.")
     kinds = (None, "count") if roles.trials is not None else (None, "regression", "amount", "count")
-    if {"exposure", "trials"} & set(given) and (roles.kind not in kinds or roles.bounds is not None):
-        raise InputError(f"{given[0]}= says what the target can be; leave out kind and bounds.")
+    if {"exposure", "trials"} & set(named) and (roles.kind not in kinds or roles.bounds is not None):
+        raise InputError(f"{named[0]}= says what the target can be; leave out kind and bounds.")
 
 
 def _columns_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:

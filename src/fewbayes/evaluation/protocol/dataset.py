@@ -138,9 +138,17 @@ def _of_arrays(data: TrainingData, roles: Roles, rng: np.random.Generator) -> Da
 def _of_table(
     table: Table, roles: Roles, most_shots: int, clock: Clock, rng: np.random.Generator, as_series: bool
 ) -> Dataset:
-    schema, remarks = infer_schema(table, roles, pool=roles.task is None and not as_series), []
+    # To the baselines, an exposure or the trials are a column like any other.
+    is_sized = roles.exposure is not None or roles.trials is not None
+    plain = replace(roles, exposure=None, trials=None, kind=roles.kind or "regression") if is_sized else roles
+    schema, remarks = infer_schema(table, plain, pool=roles.task is None and not as_series), []
     values, labelled = schema.targets(table)
     has_blanks = not labelled.all()
+    if (is_limit := labelled & (schema.sides(table) != 0)).any():
+        remarks.append(
+            f"Limits cannot be scored, and so are left out: {counted(int(is_limit.sum()), 'row')}."
+        )
+        labelled = labelled & ~is_limit
     if as_series and schema.time and (undated := labelled & np.isnan(schema.times(table))).any():
         remarks.append(f"With no {schema.time.name}, and so left out: {counted(int(undated.sum()), 'row')}.")
         labelled = labelled & ~undated

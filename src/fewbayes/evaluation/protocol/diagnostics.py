@@ -53,7 +53,7 @@ def _example(model: FoldModel, episode: int, shots: int, rng: np.random.Generato
         x_label, places = "Rows, in order of prediction", order.argsort() + 1
         grid, points = x[order], np.sort(places)
     y_label, band = dataset.target, None
-    draws = adapted.fitted.preprocessor.target.decode_functions(adapted.functions(grid, _DRAWS, seed=0))
+    draws = adapted.fitted.preprocessor.decode_functions(adapted.functions(grid, _DRAWS, seed=0), grid)
     if dataset.numeric:
         ends = torch.tensor([1 - LEVEL, 1 + LEVEL]).double() / 2
         band = tuple(cast(NumericDistribution, adapted.predict(grid[None])).quantile(ends)[0].T.numpy())

@@ -71,7 +71,7 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
             "alpha": found.alpha,
             "whitener": found.whitener,
             "log_weights": log_weights + evidence,
-            "degrees_of_freedom": (freedom + sites.count)[..., 0],
+            "degrees_of_freedom": (freedom + sites.rows_counted)[..., 0],
             "scale": sites.scale(freedom)[..., 0],
             "wild": examples.mask & (sites.believed.double().mean(0)[:, 0] < 0.5),
         }
@@ -119,9 +119,8 @@ def predict(prior: ProcessPrior, state: State, x: Tensor) -> Predictive:
     return Categoricals(log_weights.flatten(1), logits.log_softmax(-1).flatten(1, 2))
 
 
-def leave_one_out(prior: ProcessPrior, state: State, x: Tensor, log_shares: Tensor) -> Predictive:
-    log_weights = log_shares.double()[:, None].expand_as(state["log_weights"])
-    return _numbers(prior, x, log_weights, state["degrees_of_freedom"] - 1, *state["left_out"])
+def leave_one_out(prior: ProcessPrior, state: State, x: Tensor) -> Predictive:
+    return _numbers(prior, x, state["log_weights"], state["degrees_of_freedom"] - 1, *state["left_out"])
 
 
 def _numbers(

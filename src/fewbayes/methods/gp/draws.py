@@ -17,7 +17,7 @@ from fewbayes.methods.gp.adaptation import (
     scale_factors,
 )
 from fewbayes.methods.gp.kernels import waves_at
-from fewbayes.methods.gp.latent_classes import as_logits
+from fewbayes.methods.gp.latent_classes import as_logits, drawn_logits
 from fewbayes.methods.gp.process_prior import Process, ProcessPrior
 from fewbayes.methods.gp.task_process import LARGE_TASK, KernelInputs
 
@@ -47,7 +47,7 @@ def jointly(
     """As `Model.draw_jointly`."""
     *_, mean, errors, variance = _drawn(prior, state, x, shared, generator, at_any_rows=False)
     if prior.problem.kind == "classification":
-        return as_logits((mean + errors).mT)
+        return drawn_logits(mean, variance, errors)
     return (errors / variance.sqrt().clamp(min=1e-12))[:, 0]
 
 
@@ -68,7 +68,7 @@ def _drawn(
     errors = torch.empty_like(mean)
     for each in member.unique().tolist():
         own = shared.of_draws(member == each)
-        found = _deviations(state, process, each, len(prior.basis.term), own, generator, at_any_rows)
+        found = _deviations(state, process, each, prior.trend.normals, own, generator, at_any_rows)
         errors[member == each] = found.movedim(-1, 0)
     return member, process, mean, errors, variance
 

@@ -29,7 +29,7 @@ _GAIN, _CURVE, _NOISE, _DRIFT, _SLOPES, _RATES, _DRIFT_RATE = 0.15, 0.3, 0.7, 0.
 _WIDTH, _OF_A_COLUMN, _TAILS = 0.8, 0.5, 3.0
 _PATTERN, _DECAY, _BEND = 0.55, 0.75, 0.35  # each pattern's prior is narrower than the last one's
 _TASKS_FOR_HALF = 15  # of those widths. With few tasks the best loadings would trace each one of them.
-_SIMULATED, _MOST_REPEATS = 300, 6
+_STEPS, _SIMULATED, _MOST_REPEATS = 12, 300, 6
 
 
 class Subsets(NamedTuple):
@@ -75,7 +75,7 @@ def _loading_widths(basis: Basis, within: Tensor, between: Tensor, total: Tensor
     waves = ((basis.patterns - 1) % PER_CURVE).clamp(min=1).to(within)
     of_columns = torch.where(basis.varies > 0, 1 / root, 0.3 / math.sqrt(max(len(basis.varies), 1)))
     patterns = torch.cat([torch.stack([between, 0 * total, 0 * total]), within / waves, within * of_columns])
-    bends = torch.cat([torch.stack([0 * total, 2 / total, total * 0 + 3]), 0.5 / waves, of_columns])
+    bends = torch.cat([torch.stack([0 * total, 2 / total, total * 0 + 1]), 0.5 / waves, of_columns])
     widths = torch.stack(
         [_PATTERN * _DECAY**at * patterns for at in range(PATTERNS)] + [_BEND * bends] * BENDS, 1
     )
@@ -92,7 +92,6 @@ class KernelFitting:
     widths: Tensor  # of the loadings
     scores: Tensor
     earlier: float  # how many tasks the centre was learnt from, for each of these; 0 in a first fit
-    rng: np.random.Generator
 
     @classmethod
     def about(
@@ -110,7 +109,7 @@ class KernelFitting:
             torch.arange(widths.shape[1]) < PATTERNS
         )
         logarithms = widths.new_zeros(5 + 2 + 2 * len(basis.varies) + 1)
-        return cls(centre, widths, torch.cat([logarithms, start.flatten()]), earlier, rng)
+        return cls(centre, widths, torch.cat([logarithms, start.flatten()]), earlier)
 
     def kernel(self, scores: Tensor) -> TaskKernel:
         """With a member for each row of `scores`."""
@@ -127,9 +126,18 @@ class KernelFitting:
         )
 
     def improve(
-        self, prior: ProcessPrior, x: Tensor, subsets: Subsets, observations: Observations, steps: int
+        self,
+        prior: ProcessPrior,
+        x: Tensor,
+        subsets: Subsets,
+        observations: Observations,
+        bends: bool,
+        rng: np.random.Generator,
     ) -> tuple[TaskKernel, float]:
-        """Returns the kernel, and minus the log evidence for each row."""
+        """Returns the kernel, and minus the log evidence for each row.
+
+        Without `bends` those stay as they are: they could make room for a slip before it had been found.
+        """
         rows, seen = prior.read(x[subsets.rows]), observations.at(subsets.rows, subsets.mask)
         trend = prior.trend.at(rows.design, rows.keys)
         mean, flat, _ = prior.mean_and_columns(rows, trend)
@@ -146,7 +154,9 @@ class KernelFitting:
         # Earlier tasks are taken to have had rows like these, which scattered as their kernel says.
         scatter = (scatter + self.earlier * covariance_under(self.centre) * both) / (1 + self.earlier)
         weight, start = (1 + self.earlier) * subsets.weight[:, None, None, None], self.scores
-        stretched = self._preconditioner(covariance_under, weight)
+        is_free = (torch.arange(PATTERNS + BENDS) < PATTERNS + BENDS * bends).repeat(len(self.widths))
+        is_free = pad(is_free, (len(start) - len(is_free), 0), value=True)
+        stretched = self._preconditioner(covariance_under, weight, is_free, rng)
 
         @torch.enable_grad()
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -166,13 +176,17 @@ class KernelFitting:
                 else (1e30, values)
             )
 
-        options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-6}
+        options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-6}
         found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
         self.scores = start + stretched(torch.from_numpy(found.x))
         return self.kernel(self.scores[None]), found.fun / float((weight[:, 0, 0] * subsets.mask).sum())
 
     def _preconditioner(
-        self, covariance_under: Callable[[TaskKernel], Tensor], weight: Tensor
+        self,
+        covariance_under: Callable[[TaskKernel], Tensor],
+        weight: Tensor,
+        is_free: Tensor,
+        rng: np.random.Generator,
     ) -> Callable[[Tensor], Tensor]:
         """Multiplies by (I + Fisher's information)^-½, estimated from the gradients of simulated subsets.
 
@@ -184,12 +198,15 @@ class KernelFitting:
         whitener, repeats = _whitener(covariance.detach()), min(_MOST_REPEATS, -(-_SIMULATED // len(weight)))
         inverse, gradients = whitener.mT @ whitener, []
         for _ in range(repeats):
-            pull = whitener.mT @ torch.from_numpy(self.rng.normal(size=(*whitener.shape[:-1], 1)))
-            slope = (weight / repeats).sqrt() * (inverse - pull * pull.mT) / 2
+            # All classes get the same normals, so that their order does not matter.
+            pull = whitener.mT @ torch.from_numpy(rng.normal(size=(len(weight), 1, whitener.shape[-1], 1)))
+            slope = (weight / repeats / whitener.shape[1]).sqrt() * (inverse - pull * pull.mT) / 2
             gradients.append(torch.autograd.grad(covariance, scores, slope, retain_graph=True)[0])
-        _, sizes, axes = torch.linalg.svd(torch.cat(gradients).nan_to_num(0, 0, 0), full_matrices=False)
+        _, sizes, axes = torch.linalg.svd(
+            torch.cat(gradients).nan_to_num(0, 0, 0) * is_free, full_matrices=False
+        )
         change = (1 + sizes.square()).rsqrt() - 1
-        return lambda vector: vector + (change * (axes @ vector)) @ axes
+        return lambda vector: (vector + (change * (axes @ (vector * is_free))) @ axes) * is_free
 
 
 def _whitener(covariance: Tensor) -> Tensor:

@@ -16,8 +16,6 @@ from fewbayes.likelihoods.counting import Counting
 from fewbayes.methods.gp.buffers import Buffers
 
 WILD_WIDTH = 10.0  # of the Cauchy distribution of a wild label, in its row's usual standard deviations
-# A label is wild only if it would be so even were its task's scale all but unknown beforehand.
-WARY_FREEDOM = 2.0
 _DOUBT_OF_SCALE, _STRAY_TASKS = 0.6, 2.0  # see `python benchmarks/accuracy --set tuning`
 
 

@@ -1,4 +1,4 @@
-"""A small network for what the trend's terms and the kernel's leave over."""
+"""A network for what the trend's terms leave over. In a prior from format 1 or 2, that is all of the trend."""
 
 import torch
 from torch import Tensor
@@ -28,12 +28,3 @@ class LeftoverNetwork(Buffers):
         hidden = torch.baddbmm(self.first_bias, ranked, self.first).tanh()
         hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh()
         return torch.baddbmm(torch.baddbmm(self.bias, raw, self.linear), hidden, self.last)
-
-    def grown(self, columns: int) -> "LeftoverNetwork":
-        """With so many further columns, which it ignores."""
-        if not self.is_present:
-            return self
-        first, linear = (
-            torch.nn.functional.pad(each, (0, 0, 0, columns)) for each in (self.first, self.linear)
-        )
-        return self.replaced(first=first, linear=linear)

@@ -64,9 +64,9 @@ def _with_freedom(noise: LabelNoise, scales: TaskScales) -> tuple[LabelNoise, Te
     evidence = noise.freedom_evidence + each.logsumexp(0)
     weights = (evidence - (_LOG_FREEDOMS - _USUAL_LOG_FREEDOM).square() / 2).softmax(0)
     freedom, common = _LEAST_FREEDOM + (weights @ _LOG_FREEDOMS).exp()[None], _COMMON_SCALES[:, None]
-    each = log_evidence(scales.mahalanobis / common, scales.count * common.log(), scales.count, freedom).sum(
-        -1
-    )
+    each = log_evidence(
+        scales.mahalanobis / common, scales.rows_counted * common.log(), scales.rows_counted, freedom
+    ).sum(-1)
     log_common = (each - _COMMON_SCALES.log().square() / 8).softmax(0) @ _COMMON_SCALES.log()
     return noise.replaced(degrees_of_freedom=freedom, freedom_evidence=evidence), log_common.exp()
 

@@ -13,7 +13,7 @@ from fewbayes.methods.gp.sites import rough_sites, settled
 from fewbayes.methods.gp.surprises import find_surprises, places_of
 from fewbayes.methods.gp.task_process import Exact
 
-_CLASS_STEPS = 3
+_CLASS_STEPS = 4
 
 
 class Observations(NamedTuple):
@@ -56,14 +56,16 @@ class TaskScales(NamedTuple):
     """For each piece; see `Sites`."""
 
     mahalanobis: Tensor
-    count: Tensor
+    rows_counted: Tensor
 
 
 def observe_classes(prior: ProcessPrior, rows: Rows) -> Observations:
     """With axes (tasks, latents or 1, rows)."""
-    process = prior.at(rows.x)
-    precision, values = latent_classes.gaussian_observations(
-        Exact(process.points), process.mean, process.points.variance, rows.y, rows.mask, _CLASS_STEPS
+    # A vague trend would moderate every label, and the whole fit would settle at an inflated scale.
+    read = prior.read(rows.x)
+    process = prior.process(read, prior.trend.at(read.design, read.keys, certain=True))
+    precision, values = latent_classes.propagated_observations(
+        Exact(process.points), process.mean, rows.y, rows.mask, _CLASS_STEPS
     )
     mask = rows.mask[:, None]
     return Observations(values[0], 1 / precision[0], mask * 0.0, mask * 1.0, mask, mask & ~mask)
@@ -88,7 +90,13 @@ def observe_numbers(
         sites.value[0], sites.extra[0], sites.inflation[0], scale[0], used, labels.mask & ~used
     )
     variances = (sites.left_out_scale * part for part in (sites.left_out_variance, process.noise))
-    parts = labels.y, labels.size, sites.left_out_mean, *variances, noise.degrees_of_freedom + sites.count - 1
+    parts = (
+        labels.y,
+        labels.size,
+        sites.left_out_mean,
+        *variances,
+        noise.degrees_of_freedom + sites.rows_counted - 1,
+    )
     exact = (used if counting else labels.mask) & (labels.side == 0)
     surprise = Surprise(*(part.expand_as(sites.value)[0][exact] for part in parts))
-    return found, surprise, TaskScales(sites.mahalanobis.flatten(), sites.count.flatten())
+    return found, surprise, TaskScales(sites.mahalanobis.flatten(), sites.rows_counted.flatten())

@@ -21,7 +21,7 @@ class Pieces(NamedTuple):
     rows: Tensor  # (pieces, rows); row numbers
     mask: Tensor
     task: Indices  # (pieces,)
-    count: Tensor  # (pieces,); how many its task was dealt into
+    among: Tensor  # (pieces,); how many its task was dealt into
 
 
 def pieces_of(groups: Groups, latents: int, coefficients: int) -> Iterator[Pieces]:

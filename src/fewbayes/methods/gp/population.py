@@ -27,7 +27,7 @@ def population_means(
 
     `tasks` is the number that the prior was learnt from. `decode` takes coded values (..., rows) and their rows.
     """
-    latents, coefficients = prior.trend.mean.shape
+    latents, coefficients = len(prior.trend.mean), prior.trend.normals
     # So few tasks leave the size of their differences in doubt, and with it the trend's own uncertainty.
     freedom = weights.new_tensor(max(tasks - 1, 2), dtype=torch.float64)
     doubt = scale_factors(freedom, shared.width.to(freedom)).sqrt()

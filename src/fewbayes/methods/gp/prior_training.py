@@ -19,6 +19,7 @@ from fewbayes.core.batches import Problem
 from fewbayes.core.episodes import Groups, Indices
 from fewbayes.core.feedback import progress
 from fewbayes.core.randomness import Stream, numpy_generator
+from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.likelihoods.counting import Counting
 from fewbayes.methods.gp.kernel_fitting import KernelFitting, Subsets, kernel_matrix, usual_kernel
 from fewbayes.methods.gp.leftover_network import LeftoverNetwork
@@ -32,16 +33,19 @@ from fewbayes.methods.gp.observations import (
 )
 from fewbayes.methods.gp.pieces import Pieces, pieces_of
 from fewbayes.methods.gp.process_prior import ProcessPrior, latents_of, level_keys, shaped
+from fewbayes.methods.gp.task_kernel import TaskKernel
 from fewbayes.methods.gp.terms import basis_for
 from fewbayes.methods.gp.trend import Trend
 from fewbayes.methods.gp.trend_fitting import TrendFitting
 from fewbayes.methods.gp.trend_sums import TrendSums
+from fewbayes.training.checkpoint import read_checkpoint, write_checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
 FOLDS = 5
-_ROUNDS, _TRUSTING_ROUNDS = {"regression": 5, "classification": 8}, 2
-_KERNEL_STEPS, _SCALE_ROUNDS = 12, 4
+_LEARNT = ("trend", "kernel", "noise")
+_ROUNDS, TRUSTING_ROUNDS = {"regression": 5, "classification": 8}, 2
+_SCALE_ROUNDS = 4
 _SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
 _STEP_OF_LOGITS = 0.7
@@ -124,25 +128,42 @@ class PriorTraining:
         run, problem, sample = self.run, self.prior.problem, self._sample()
         rounds = _ROUNDS[problem.kind] if run.steps is None else min(run.steps, _ROUNDS[problem.kind])
         pieces, keys = self._pieces(sample), self._keys(sample)
-        subsets = Subsets.of(
-            sample, self._latents, len(self.prior.basis.varies), problem.time is not None, self._rng
-        )
-        kernels = None
-        with progress("Training", rounds) if run.history else nullcontext(int) as advance:
-            for done in range(1, rounds + 1):
-                seen = self._observations(pieces, doubts=done > min(_TRUSTING_ROUNDS, rounds - 1))
-                if done == 1:
+        columns, timed = len(self.prior.basis.varies), problem.time is not None
+        subsets = Subsets.of(sample, self._latents, columns, timed, self._rng)
+        taken, kernels = self._resumed()
+        with progress("Training", rounds - taken) if run.history else nullcontext(int) as advance:
+            for done in range(taken + 1, rounds + 1):
+                rng = numpy_generator(run.seed, Stream.SPLIT, 2, done)
+                doubts = done > min(TRUSTING_ROUNDS, rounds - 1)
+                seen = self._observations(pieces, doubts)
+                if kernels is None:
                     self._solve(self._sums(pieces, seen, keys), keys)
-                    kernels = self._kernel_fitting(sample, seen)
-                assert kernels is not None
-                kernel, loss = kernels.improve(self.prior, self.groups.x, subsets, seen, _KERNEL_STEPS)
+                    kernels = self._kernel_fitting(sample, seen, rng)
+                kernel, loss = kernels.improve(self.prior, self.groups.x, subsets, seen, doubts, rng)
                 self.prior = replace(self.prior, kernel=kernel)
-                stops = bool(run.history and run.history.add(done, loss, None)) or out_of_time()
-                advance(1)
-                if stops or done == rounds:
-                    break
                 self._solve(self._sums(pieces, seen, keys), keys)
+                stops = bool(run.history and run.history.add(done, loss, None)) or out_of_time()
+                self._save(done, kernels)
+                advance(1)
+                if stops:
+                    break
         return self._last_pass()
+
+    def _save(self, done: int, kernels: KernelFitting) -> None:
+        tensors = {"widths": kernels.widths, "scores": kernels.scores} | prefixed(
+            "centre", kernels.centre.state_dict()
+        )
+        for name in _LEARNT:
+            tensors |= prefixed(name, getattr(self.prior, name).state_dict())
+        write_checkpoint(self.run, done, tensors)
+
+    def _resumed(self) -> tuple[int, KernelFitting | None]:
+        if not (self.run.checkpoint and self.run.checkpoint.exists()):
+            return 0, None
+        done, saved = read_checkpoint(self.run.checkpoint, self.run)
+        parts = {name: getattr(self.prior, name).replaced(**under(name, saved)) for name in _LEARNT}
+        self.prior = replace(self.prior, **parts)
+        return done, KernelFitting(TaskKernel(**under("centre", saved)), saved["widths"], saved["scores"], 0)
 
     def _last_pass(self) -> Learnt:
         groups = self.groups
@@ -205,14 +226,14 @@ class PriorTraining:
         )
         self.prior, freedom = replace(prior, noise=noise), noise.degrees_of_freedom
         # What all tasks' scales have in common belongs in the kernel, which gets there far sooner this way.
-        scale = (freedom + of_pieces.mahalanobis / (1 if self.earlier else common)) / (
-            freedom + of_pieces.count
+        of_tasks = (freedom + of_pieces.mahalanobis / (1 if self.earlier else common)) / (
+            freedom + of_pieces.rows_counted
         )
-        for each, own in zip(pieces, scale.split([len(each.task) for each in pieces]), strict=True):
+        for each, own in zip(pieces, of_tasks.split([len(each.task) for each in pieces]), strict=True):
             seen.scale[0, each.rows] = own[:, None] ** _TRUST_IN_SCALES
         return seen
 
-    def _kernel_fitting(self, sample: Groups, seen: Observations) -> KernelFitting:
+    def _kernel_fitting(self, sample: Groups, seen: Observations, rng: np.random.Generator) -> KernelFitting:
         """Its prior is centred on what the trend leaves."""
         prior, (rows, task) = self.prior, _rows_of(sample)
         within, total = prior.trend.spreads
@@ -231,7 +252,7 @@ class PriorTraining:
             spreads,
             self.earlier + len(self.groups),
             self.earlier / len(self.groups),
-            self._rng,
+            rng,
         )
 
     def _sums(
@@ -245,7 +266,7 @@ class PriorTraining:
             mean, columns, learnt = prior.mean_and_columns(rows, trend)
             parts = shaped(kernel.parts(columns, prior.basis.varies, learnt), each.rows.shape)
             covariance = own.covariance(
-                kernel_matrix(parts) * each.count[:, None, None, None], parts.noise[0]
+                kernel_matrix(parts) * each.among[:, None, None, None], parts.noise[0]
             )
             lower = torch.linalg.cholesky_ex(covariance).L
             whitener = torch.linalg.solve_triangular(lower, own.used.diag_embed().to(lower), upper=False)
@@ -267,13 +288,7 @@ class PriorTraining:
         self.prior = replace(self.prior, trend=trend)
 
 
-def wild_labels(problem: Problem, groups: Groups) -> Tensor:
-    """(rows,); by the shortest training in which labels are doubted twice."""
-    prior = first_prior(problem, groups, numpy_generator(0, Stream.SPLIT))
-    return PriorTraining(prior, groups, Run(steps=_TRUSTING_ROUNDS + 1)).learn().wild
-
-
 def _of_tasks(pieces: list[Pieces], chosen: np.ndarray) -> Iterator[Pieces]:
     for each in pieces:
         if (mine := chosen[each.task]).any():
-            yield Pieces(each.rows[mine], each.mask[mine], each.task[mine], each.count[mine])
+            yield Pieces(each.rows[mine], each.mask[mine], each.task[mine], each.among[mine])

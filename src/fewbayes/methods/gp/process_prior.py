@@ -70,11 +70,6 @@ class ProcessPrior:
         design = self.basis.design(columns).unflatten(0, x.shape[:2])
         return RowsRead(columns, design, level_keys(self.problem, x), self.problem.size_and_side(x)[0])
 
-    def at(self, x: Tensor) -> Process:
-        """`x` is (tasks, rows, columns)."""
-        rows = self.read(x)
-        return self.process(rows, self.trend.at(rows.design, rows.keys))
-
     def process(self, rows: RowsRead, trend: TrendAt) -> Process:
         mean, columns, learnt = self.mean_and_columns(rows, trend)
         own = shaped(self.kernel.parts(columns, self.basis.varies, learnt), rows.keys.shape[:2])

@@ -33,10 +33,10 @@ class Sites(NamedTuple):
     left_out_variance: Tensor  # at a scale of 1
     left_out_scale: Tensor
     mahalanobis: Tensor  # what the labels say of the scale: a sum of squares
-    count: Tensor  # and how many rows that is worth
+    rows_counted: Tensor  # and how many rows that is worth
 
     def scale(self, freedom: Tensor) -> Tensor:
-        return (freedom + self.mahalanobis) / (freedom + self.count)
+        return (freedom + self.mahalanobis) / (freedom + self.rows_counted)
 
     def precision(self, noise: Tensor, freedom: Tensor) -> Tensor:
         """At a scale of 1."""
@@ -68,7 +68,7 @@ def settled(
     Only a label that `start` does not believe may turn out to be wild.
     """
     freedom, sites = noise.degrees_of_freedom[:, None, None, None], start
-    suspects, moving = labels.mask & ~start.believed, torch.ones_like(start.count, dtype=torch.bool)
+    suspects, moving = labels.mask & ~start.believed, torch.ones_like(start.rows_counted, dtype=torch.bool)
     for done in range(_MOST_ROUNDS):
         judged = _with_left_out(solver, process, sites, freedom)
         spread = (judged.left_out_scale * (judged.left_out_variance + process.noise)).sqrt()
@@ -100,7 +100,7 @@ def _with_left_out(solver: Solver, process: Process, sites: Sites, freedom: Tens
         left_out_variance=variance,
         left_out_scale=(freedom + (mahalanobis - own).clamp(min=0)) / (freedom + count - counts),
         mahalanobis=mahalanobis,
-        count=count,
+        rows_counted=count,
     )
 
 
@@ -116,12 +116,15 @@ def _revised(
     mean, is_limit = sites.left_out_mean, labels.side != 0
     variance = sites.left_out_scale * (sites.left_out_variance + row_noise)
     if counting:
-        usual, *tilted = counting.tilted(labels.y, mean, variance)
+        usual, moved, left = counting.tilted(labels.y, mean, variance)
         value, doubt = counting.rough(labels.y)
         wild = noise.log_wild(value - mean, variance + doubt) - (labels.y.clamp(min=0) + 0.5).log()
-        sites = _matched(sites, *tilted, variance, ~is_limit, rate)
+        sites = _matched(sites, moved, left, variance, ~is_limit, rate)
     else:
-        freedom, error = noise.degrees_of_freedom[:, None, None, None] + sites.count - 1, labels.y - mean
+        freedom, error = (
+            noise.degrees_of_freedom[:, None, None, None] + sites.rows_counted - 1,
+            labels.y - mean,
+        )
         wider = variance + sites.left_out_scale * row_noise * (noise.wide_factor - 1)
         narrow = log_student(error, variance, freedom) + (-noise.wide_share).log1p()
         usual = narrow.logaddexp(log_student(error, wider, freedom) + noise.wide_share.log())

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from fewbayes.methods.gp.basis import Basis
-from fewbayes.methods.gp.label_noise import WARY_FREEDOM, LabelNoise, Labels, log_evidence
+from fewbayes.methods.gp.label_noise import LabelNoise, Labels, log_evidence
 from fewbayes.methods.gp.process_prior import Process
 from fewbayes.methods.gp.sites import Sites
 from fewbayes.methods.gp.task_process import Solver, solver_for
 
-_FAR = 4.5  # standard deviations, within which a label is never taken for wild
+_FAR = 7.0  # standard deviations, within which a label is never taken for wild
 _MOST_ROUNDS, _NEARLY_AS_FAR = 12, 0.7
 _SUSPECT_SHARE = 0.01  # generous, since each suspect is then judged by itself
 _SHAPE_SHARE = 0.5  # of a departure's size, by which it may vary within its window
@@ -83,7 +83,8 @@ def _log_evidence(solver: Solver, process: Process, rough: Sites, kept: Tensor, 
     own = process.noise + rough.extra
     found = solver.condition(kept[:, None] / own, rough.value - process.mean)
     log_det = found.log_det_ratio + (own.log() * kept[:, None]).sum(-1)
-    freedom = own.new_tensor(WARY_FREEDOM)
+    # A label is wild only if it would be so even were tasks' scales to differ more than they seem to.
+    freedom = noise.degrees_of_freedom[:, None, None] / 2
     return log_evidence(found.mahalanobis, log_det, kept.sum(1, keepdim=True), freedom).mean(0)[:, 0]
 
 

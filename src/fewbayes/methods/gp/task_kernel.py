@@ -8,17 +8,17 @@ import math
 from typing import NamedTuple
 
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fewbayes.methods.gp.basis import Basis, Columns
 from fewbayes.methods.gp.buffers import Buffers
 
 PATTERNS, BENDS, WARPS = 4, 2, 2
 _LEAST_NOISE = 1e-7
-MEMBERS = 4
-# Deviations of a size's logarithm; see `python benchmarks/accuracy --set tuning`.
-_AMONG_TASKS, _OF_ONE_TASK = 0.35, 1.0
+_SIGNS = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))  # of the level, the shape and the drift
+# The deviation of a size's logarithm; see `python benchmarks/accuracy --set tuning`.
+_AMONG_TASKS = 0.35
 
 
 class KernelColumns(NamedTuple):
@@ -87,15 +87,20 @@ class TaskKernel(Buffers):
         So many tasks leave those sizes in doubt, and no task has just the usual ones. A task's own labels
         then weigh the members. The noise is left alone, since every row bears on it.
         """
-        width = math.sqrt(_AMONG_TASKS**2 + _OF_ONE_TASK**2 / tasks)
-        level, shape, drift = (width * self.log_sizes.new_tensor(hadamard(MEMBERS)))[:, None, 1:].split(1, -1)
-        factors = torch.cat([level.exp().expand(-1, -1, PATTERNS), level.new_ones(MEMBERS, 1, BENDS)], -1)
+        # The log of a standard deviation has a variance of ½ for each degree of freedom, and a trend takes a few.
+        doubt, signs = 0.5 / max(tasks - 2.5, 1), self.log_sizes.new_tensor(_SIGNS)[:, None]
+        level = math.sqrt(doubt) * signs[..., :1]
+        # The estimate is already an average over tasks, so their members lie about a smaller size.
+        shape, drift = (math.sqrt(doubt + _AMONG_TASKS**2) * signs[..., 1:] - _AMONG_TASKS**2 / 2).split(
+            1, -1
+        )
+        factors = pad(torch.cat([level, shape.expand(-1, -1, PATTERNS - 1)], -1), (0, BENDS)).exp()
         return TaskKernel(
             log_sizes=self.log_sizes + torch.cat([level, shape, shape, 0 * shape, drift], -1),
             log_slopes=self.log_slopes + shape,
-            log_rates=self.log_rates.repeat(MEMBERS, 1, 1),
+            log_rates=self.log_rates.repeat(len(_SIGNS), 1, 1),
             loadings=self.loadings * factors,
-            known_noise=self.known_noise.repeat(MEMBERS, 1, 1),
+            known_noise=self.known_noise.repeat(len(_SIGNS), 1, 1),
         )
 
     def grown(self, siblings: Tensor) -> "TaskKernel":

@@ -2,7 +2,8 @@
 
     latent value = design(x)·β + Σ effect(the row's level in each grouping) + the task's own process
 
-Given β, the effects of levels are taken to be independent, with means that move with β. So thousands of
+Given β, the effects of levels are taken to be independent but for one common error, and their means move
+with β. So thousands of
 levels cost little, and yet an effect and a coefficient that the data cannot tell apart err together.
 """
 
@@ -21,7 +22,7 @@ class TrendAt(NamedTuple):
     """With leading axes (tasks, latents, rows)."""
 
     mean: Tensor
-    loadings: Tensor  # (..., coefficients); on independent standard normals, which all tasks share
+    loadings: Tensor  # (..., normals); on independent standard normals, which all tasks share
     level_deviation: Tensor  # (..., groupings)
 
 
@@ -36,6 +37,12 @@ class Trend(Buffers):
     level_mean: Tensor  # (latents, levels)
     level_slopes: Tensor  # (latents, levels, coefficients); how far an effect falls as a coefficient rises
     level_variance: Tensor  # (latents, levels); given β
+    common_deviation: Tensor  # (latents, groupings); of an error that all known levels of one have in common
+
+    @property
+    def normals(self) -> int:
+        """How many the loadings are on."""
+        return self.mean.shape[-1] + len(self.log_level_scales)
 
     def at(self, design: Tensor, keys: Tensor, certain: bool = False) -> TrendAt:
         """For `design` (tasks, rows, coefficients) and `keys` (tasks, rows, groupings).
@@ -44,9 +51,11 @@ class Trend(Buffers):
         """
         mean, design = (design @ self.mean.T).mT, design[:, None]
         deviation = self.log_level_scales.exp().expand(*mean.shape, -1)
+        common = torch.zeros_like(deviation)
         if len(self.keys):
             place, is_known = self.places(keys)
             is_known = is_known[:, None]
+            common = self.common_deviation[:, None] * is_known
             mean = mean + (self.level_mean[:, place].movedim(0, 1) * is_known).sum(-1)
             deviation = self.level_variance[:, place].movedim(0, 1).sqrt().where(is_known, deviation)
             for grouping in range(0 if certain else keys.shape[-1]):
@@ -56,7 +65,7 @@ class Trend(Buffers):
             return TrendAt(mean, mean.new_zeros(*mean.shape, 0), deviation)
         by_latent = design.expand(*mean.shape, -1).movedim(1, 0)
         loadings = (by_latent.flatten(1, 2) @ self.root).view(by_latent.shape).movedim(0, 1)
-        return TrendAt(mean, loadings, deviation)
+        return TrendAt(mean, torch.cat([loadings, common], -1), deviation)
 
     def grown(self, deviations: Tensor) -> "Trend":
         """With further coefficients, of these prior standard deviations, about which nothing is known."""

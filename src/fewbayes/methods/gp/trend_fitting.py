@@ -50,6 +50,7 @@ class TrendFitting:
             level_mean=deviations.new_zeros(latents, 0),
             level_slopes=deviations.new_zeros(latents, 0, len(deviations)),
             level_variance=deviations.new_zeros(latents, 0),
+            common_deviation=deviations.new_zeros(latents, len(trend.log_level_scales)),
         )
 
     def deviations(self, trend: Trend) -> Tensor:
@@ -60,14 +61,19 @@ class TrendFitting:
         """The posterior, after so many `rounds` of improving the terms' scales."""
         is_new = ~torch.isin(keys, self.earlier.keys if self.earlier else keys[:0])
         prior = (-2 * trend.log_level_scales[keys >> LEVEL_KEY_BITS]).exp() * is_new
-        gram, solved, precision = sums.without_levels(prior)
+        members = (keys >> LEVEL_KEY_BITS)[:, None] == torch.arange(len(trend.log_level_scales))
+        gram, solved, variance, common = sums.without_levels(prior, members.to(prior))
         trend = self._solved(trend, gram)
         for _ in range(rounds):
             trend = self._solved(trend.replaced(log_scales=self._better_scales(trend)), gram)
         slopes = solved[..., :-1]
         effects = solved[..., -1] - (slopes @ trend.mean[..., None])[..., 0]
         return trend.replaced(
-            keys=keys, level_mean=effects, level_slopes=slopes, level_variance=1 / precision
+            keys=keys,
+            level_mean=effects,
+            level_slopes=slopes,
+            level_variance=variance,
+            common_deviation=common.sqrt(),
         )
 
     def with_better_level_scales(self, trend: Trend) -> Trend:
@@ -107,7 +113,7 @@ class TrendFitting:
         """(terms,); a term that is constant within tasks is measured against the spread of all values."""
         basis = self.basis
         varies = torch.isin(basis.term_blocks, basis.block[basis.varies > 0]).any(1)
-        return torch.where(varies, *trend.spreads).log()
+        return torch.where(varies, trend.spreads[0], trend.spreads[1]).log()
 
     def _better_scales(self, trend: Trend) -> Tensor:
         basis, deviations = self.basis, self.deviations(trend)

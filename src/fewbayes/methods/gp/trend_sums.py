@@ -5,7 +5,7 @@ levels as 0s and 1s, they are XᵀV⁻¹X, ZᵀV⁻¹X and the sparse ZᵀV⁻¹
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -66,17 +66,33 @@ class TrendSums:
         pairs = [own + sign * others for own, others in zip(self.pairs, other.pairs, strict=True)]
         return TrendSums(self.gram + sign * other.gram, self.cross + sign * other.cross, pairs)
 
-    def without_levels(self, prior_precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The levels integrated out: the Schur complement, (ZᵀV⁻¹Z + prior)⁻¹ZᵀV⁻¹X, and its matrix's diagonal."""
+    def without_levels(self, prior_precision: Tensor, members: Tensor) -> "LevelsOut":
+        """`members` (levels, groupings) says which grouping each level is of."""
         if not self.pairs:
-            return self.gram, self.cross, self.cross[..., 0]
+            return LevelsOut(
+                self.gram, self.cross, self.cross[..., 0], self.gram.new_zeros(len(self.gram), 0)
+            )
         matrices = [each + sparse.diags_array(prior_precision.numpy()) for each in self.pairs]
-        solved = torch.stack([_solved(*each) for each in zip(matrices, self.cross, strict=True)])
+        means = members / members.sum(0).clamp(min=1)
+        both = torch.stack(
+            [_solved(m, torch.cat([x, means], 1)) for m, x in zip(matrices, self.cross, strict=True)]
+        )
+        solved, of_means = both.tensor_split([self.cross.shape[-1]], -1)
         images = torch.stack([torch.from_numpy(m @ x) for m, x in zip(matrices, solved.numpy(), strict=True)])
         # In this form an inexact solution errs to second order, and leaves the complement positive.
         taken = solved.mT @ (self.cross - images / 2)
-        diagonal = torch.from_numpy(np.stack([each.diagonal() for each in matrices]))
-        return self.gram - taken - taken.mT, solved, diagonal
+        variance = 1 / torch.from_numpy(np.stack([each.diagonal() for each in matrices]))
+        common = ((means * of_means).sum(1) - variance @ means.square()).clamp(min=0)
+        return LevelsOut(self.gram - taken - taken.mT, solved, variance, common)
+
+
+class LevelsOut(NamedTuple):
+    """With the levels integrated out. A is ZᵀV⁻¹Z plus their prior precision."""
+
+    gram: Tensor  # the Schur complement
+    solved: Tensor  # A⁻¹ZᵀV⁻¹X
+    variance: Tensor  # (latents, levels); one over A's diagonal
+    common_variance: Tensor  # (latents, groupings); what that leaves out of the variance of a grouping's mean
 
 
 def _solved(matrix: Any, right: Tensor) -> Tensor:
