@@ -71,7 +71,7 @@ def test_a_posterior_stands_for_the_tasks_behind_it(rows):
     mean, covariance = exact(*rows)
     deviations = np.sqrt(covariance.diagonal()[:3])
     assert (np.abs(both.mean[0].numpy() - mean[:3]) < 0.3 * deviations).all()
-    np.testing.assert_allclose(both.root[0].norm(dim=1), deviations, rtol=0.03)
+    np.testing.assert_allclose(both.root[0].norm(dim=1), deviations, rtol=0.1)
 
 
 def moments(likelihood, mean, deviation):

@@ -131,12 +131,12 @@ class KernelFitting:
         x: Tensor,
         subsets: Subsets,
         observations: Observations,
-        bends: bool,
+        loadings: bool,
         rng: np.random.Generator,
     ) -> tuple[TaskKernel, float]:
         """Returns the kernel, and minus the log evidence for each row.
 
-        Without `bends` those stay as they are: they could make room for a slip before it had been found.
+        Without `loadings` those stay as they are: they could make room for a slip before it had been found.
         """
         rows, seen = prior.read(x[subsets.rows]), observations.at(subsets.rows, subsets.mask)
         trend = prior.trend.at(rows.design, rows.keys)
@@ -154,8 +154,7 @@ class KernelFitting:
         # Earlier tasks are taken to have had rows like these, which scattered as their kernel says.
         scatter = (scatter + self.earlier * covariance_under(self.centre) * both) / (1 + self.earlier)
         weight, start = (1 + self.earlier) * subsets.weight[:, None, None, None], self.scores
-        is_free = (torch.arange(PATTERNS + BENDS) < PATTERNS + BENDS * bends).repeat(len(self.widths))
-        is_free = pad(is_free, (len(start) - len(is_free), 0), value=True)
+        is_free = (torch.arange(len(start)) < len(start) - self.widths.numel()) | loadings
         stretched = self._preconditioner(covariance_under, weight, is_free, rng)
 
         @torch.enable_grad()

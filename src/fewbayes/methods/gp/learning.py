@@ -53,8 +53,8 @@ def from_one_task(problem: Problem, task: Groups, run: Run) -> Result:
 
 @torch.no_grad()
 def wild_labels(problem: Problem, groups: Groups) -> Tensor:
-    """(rows,); by the shortest training in which labels are doubted twice."""
-    return _from_scratch(problem, groups, Run(steps=TRUSTING_ROUNDS + 1)).learn().wild
+    """(rows,); by a short training."""
+    return _from_scratch(problem, groups, Run(steps=TRUSTING_ROUNDS + 2)).learn().wild
 
 
 def _from_scratch(problem: Problem, groups: Groups, run: Run) -> PriorTraining:
