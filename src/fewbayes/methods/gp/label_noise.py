@@ -16,7 +16,7 @@ from fewbayes.likelihoods.counting import Counting
 from fewbayes.methods.gp.buffers import Buffers
 
 WILD_WIDTH = 10.0  # of the Cauchy distribution of a wild label, in its row's usual standard deviations
-_DOUBT_OF_SCALE, _STRAY_TASKS = 0.6, 2.0  # see `python benchmarks/accuracy --set tuning`
+_DOUBT_OF_SCALE, _STRAY_TASKS = 0.5, 3.0  # see `python benchmarks/accuracy --set tuning`
 
 
 class Labels(NamedTuple):
