@@ -56,6 +56,7 @@ nav:
       - files.md
       - images-and-text.md
       - labelling.md
+      - contrasts.md
       - explain.md
       - compare.md
       - sklearn.md

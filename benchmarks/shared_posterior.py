@@ -78,9 +78,7 @@ def updates(repeats):
             early = fewbayes.fit(known[known["patient"] < first], **keywords)
             stepwise = early.update(known[known["patient"] >= first]).predict(new)
             gaps.append(np.mean(np.abs(stepwise.mean - whole.mean) / whole.std))
-        print(
-            f"From {first} tasks, an update lies {np.mean(gaps):.3f} standard deviations from one fit (worst {max(gaps):.3f})."
-        )
+        print(f"From {first} tasks, the gap is {np.mean(gaps):.3f} deviations, and {max(gaps):.3f} at worst.")
 
 
 if __name__ == "__main__":

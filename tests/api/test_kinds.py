@@ -145,3 +145,13 @@ def test_one_row_for_each_task_is_refused_by_name_and_one_longer_task_is_enough(
         fewbayes.fit(table[:40], task="shop", target="takings")
     longer = pd.concat([table, table[:1].assign(takings=2.5)])
     assert "9,000 tasks" in fewbayes.fit(longer, task="shop", target="takings", steps=1).summary
+
+
+def test_a_scale_ends_where_many_labels_pile_up():
+    (task, _), ratings = grid(5, 10), np.random.default_rng(0).choice([1, 2, 3, 4, 5, 6, 6, 6, 6, 6], 50)
+    prediction = (
+        quick_fit(pd.DataFrame({"rater": task, "stars": ratings}))
+        .adapt()
+        .predict(pd.DataFrame({"rater": [9]}))
+    )
+    assert prediction.quantile([0.001, 0.999]).tolist() == [[1, 6]]

@@ -178,3 +178,30 @@ def test_a_question_that_has_no_answer_is_refused(shell, line, message):
         graded_prior().save("graded.fewbayes")
     printed = shell(line, status=2)
     assert (printed.out, message in printed.err) == ("", True), printed.err
+
+
+def test_contrast_says_in_a_sentence_what_python_gives(shell):
+    line = "contrast clinic.csv --model prior.fewbayes --set Drug=active --against drug=placebo --at week=5"
+    found = clinic_prior().contrast(
+        "clinic.csv", {"drug": "active", "week": 5}, {"drug": "placebo", "week": 5}
+    )
+    said = shell(line).out
+    assert f"rather than drug = placebo, at week = 5, score is {-found.mean[0]:.2f} lower" in said
+    assert "an association, unless drug was assigned at random" in said
+    assert "'active', 'placebo'" in shell(line.replace("=active", "=none"), 2).err
+    assert "COLUMN=VALUE" in shell(line.replace("=5", ""), 2).err
+    assert "set twice" in shell(f"{line} --set week=2", 2).err
+
+
+def test_update_gives_a_prior_further_tasks_once(shell):
+    clinic(5, seed=3).to_csv("more.csv", index=False)
+    shell("update prior.fewbayes more.csv -o prior.fewbayes")
+    assert "Updated with 40 labelled rows of 5 tasks" in fewbayes.load("prior.fewbayes").summary
+    assert "already seen 5 tasks" in shell("update prior.fewbayes more.csv -o prior.fewbayes", 2).err
+
+
+def test_totals_may_be_by_several_columns(shell):
+    found = printed(shell, f"{SAVED} --total-by drug --total-by patient")
+    total = clinic_prior().predict("clinic.csv").total(["drug", "patient"])
+    assert found.columns[:2].tolist() == ["drug", "patient"]
+    np.testing.assert_allclose(found["prediction"], total.mean, rtol=1e-4)

@@ -77,6 +77,8 @@ TABLES = {
     "nested-classes": (lambda: cut(nested(), [66, 72], ["low", "fair", "high"]), NESTED),
     "amount": (spending, {"kind": "amount"}),
     "count": (lambda: panels.fading_counts(20, 0), {"kind": "count"}),
+    "exposure": (lambda: untimed(panels.fading_counts(20, 0)).eval("dose = dose + 1"), {"exposure": "dose"}),
+    "trials": (lambda: untimed(panels.fading_counts(20, 0)).eval("dose = dose + 200"), {"trials": "dose"}),
     "bounded": (lambda: untimed(panels.rising_shares(20, 0)), {"kind": "bounded"}),
     "rating": (lambda: cut(untimed(clinic(20)), [45, 50, 55, 60], [1, 2, 3, 4, 5]), {"kind": "rating"}),
     "classes": (lambda: graded(clinic(20)), {}),
@@ -116,6 +118,11 @@ def test_a_model_of_a_table_predicts_as_it_did(record):
     )  # wide logits are integrated more finely than they were
     for name, numbers in now.items():
         np.testing.assert_allclose(numbers, then["predictions"][name], rtol=2e-3, atol=slack, err_msg=name)
+
+
+def test_an_earlier_prior_must_be_fitted_again_to_be_updated():
+    with pytest.raises(fewbayes.InputError, match=r"earlier release.*Fit it again"):
+        fewbayes.load(SAVED / "format-2" / "tables" / "crossed.prior").update(crossed())
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -119,5 +119,6 @@ def in_words(prediction: Prediction, target: str, a: Setting, b: Setting, level:
             f"The {percent(level)} interval of the difference runs from {low} to {high}{verdict}."
         )
     changed = list(first | second)
-    cause = f"This is an association, unless {joined(changed)} {'were' if changed[1:] else 'was'} assigned at random."
+    verb = "were" if changed[1:] else "was"
+    cause = f"This is an association, unless {joined(changed)} {verb} assigned at random."
     return "\n".join([*lines, cause])

@@ -65,8 +65,8 @@ def check_has_shared_posterior(fitted: Fitted, action: str) -> None:
         return
     if fitted.method._traits.models_tables:
         raise InputError(
-            f"This prior was saved by an earlier release, which kept no posterior over what tasks share, so it "
-            f"cannot {action}. Fit it again."
+            f"This prior was saved by an earlier release, which kept no posterior over what tasks share, "
+            f"so it cannot {action}. Fit it again."
         )
     raise InputError(
         f"{fitted.method.name} has no posterior over what tasks share, so it cannot {action}. "

@@ -113,9 +113,7 @@ def _grown(old: Preprocessor, before: TableSchema, table: Table) -> tuple[Prepro
 def _note_unused_columns(schema: TableSchema, table: Table) -> None:
     for name, reason in schema.left_out:
         if reason == CONSTANT and table.has(name) and len(table.words(name).distinct) > 1:
-            note(
-                f"Column {name!r} never varied in the first fit, so it is not learnt from. To use it, fit again."
-            )
+            note(f"Column {name!r} never varied in the first fit, and is left out. To use it, fit again.")
 
 
 def _with_new_tasks(before: Fitted, data: TrainingData) -> torch.Tensor:
@@ -127,7 +125,7 @@ def _with_new_tasks(before: Fitted, data: TrainingData) -> torch.Tensor:
         known = (np.arange(len(hashes)) if names is None else pd.unique(names))[is_known].tolist()
         raise InputError(
             f"The prior has already seen {counted(len(known), 'task')} of {data.name} ({listing(known, 4)}), "
-            "which would count twice. Leave out their rows; or, if they are other tasks, give them other names. "
+            "which would count twice. Leave out their rows or, if they are other tasks, rename them. "
             "Further rows of a known task belong in `adapt` or `predict`, or in a new fit."
         )
     return torch.cat([seen, hashes])

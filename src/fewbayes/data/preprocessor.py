@@ -235,7 +235,7 @@ class Preprocessor:
         return self.target.encode(values, classes, self.problem.dtype)
 
     def units(self, x: Tensor) -> Tensor | None:
-        """For each coded row, how much of the user's units one of the target's own is, if rows differ in that."""
+        """For each coded row, the target's unit in the user's units; None unless rows differ in that."""
         if not (isinstance(self.schema, TableSchema) and self.schema.qualifiers.size_column):
             return None
         return self.target.row_units(self.problem.size_and_side(x.cpu())[0])

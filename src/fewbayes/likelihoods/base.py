@@ -245,7 +245,7 @@ class Target(ABC):
         """What `held_out_wording` names, for each row of a coded predictive."""
 
     def row_units(self, sizes: Tensor) -> Tensor | None:
-        """For rows of this exposure, or these trials: how much of the user's units one of this target's is."""
+        """For rows of this exposure, or these trials: this target's unit, in the user's units."""
         return sizes
 
     @property

@@ -1,7 +1,7 @@
 """Counts given a latent u: negative binomial with mean eᵘ, or binomial with log odds u.
 
-Both likelihoods have the form exp(a·v − (a + b)·softplus(v)), where v is u less a constant. In both, the count
-is at most k just when u is below a threshold, which is the log of the ratio of two gamma variables.
+Both likelihoods have the form exp(a·v − (a + b)·softplus(v)), where v is u less a constant. In both, the
+count is at most k just when u is below a threshold, which is the log of the ratio of two gamma variables.
 """
 
 import math

@@ -9,7 +9,7 @@ from fewbayes.likelihoods.warped import FEWEST_TO_TELL, Floats
 
 _LONGEST = 10
 _USUAL_TOPS = (5.0, 7.0, 10.0)
-_ENOUGH_TO_SEE_BOTH_ENDS = 60
+_ENOUGH_TO_SEE_BOTH_ENDS, _ENOUGH_AT_AN_END = 60, 12
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def _ends(values: Floats) -> tuple[float, float]:
     low, high = float(values.min()), float(values.max())
     if low < 0:
         return min(low, -high), max(high, -low)
-    if len(values) < _ENOUGH_TO_SEE_BOTH_ENDS or not is_piled_at_top(values):
+    is_enough = len(values) >= _ENOUGH_TO_SEE_BOTH_ENDS or (values == high).sum() >= _ENOUGH_AT_AN_END
+    if not (is_enough and is_piled_at_top(values)):
         high = next((top for top in _USUAL_TOPS if top >= high), high)
     return min(low, 1.0), high

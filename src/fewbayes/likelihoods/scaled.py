@@ -1,4 +1,4 @@
-"""A distribution whose rows each have a unit of their own: a rate times its exposure, or successes as a share."""
+"""A distribution whose rows have their own units: a rate times its exposure, or successes as a share."""
 
 from dataclasses import dataclass
 

@@ -74,7 +74,7 @@ def best_target(
         or best.takes_bounds
     ):
         return best
-    # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is plainly Poisson's.
+    # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is Poisson's.
     with_log = min(score(each) for each in candidates if each.column_power == 0)
     return events if dispersion < _POISSON_LIKE or with_log < score(best) + _NEARLY_AS_GOOD else best
 

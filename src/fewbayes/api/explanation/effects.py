@@ -1,4 +1,4 @@
-"""The shape of each column's effect: its partial dependence (Friedman 2001), under the posterior of the trend."""
+"""The shape of each column's effect: its partial dependence (Friedman 2001), from the trend's posterior."""
 
 from dataclasses import dataclass, replace
 from typing import Any

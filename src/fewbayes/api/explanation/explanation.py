@@ -54,7 +54,7 @@ class Explanation:
 
     @property
     def pairs(self) -> pd.DataFrame:
-        """For each `column` and `other` that act together: the `mean` target at a `value` and an `other_value`."""
+        """For each `column` and `other` that act together: the `mean` target at values of both."""
         findings = self._findings
         rows = [
             (

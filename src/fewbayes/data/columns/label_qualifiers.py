@@ -1,4 +1,4 @@
-"""Columns that say how a numeric label was measured: over what exposure, in how many trials, or up to a limit."""
+"""Columns that say how a label was measured: over what exposure, in how many trials, or up to a limit."""
 
 from dataclasses import dataclass
 

@@ -64,7 +64,7 @@ class Basis(Buffers):
         return 1 + PER_CURVE * len(self.curved) + 2 * OVERTONES * len(self.cycles)
 
     def with_ranks_of(self, x: Tensor) -> "Basis":
-        """Each column of `x` (rows, columns) is moved towards its ranks, keeping its mean and about its spread.
+        """Each column of `x` (rows, columns) moves towards its ranks, keeping its mean and about its spread.
 
         People measure most often where most happens: in the first hour after a dose, or in infancy.
         """
@@ -78,7 +78,7 @@ class Basis(Buffers):
         return self.replaced(rank_knots=knots, rank_slopes=slopes * scale[:, None], rank_shift=shift)
 
     def columns(self, features: Tensor, tamed: bool = False) -> Columns:
-        """`tamed` makes a value grow as a logarithm beyond the range that was seen, for a logarithmic link."""
+        """`tamed` makes a value grow as a logarithm beyond the range that was seen, for a log link."""
         raw, ends = features[..., self.chosen], self.rank_knots[:, ::RANK_PIECES]
         if tamed:
             inside, reach = raw.clamp(*ends.T), ends.diff()[:, 0].clamp(min=1)

@@ -1,4 +1,4 @@
-"""Whole functions from a task's posterior: draws from the prior, corrected at the examples (Wilson et al. 2020).
+"""A task's whole functions: draws from the prior, corrected at the examples (Wilson et al. 2020).
 
 Tasks that are given the same `SharedNormals` get the same draws of the trend, so their errors go together.
 """

@@ -1,13 +1,13 @@
 """The task kernel's parameters, by L-BFGS on the evidence of subsets of each task's rows.
 
-What is unknown of the trend is added to the residuals' scatter, which makes this restricted maximum likelihood
-by expectation maximisation.
+What is unknown of the trend is added to the residuals' scatter, which makes this restricted maximum
+likelihood by expectation maximisation.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -56,7 +56,7 @@ class Subsets(NamedTuple):
 def usual_kernel(basis: Basis, within: Tensor, between: Tensor) -> TaskKernel:
     """The centre of the prior, for residuals with these spreads."""
     columns, root = len(basis.varies), float(basis.varies.sum().clamp(min=1).sqrt())
-    # Half of the level's variance starts in a pattern, so that its tie to any slope is learnt from the first step.
+    # Half of the level's variance starts in a pattern, so that its tie to any slope is learnt at once.
     loadings = within.new_zeros(1, 3 + len(basis.patterns) + columns, PATTERNS + BENDS)
     loadings[0, 0, 0] = between = between / math.sqrt(2)
     sizes = [between, _GAIN, _CURVE * within, _NOISE * within, _DRIFT * within]
@@ -79,7 +79,7 @@ def _loading_widths(basis: Basis, within: Tensor, between: Tensor, total: Tensor
     widths = torch.stack(
         [_PATTERN * _DECAY**at * patterns for at in range(PATTERNS)] + [_BEND * bends] * BENDS, 1
     )
-    # The trend may move the noise alone: in a pattern or an amplitude, it would feed back on its own estimate.
+    # The trend may move the noise alone: in a pattern or an amplitude, it would feed back on itself.
     widths[1, PATTERNS] = 0
     return widths
 
@@ -116,7 +116,7 @@ class KernelFitting:
         centre, columns = self.centre, self.centre.log_slopes.shape[-1]
         widths = [5, 1, 1, columns, columns + 1, self.widths.numel()]
         sizes, all_slopes, all_rates, slopes, rates, loadings = scores[:, None].split(widths, -1)
-        # A column in which tasks have their own slopes likely bends their curves too. The last rate is the drift's.
+        # Where tasks have their own slopes, their curves likely bend too. The last rate is the drift's.
         expected_rates = pad(_WIDTH * all_rates + _OF_A_COLUMN * slopes, (0, 1))
         return centre.replaced(
             log_sizes=centre.log_sizes + _WIDTH * sizes,
@@ -175,7 +175,7 @@ class KernelFitting:
                 else (1e30, values)
             )
 
-        options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-6}
+        options: Any = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-6}
         found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
         self.scores = start + stretched(torch.from_numpy(found.x))
         return self.kernel(self.scores[None]), found.fun / float((weight[:, 0, 0] * subsets.mask).sum())

@@ -54,7 +54,7 @@ def gaussian_observations(
 def propagated_observations(
     solver: Solver, mean: Tensor, y: Tensor, mask: Tensor, iterations: int
 ) -> tuple[Tensor, Tensor]:
-    """As `gaussian_observations`, by expectation propagation, whose observations also suit learning the kernel.
+    """As `gaussian_observations`, by expectation propagation, which also suits learning the kernel.
 
     The gradient of their evidence is that of the labels' own (Rasmussen and Williams 2006, section 5.5.2).
     """
@@ -109,7 +109,7 @@ def node_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
 def drawn_logits(mean: Tensor, variance: Tensor, errors: Tensor) -> Tensor:
     """(draws, rows, classes) from (draws, latents, rows), with the very chances that `node_logits` gives.
 
-    Log odds are drawn as they are. Of several logits, each row takes the node that lies in its errors' direction.
+    Log odds are drawn as they are. Of several logits, each row takes the node in its errors' direction.
     """
     if mean.shape[1] == 1:
         return as_logits((mean + errors).mT)

@@ -1,4 +1,4 @@
-"""A network for what the trend's terms leave over. In a prior from format 1 or 2, that is all of the trend."""
+"""A network for what the terms leave over. In a prior from format 1 or 2, that is all of the trend."""
 
 import torch
 from torch import Tensor

@@ -49,7 +49,7 @@ def first_noise(usual_log_size: Tensor, spread: Tensor, total: Tensor, problem: 
 def better_noise(
     before: LabelNoise, problem: Problem, surprise: Surprise, scales: TaskScales
 ) -> tuple[LabelNoise, Tensor]:
-    """`before` holds the evidence of earlier tasks. Also returns the factor that all these tasks' scales share."""
+    """`before` holds the evidence of earlier tasks. Also returns the factor that these scales share."""
     some = Surprise(*(part[:: 1 + len(part) // _MOST_ROWS] for part in surprise))
     noise, common = _with_freedom(before, scales)
     if problem.counting is None:

@@ -1,4 +1,4 @@
-"""What the trend's posterior says of all tasks together: average targets, and which pairs of columns matter."""
+"""What the trend's posterior says of all tasks together: average targets, and pairs of columns."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ def population_means(
 ) -> Tensor:
     """(draws, outputs); the sum over rows `x`, by their `weights`, of the mean target of all tasks.
 
-    `tasks` is the number that the prior was learnt from. `decode` takes coded values (..., rows) and their rows.
+    The prior was learnt from so many `tasks`. `decode` takes coded values (..., rows) and their rows.
     """
     latents, coefficients = len(prior.trend.mean), prior.trend.normals
     # So few tasks leave the size of their differences in doubt, and with it the trend's own uncertainty.
@@ -51,15 +51,12 @@ def population_means(
             variance = variance + own.noise[0, 0] * (1 + noise.wide_share * (noise.wide_factor - 1))
             variance = variance * noise.degrees_of_freedom / (noise.degrees_of_freedom - 2)
             nodes, of_nodes = normal_nodes(_NODES, drawn)
-            spread = doubt.clamp(0.5, 2).pow(_DOUBT_OF_SPREAD)[:, None, None] * variance.sqrt()
+            spread = doubt.clamp(0.5, 2)[:, None, None] * variance.sqrt()
             values = drawn + spread * nodes[:, None]
             counting = noise.counting(prior.problem, rows.size)
             expected = (of_nodes @ decode(counting.expected(values) if counting else values, part))[..., None]
         total = total + own_weights @ expected
     return total
-
-
-_DOUBT_OF_SPREAD = 1.0
 
 
 def pair_evidence(prior: ProcessPrior) -> dict[tuple[int, int], float]:

@@ -49,7 +49,7 @@ _SCALE_ROUNDS = 4
 _SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
 _STEP_OF_LOGITS = 0.7
-# At full weight the quietest tasks would set the trend, and the restless ones, which err most, would have no say.
+# At full weight the quietest tasks would set the trend, and those that err most would have no say.
 _TRUST_IN_SCALES = 0.3
 
 
@@ -78,7 +78,7 @@ def first_prior(problem: Problem, groups: Groups, rng: np.random.Generator) -> P
         centre, (within, between, total) = outcomes.median(), _spreads(outcomes, task, problem)
         outcomes = outcomes[:, None]
     levels = len(level_keys(problem, groups.x).unique())
-    basis = basis_for(problem, x[:, : problem.features].double(), outcomes, task, levels)
+    basis = basis_for(problem, x[:, : problem.features], outcomes, task, levels)
     trend = TrendFitting(basis).first_guess(centre, torch.stack([within, total]), latents, problem.groupings)
     noise = first_noise(size.log().mean(), within, total, problem)
     return ProcessPrior(problem, basis, trend, usual_kernel(basis, within, between), LeftoverNetwork(), noise)
@@ -195,7 +195,7 @@ class PriorTraining:
         return torch.cat([own.flatten(), self._start.trend.keys]).unique()
 
     def _observations(self, pieces: list[Pieces], doubts: bool) -> Observations:
-        """For all rows of the data, of which only those of these pieces are used. It improves the noise too."""
+        """For all rows, though only those of these pieces are used. It improves the noise too."""
         prior, count = self.prior, len(self.groups.x)
         shapes = [(self._latents, count)] * 2 + [(1, count)] * 4
         seen = Observations(
@@ -258,7 +258,7 @@ class PriorTraining:
     def _sums(
         self, pieces: list[Pieces], seen: Observations, keys: Tensor, with_earlier: bool = True
     ) -> TrendSums:
-        # A gain is a feature made of the trend itself. Here it would let the trend's size drift with its prior.
+        # A gain is a feature made of the trend itself. Here it would let the trend's size drift.
         prior, kernel, total = self.prior, self.prior.kernel.without_gain(), None
         for each in pieces:
             rows, own = prior.read(self.groups.x[each.rows]), seen.at(each.rows, each.mask)

@@ -87,7 +87,7 @@ class TaskKernel(Buffers):
         So many tasks leave those sizes in doubt, and no task has just the usual ones. A task's own labels
         then weigh the members. The noise is left alone, since every row bears on it.
         """
-        # The log of a standard deviation has a variance of ½ for each degree of freedom, and a trend takes a few.
+        # A log deviation's variance is ½ over its degrees of freedom, of which the trend takes a few.
         doubt, signs = 0.5 / max(tasks - 2.5, 1), self.log_sizes.new_tensor(_SIGNS)[:, None]
         level = math.sqrt(doubt) * signs[..., :1]
         # The estimate is already an average over tasks, so their members lie about a smaller size.

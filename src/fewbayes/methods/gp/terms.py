@@ -14,6 +14,7 @@ from fewbayes.methods.gp.basis import OVERTONES, PER_CURVE, SMOOTH_WAVES, WAVES,
 # The posterior's covariance has the square of so many numbers. The first holds a wide embedding.
 MOST_COLUMNS, _MOST_COEFFICIENTS, _MOST_NUMBERS = 1024, 320, 2_000_000
 _PATTERN_WAVES = (6, 2, 2)  # of the likeliest columns that vary within tasks
+_COLUMNS_AT_ONCE = 128
 _CURVE_DECAY = 1.5
 _WAVES_IN_PAIRS, _WAVES_WITH_WAVES, _BEND_IN_PAIRS = 6, 2, 0.7
 
@@ -27,17 +28,24 @@ class _Term(NamedTuple):
 
 
 def basis_for(problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, levels: int) -> Basis:
-    """From a sample: features (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ..."""
+    """From a sample: `x` (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ..."""
     block = torch.arange(x.shape[1])
     for start, width in (*problem.categories, *((sine, 2) for sine in problem.cycles)):
         block[start : start + width] = start
     is_single = block.bincount(minlength=len(block))[block] == 1
-    relevance = _relevance(x, outcomes, task)
+    relevance = torch.cat(
+        [_relevance(part.double(), outcomes, task) for part in x.split(_COLUMNS_AT_ONCE, 1)]
+    )
     if problem.time is not None:
         relevance[problem.time] = math.inf
     relevance = torch.zeros_like(relevance).scatter_reduce(0, block, relevance, "amax")[block]
     chosen = _chosen(relevance, block)
-    x, block, relevance, is_single = x[:, chosen], block[chosen], relevance[chosen], is_single[chosen]
+    x, block, relevance, is_single = (
+        x[:, chosen].double(),
+        block[chosen],
+        relevance[chosen],
+        is_single[chosen],
+    )
     varies = (x - _task_means(x, task)).abs().gt(1e-9).any(0)
     distinct = x.sort(0).values.diff(dim=0).ne(0).sum(0) + 1
 
@@ -94,7 +102,7 @@ def _relevance(x: Tensor, outcomes: Tensor, task: Tensor) -> Tensor:
 
 
 def _chosen(relevance: Tensor, block: Tensor) -> Tensor:
-    """All features; or, of too many, those beyond what the best of so many idle ones would reach by chance."""
+    """All features; or, of too many, those beyond what the best of so many idle ones reaches by chance."""
     if len(relevance) <= MOST_COLUMNS:
         return torch.arange(len(relevance))
     least = max(2 * math.log(4 * len(relevance)), float(relevance.topk(MOST_COLUMNS + 1).values[-1]))

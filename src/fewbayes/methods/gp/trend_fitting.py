@@ -1,7 +1,7 @@
 """From sums to the trend's posterior, and each term's scale.
 
 The evidence for a scale is worked out from what the other terms leave of each of its coefficients (Tipping
-and Faul 2003). Its logarithm has a Student-t prior, about a centre that is learnt from all terms of that shape.
+and Faul 2003). Its logarithm has a Student-t prior, about a centre learnt from all terms of that shape.
 """
 
 import math

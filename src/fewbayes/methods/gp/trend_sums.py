@@ -26,7 +26,7 @@ class TrendSums:
 
     @classmethod
     def of(cls, design: Tensor, values: Tensor, whitener: Tensor, places: Tensor, levels: int) -> "TrendSums":
-        """`whitener` (tasks, latents, rows, rows) is W in V⁻¹ = WᵀW, and `places` (tasks, rows, groupings)."""
+        """`whitener` (tasks, latents, rows, rows) is W in V⁻¹ = WᵀW; `places` is (tasks, rows, groupings)."""
         tasks, latents, rows = values.shape
         both = torch.cat([design[:, None].expand(-1, latents, -1, -1), values[..., None]], -1)
         white = whitener @ both
