@@ -66,10 +66,11 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
     parts: list[Part] = []
     with progress("Predicting", len(episodes)) as advance:
         for batch in tasks.batches(episodes):
-            adapted = tasks.adapt(batch)  # which also finds the slips in series that are only forecast
             if len(batch[0].queries):
                 places = padded([place[each.queries] for each in batch])
-                parts.append(MethodPart.of(adapted, inputs, places, batch[0].classes))
+                parts.append(MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes))
+            else:
+                tasks.find_slips(batch)
             advance(len(batch))
     if fitted.outlook and fitted.outlook.forecaster and len(later := np.flatnonzero(~is_method[blanks])):
         history, rows = _history(tasks), asked.take(later)

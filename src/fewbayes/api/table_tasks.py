@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.precision import full_precision
+from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.preprocessor import Classes, Inputs
@@ -123,12 +126,23 @@ class TableTasks:
             yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
     def adapt(self, batch: list[Episode]) -> Adapted:
-        examples = Rows.padded([self.inputs.x[each.examples] for each in batch], [each.y for each in batch])
+        examples = self._examples(batch)
         adapted = Adapted.without_slips(batch[0].fitted, examples, batch[0].classes)
         slips = padded([each.examples for each in batch])[adapted.slips(examples)]
         note_slips(self.fitted.preprocessor, slips, self.values, self.table.where)
         self.believed[slips] = False
         return adapted
+
+    def find_slips(self, batch: list[Episode]) -> None:
+        """As `adapt` does, for tasks that need no more of the method."""
+        examples = self._examples(batch).to(self.fitted.run.device)
+        with full_precision(), one_thread():
+            is_doubted = self.fitted.model.may_hold_slips(examples).tolist()
+        if doubted := list(compress(batch, is_doubted)):
+            self.adapt(doubted)
+
+    def _examples(self, batch: list[Episode]) -> Rows:
+        return Rows.padded([self.inputs.x[each.examples] for each in batch], [each.y for each in batch])
 
 
 def padded(rows: list[Indices]) -> Indices:

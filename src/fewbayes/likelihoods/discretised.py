@@ -22,7 +22,7 @@ class Discretised(NumericDistribution):
     def _moments(self) -> tuple[Tensor, Tensor]:
         values, masses = self.atoms()
         mean = (values * masses).sum(-1)
-        return mean, ((values - mean[..., None]).square() * masses).sum(-1)
+        return mean, (values - mean[..., None]).square_().mul_(masses).sum(-1)
 
     @property
     def mean(self) -> Tensor:

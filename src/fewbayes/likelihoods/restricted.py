@@ -56,11 +56,13 @@ class Restricted(Discretised):
 
     def atoms(self) -> tuple[Tensor, Tensor]:
         centre, spread, (_, high) = self.base.mean, self.base.std, self.support.ends
-        tops = self._possible(centre[..., None] + spread[..., None] * _GRID)
-        edges = self.to_base(self.support.upper_edge(tops))
-        below = torch.stack([self.base.cdf(edge) for edge in edges.unbind(-1)], -1)
-        previous = torch.cat([tops[..., :1] - self.support.step, tops[..., :-1]], -1)
-        values = (previous + self.support.step + tops).div(2).minimum(tops)
+        # Point by point and in place, since each of these tensors is sixty times the size of the rows.
+        tops, below = (centre.new_empty(*centre.shape, len(_GRID)) for _ in range(2))
+        for at, score in enumerate(_GRID.tolist()):
+            tops[..., at] = top = self._possible(centre + spread * score)
+            below[..., at] = self.base.cdf(self.to_base(self.support.upper_edge(top)))
+        values = torch.cat([tops[..., :1] - self.support.step, tops[..., :-1]], -1)
+        values.add_(self.support.step).add_(tops).div_(2).clamp_(max=tops)
         masses = below.diff(prepend=torch.zeros_like(below[..., :1]))
         if not self.support.step and high < torch.inf:
             # What lies beyond the upper end sits on it, and is not spread over the last interval.
@@ -68,7 +70,7 @@ class Restricted(Discretised):
             values = torch.where(
                 tops >= high, values.lerp(tops, (on_end / masses).nan_to_num(1).clamp(0, 1)), values
             )
-        return values, masses / below[..., -1:]
+        return values, masses.div_(below[..., -1:])
 
     @cached_property
     def epistemic_share(self) -> Tensor:

@@ -107,6 +107,9 @@ class HierarchicalGPModel(Model):
     def adapt(self, examples: Rows, context: Context) -> State:
         return adaptation.adapt(self.prior, examples, self.log_shares)
 
+    def may_hold_slips(self, examples: Rows) -> Tensor:
+        return adaptation.may_hold_slips(self.estimate, examples)
+
     def wild_examples(self, state: State) -> Tensor | None:
         return state.get("wild")
 

@@ -44,7 +44,7 @@ from fewbayes.training.run import Run
 
 FOLDS = 5
 _LEARNT = ("trend", "kernel", "noise")
-_ROUNDS, TRUSTING_ROUNDS = {"regression": 5, "classification": 8}, 1
+_ROUNDS, TRUSTING_ROUNDS = {"regression": 5, "classification": 7}, 1
 _SCALE_ROUNDS = 4
 _SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.

@@ -22,6 +22,7 @@ INDUCING_POINTS = 256
 # From this many examples, a task is summarised by inducing points. `fill` batches tasks between powers of
 # two, so no batch straddles it.
 LARGE_TASK = 512
+_TRACE = 1e-7  # about the root of float64's rounding
 
 
 class KernelInputs(NamedTuple):
@@ -137,13 +138,12 @@ class Exact:
         return moments(*self.condition(precision, residual)[:2], self._kernel, variance)
 
     def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        alpha, whitener, *_ = self.condition(precision, residual)
-        shift, variance = moments(alpha, whitener, self._kernel, self._kernel.diagonal(dim1=-2, dim2=-1))
-        # Where a row all but fixes its own value, dividing it out would lose every digit.
-        total, is_precise = 1 / whitener.square().sum(-2).clamp(min=1e-300), precision * variance > 0.5
-        direct = residual - alpha * total, (total - 1 / precision.clamp(min=1e-300)).clamp(min=0)
-        divided = _without_own(shift, variance, precision, residual)
-        return torch.where(is_precise, direct[0], divided[0]), torch.where(is_precise, direct[1], divided[1])
+        # A row with next to no precision gets a trace of it, so that one formula serves for all.
+        least = precision.maximum(_TRACE / self._kernel.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30))
+        residual = residual * (precision / least)
+        alpha, whitener, *_ = self.condition(least, residual)
+        total = 1 / whitener.square().sum(-2)
+        return residual - alpha * total, (total - 1 / least).clamp(min=0)
 
 
 class Sparse:
