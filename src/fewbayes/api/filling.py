@@ -68,7 +68,9 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
         for batch in tasks.batches(episodes):
             if len(batch[0].queries):
                 places = padded([place[each.queries] for each in batch])
-                parts.append(MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes))
+                parts.append(
+                    MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes).without_state()
+                )
             else:
                 tasks.find_slips(batch)
             advance(len(batch))

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +70,7 @@ class _Normals:
 class MethodPart(Part):
     adapted: Adapted
     inputs: Inputs  # (tasks, rows, ...)
+    is_alone: bool  # whether the state is at hand, and is of one task
 
     @classmethod
     def of(cls, adapted: Adapted, inputs: Inputs, places: Indices, classes: Classes) -> "MethodPart":
@@ -86,7 +87,23 @@ class MethodPart(Part):
                 "Some rows lie after the last time that was learnt from, and are not forecast from a history "
                 f"of their own. Nothing has checked their uncertainty, which may be too small.{advice}"
             )
-        return cls(adapted.predict(padded.x, padded.unknown), places, classes, support, adapted, padded)
+        return cls(
+            adapted.predict(padded.x, padded.unknown),
+            places,
+            classes,
+            support,
+            adapted,
+            padded,
+            len(places) == 1,
+        )
+
+    def without_state(self) -> "MethodPart":
+        """Where only samples would need it. Those adapt again, and a table's states may take gigabytes."""
+        is_needed = (
+            self.adapted.fitted.preprocessor.problem.new_classes
+            or not self.adapted.fitted.method._traits.learns_prior
+        )
+        return self if is_needed else replace(self, adapted=replace(self.adapted, state={}), is_alone=False)
 
     def conformal_threshold(self, level: float) -> Tensor:
         return self.adapted.conformal_threshold(level)
@@ -97,7 +114,7 @@ class MethodPart(Part):
     @torch.no_grad()
     @full_precision()
     def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
-        if len(self.places) > 1:
+        if not self.is_alone:
             parts = zip(self._by_task, noise.split((self.places >= 0).sum(1).tolist(), 1), strict=True)
             return torch.cat([part.sample(own, shared, generator) for part, own in parts], 1)
         (model, run), state = (self.adapted.fitted.model, self.adapted.fitted.run), self.adapted.state
