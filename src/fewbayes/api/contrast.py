@@ -1,6 +1,7 @@
 """How far the average target differs between two settings of some columns."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -36,16 +37,25 @@ def contrast(fitted: Fitted, table: Table, a: Setting, b: Setting) -> Prediction
     if len({frozenset((name, folded(value)) for name, value in each.items()) for each in settings}) == 1:
         raise InputError("Both sides set the same values, so there is nothing to compare.")
     rows = table.take(np.sort(numpy_generator(0, Stream.DRAWS).permutation(len(table))[:_MOST_ROWS]))
-
-    def differences(count: int, generator: torch.Generator, mirrored: bool = False) -> Tensor:
-        first, second = population_means(fitted, rows, settings, SharedNormals(count, generator, mirrored))
-        return (first - second)[:, int(len(classes) == 2) :]
-
+    differences = partial(_differences, fitted, rows, settings)
     drawn = differences(_DRAWS, torch_generator(0, Stream.DRAWS), mirrored=True)
     distribution = Total.of(drawn, drawn.mean(0), torch.ones_like(drawn[0]), Support())
     part = TotalPart(distribution, np.arange(drawn.shape[1])[None], (), Support(), differences)
     named = pd.DataFrame({"class": classes[-drawn.shape[1] :]} if classes else None, range(drawn.shape[1]))
     return Prediction([part], PredictedRows(Table(named, "the contrast")))
+
+
+def _differences(
+    fitted: Fitted,
+    rows: Table,
+    settings: list[Setting],
+    count: int,
+    generator: torch.Generator,
+    mirrored: bool = False,
+) -> Tensor:
+    """(draws, rows of the contrast). Of two classes, the first is the second's mirror image."""
+    first, second = population_means(fitted, rows, settings, SharedNormals(count, generator, mirrored))
+    return (first - second)[:, int(len(fitted.preprocessor.classes) == 2) :]
 
 
 def _checked(schema: TableSchema, table: Table, setting: Setting) -> Setting:

@@ -140,6 +140,8 @@ def _for_numbers(
         return Prepared(data, replace(preprocessor, target=AsGiven()))
     if not (is_stated or method is None or method._scales_target):
         return Prepared(data, replace(preprocessor, target=Regression()))
+    if data.is_limit.all():
+        raise InputError(f"Every label in {data.name} is a limit, and some must be values to learn from.")
     if isinstance(data.schema, TableSchema) and data.schema.qualifiers.trials:
         return Prepared(data, _counting(preprocessor, Successes.of(data.y)))
     # Arrays are taken as they come, unless a kind is stated.

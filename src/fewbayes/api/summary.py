@@ -15,9 +15,8 @@ def kind_lines(target: Target, data: TrainingData) -> list[str]:
         return []
     scale = f", modelled by their {target.scale_name}" if target.scale_name else ""
     line = f"Kind: {target.kind} ({target.possible}{scale})"
-    return [
-        line if data.kind or data.bounds else f"{line}, chosen on held-out rows; kind= or --kind overrules it"
-    ]
+    is_settled = data.kind or data.bounds or (target.counting and data.sizes is not None)
+    return [line if is_settled else f"{line}, chosen on held-out rows; kind= or --kind overrules it"]
 
 
 def held_out_lines(trials: Sequence[Trial], calibration: Calibration, target: Target, unit: str) -> list[str]:

@@ -84,7 +84,7 @@ class Successes(Events):
 
     @property
     def scale_name(self) -> str:
-        return "log odds in each trial" + ", and given as shares" * self.as_share
+        return "log odds in each trial" + "; read and predicted as shares of the trials" * self.as_share
 
     @property
     def column_power(self) -> float:

@@ -32,6 +32,7 @@ class Shape(IntEnum):
     BEYOND = 4  # a change of slope outside the range that was seen
     PAIR = 5
     BENT_PAIR = 6
+    WIGGLY_PAIR = 7
 
 
 class Columns(NamedTuple):

@@ -16,7 +16,7 @@ MOST_COLUMNS, _MOST_COEFFICIENTS, _MOST_NUMBERS = 1024, 320, 2_000_000
 _PATTERN_WAVES = (6, 2, 2)  # of the likeliest columns that vary within tasks
 _COLUMNS_AT_ONCE = 128
 _CURVE_DECAY = 1.5
-_WAVES_IN_PAIRS, _WAVES_WITH_WAVES, _BEND_IN_PAIRS = 6, 2, 0.7
+_WAVES_IN_PAIRS, _SMOOTH_IN_PAIRS, _BEND_IN_PAIRS = 6, 2, 0.7
 
 Weighted = list[tuple[int, float]]  # primitives, with their sizes
 
@@ -154,10 +154,14 @@ def _pair_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Itera
     pairs = [(likeliest[first], likeliest[second]) for first, second in places]
     yield from (_Term(Shape.PAIR, (a, b), products(straight[a], straight[b])) for a, b in pairs)
     for a, b in pairs:
-        # Each group may have a curve of its own, but a surface over two curved columns stays simple.
-        of_a, of_b = (bends[each][: _WAVES_WITH_WAVES if bends[a] and bends[b] else None] for each in (a, b))
+        of_a, of_b = bends[a][:_SMOOTH_IN_PAIRS], bends[b][:_SMOOTH_IN_PAIRS]
         if bent := products(of_a, straight[b] + of_b) + products(straight[a], of_b):
             yield _Term(Shape.BENT_PAIR, (a, b), bent)
+    # Each group may have a detailed curve of its own, but a surface over two curved columns stays smooth.
+    for a, b in pairs:
+        for curved, flat in ((a, b), (b, a)):
+            if not bends[flat] and (wiggly := products(bends[curved][_SMOOTH_IN_PAIRS:], straight[flat])):
+                yield _Term(Shape.WIGGLY_PAIR, (a, b), wiggly)
 
 
 def _patterns(basis: Basis, waves: dict[int, int]) -> list[int]:

@@ -16,7 +16,14 @@ from fewbayes.methods.gp.trend_sums import TrendSums
 
 # Where the scale of each shape is centred before any data, as a share of the latent values' spread, and how
 # wide its logarithm's prior is. See `python benchmarks/accuracy --set tuning`.
-_USUAL = {Shape.LINE: 0.4, Shape.CURVE: 0.1, Shape.WIGGLE: 0.1, Shape.PAIR: 0.04, Shape.BENT_PAIR: 0.02}
+_USUAL = {
+    Shape.LINE: 0.4,
+    Shape.CURVE: 0.1,
+    Shape.WIGGLE: 0.1,
+    Shape.PAIR: 0.04,
+    Shape.BENT_PAIR: 0.03,
+    Shape.WIGGLY_PAIR: 0.015,
+}
 _USUAL_LEVELS, _WIDTH, _CENTRE_WIDTH = 0.3, 0.9, 1.0
 _TAILS = 4.0  # degrees of freedom, so that one clear effect among idle terms is hardly shrunk
 _OF_THE_LEVEL = 5.0
