@@ -157,7 +157,9 @@ def test_one_return_makes_no_negative_prediction(caplog):
 def test_shops_that_never_sell_are_not_suspects():
     rng, shop = np.random.default_rng(0), np.repeat(np.arange(20), 20)
     table = pd.DataFrame({"shop": shop, "sold": rng.poisson(rng.lognormal(3.3, 0.4, 20)[shop] * (shop > 1))})
-    assert not fitted(table).check(table).query("shop < 2")["suspect"].any()
+    prior = fitted(table)
+    assert not prior.check(table).query("shop < 2")["suspect"].any()
+    assert prior.adapt().predict(pd.DataFrame({"shop": [99]})).mean[0] < 2 * table["sold"].mean()
 
 
 def test_two_far_labels_that_agree_are_believed_and_a_lone_one_is_not(caplog):
@@ -170,5 +172,6 @@ def test_two_far_labels_that_agree_are_believed_and_a_lone_one_is_not(caplog):
     own.iloc[-1, -1] = 71
     assert abs(prior.adapt(own).predict(own[-1:]).mean[0]) < 4
     assert "index 247: the target 71" in caplog.text
-    own.iloc[-2, -1] = 68
-    np.testing.assert_allclose(prior.adapt(own).predict(own[::6]).mean, [0, 69.5], atol=5)
+    for height in (35, 70):
+        own.iloc[-2:, -1] = height - 1.5, height + 1.5
+        np.testing.assert_allclose(prior.adapt(own).predict(own[::6]).mean, [0, height], atol=5)

@@ -23,7 +23,7 @@ _LEVELS = (np.arange(12) + 0.5) / 12
 _HANDICAP = 0.004  # of a warp, so that a plain target stays plain
 # Where the negative binomial does as well as a warp, in `python benchmarks/accuracy --set tuning`.
 _LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0
-_SMALL_COUNT, _NEARLY_AS_GOOD = 50, 0.025
+_SMALL_COUNT, _NEARLY_AS_GOOD, _MOST_OVERSTATEMENT = 50, 0.025, 1.5
 
 
 def best_target(
@@ -42,6 +42,8 @@ def best_target(
     rng = numpy_generator(seed, Stream.CODING)
     rows = _sample(task, rng)
     y, task = y[rows], np.unique(task[rows], return_inverse=True)[1]
+    if events and _overstatement(y, task) > _MOST_OVERSTATEMENT:
+        events = None
     dispersion = _dispersion(design_for(plain[0], rows)._replace(task=task), y) if events else 0.0
     if events and events.stated and dispersion >= _LEAST_DISPERSION:
         return events
@@ -77,6 +79,12 @@ def best_target(
     # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is Poisson's.
     with_log = min(score(each) for each in candidates if each.column_power == 0)
     return events if dispersion < _POISSON_LIKE or with_log < score(best) + _NEARLY_AS_GOOD else best
+
+
+def _overstatement(y: Floats, task: Indices) -> float:
+    """The mean of log-normal levels over the real one. Tasks that never count anything inflate it."""
+    logs = np.log((np.bincount(task, y) + 0.5) / np.bincount(task))
+    return float(np.exp(logs.mean() + logs.var() / 2) / np.exp(logs).mean())
 
 
 def _dispersion(design: Design, y: Floats) -> float:

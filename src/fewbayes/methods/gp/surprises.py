@@ -16,7 +16,7 @@ from fewbayes.methods.gp.process_prior import Process
 from fewbayes.methods.gp.sites import Sites
 from fewbayes.methods.gp.task_process import Solver, solver_for
 
-_FAR = 7.0  # standard deviations, within which a label is never taken for wild
+_FAR, _WILDLY_FAR = 4.5, 7.0  # standard deviations, from which a label may depart, and may be wild
 _MOST_ROUNDS, _NEARLY_AS_FAR = 12, 0.7
 _SUSPECT_SHARE = 0.01  # generous, since each suspect is then judged by itself
 _SHAPE_SHARE = 0.5  # of a departure's size, by which it may vary within its window
@@ -72,9 +72,9 @@ def find_surprises(
 
 
 def has_far_labels(solver: Solver, process: Process, rough: Sites) -> Tensor:
-    """(tasks,); generously, whether `find_surprises` could find any."""
+    """(tasks,); generously, whether any label could be wild."""
     is_possible = rough.believed[0, :, 0]
-    return _errors(solver, process, rough, is_possible)[1].amax(1) > _NEARLY_AS_FAR * _FAR
+    return _errors(solver, process, rough, is_possible)[1].amax(1) > _NEARLY_AS_FAR * _WILDLY_FAR
 
 
 def _errors(solver: Solver, process: Process, rough: Sites, kept: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,6 +99,7 @@ def _explained(process: Process, rough: Sites, exact: Tensor, noise: LabelNoise,
     solver, count = solver_for(process.points, places, exact), exact.sum(1)
     kept, suspects, costs = exact, torch.zeros_like(exact), torch.zeros_like(exact, dtype=places.dtype)
     best, errors = _log_evidence(solver, process, rough, kept, noise), torch.zeros_like(costs)
+    is_far_enough = torch.zeros_like(exact)
     for _ in range(_MOST_ROUNDS):
         variance, scores = _errors(solver, process, rough, kept)
         # In a large task, those nearly as far go together.
@@ -107,6 +108,7 @@ def _explained(process: Process, rough: Sites, exact: Tensor, noise: LabelNoise,
         if not (worst := scores >= least).any():
             break
         kept, errors = kept & ~worst, errors + worst * scores * variance.sqrt()
+        is_far_enough = is_far_enough | (worst & (scores >= _WILDLY_FAR))
         costs = costs + worst * (
             noise.log_wild(scores * variance.sqrt(), variance) + math.log(_SUSPECT_SHARE)
         )
@@ -128,7 +130,7 @@ def _explained(process: Process, rough: Sites, exact: Tensor, noise: LabelNoise,
     departs = (departing.sum(1) > 1) & (evidence + rarity + (costs * ~departing).sum(1) > best)
     departing = departing & departs[:, None]
     suspects = (exact & ~kept & ~departing).where(departs[:, None], suspects)
-    return Surprises(suspects, departing, departure._replace(deviation=size * departs))
+    return Surprises(suspects & is_far_enough, departing, departure._replace(deviation=size * departs))
 
 
 def stray_level(process: Process, sites: Sites, odds: Tensor) -> Tensor:
