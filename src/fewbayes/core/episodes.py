@@ -94,22 +94,6 @@ class Groups(Grouped):
         query = self.gather(rows.gather(1, after), real.gather(1, after))
         return Episodes(support, query, torch.from_numpy(self.starts[tasks]))
 
-    def draw_in_order(self, rng: np.random.Generator, count: int, shots: int, queries: int) -> Episodes:
-        """Episodes whose examples are a run of rows, often a task's first, and whose queries come after."""
-        tasks = np.resize(rng.permutation(len(self)), count)
-        sizes = self.sizes[tasks][:, None]
-        shown = np.minimum(shots, sizes - 1)
-        first = rng.integers(0, np.maximum((sizes - shown) // 2, 1)) * (rng.random((count, 1)) < 0.6)
-        stride = np.clip((sizes - first - shown) // queries, 1, 2)
-
-        def gathered(places: Indices, real: NDArray[np.bool_]) -> Rows:
-            rows = self.order[self.starts[tasks][:, None] + places * real]
-            return self.gather(torch.from_numpy(rows), torch.from_numpy(real))
-
-        later = first + shown + np.arange(queries) * stride
-        support = gathered(first + np.arange(shots), np.arange(shots) < shown)
-        return Episodes(support, gathered(later, later < sizes), torch.from_numpy(self.starts[tasks]))
-
 
 @dataclass(frozen=True)
 class Pool(Grouped):

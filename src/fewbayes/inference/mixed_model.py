@@ -113,18 +113,6 @@ class MixedModel:
         mean = rows.fixed @ self.coefficients + (rows.random * effects[rows.task]).sum(1)
         return mean, self.noise * (1 + _leverage(rows, inverse))
 
-    def studentised_residuals(self, design: Design, y: Floats) -> Floats:
-        """Each training row's error when left out, in units of the scatter of its task's other rows."""
-        inverse = self._inverse(design, int(design.task.max()) + 1)
-        residual = y - self.shared - design.fixed @ self.coefficients
-        left = _task_effects(design, inverse, residual)[1]
-        squares = left**2 / self.noise / (1 - _leverage(design, inverse)).clip(1e-6)
-        others = (np.bincount(design.task, residual * left)[design.task] / self.noise - squares).clip(0)
-        prior_rows = 4
-        return np.sqrt(
-            squares * (prior_rows + np.bincount(design.task)[design.task] - 1) / (prior_rows + others)
-        )
-
     def _inverse(self, design: Design, tasks: int) -> Floats:
         gram = sums_by(design.task, design.random[:, :, None] * design.random[:, None], tasks)
         return np.linalg.inv(gram + self.noise * np.linalg.inv(self.task_covariance))

@@ -14,7 +14,6 @@ from fewbayes.core.feedback import note, progress
 from fewbayes.core.randomness import Noise, Stream, numpy_generator
 from fewbayes.networks.probing import tensors_in
 from fewbayes.training.adam import Adam
-from fewbayes.training.averaging import RecentAverage
 from fewbayes.training.checkpoint import Checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.heap import HeapPin
@@ -37,7 +36,6 @@ class Schedule:
     check_every: int = 100  # steps between checks of the held-out loss
     patience: int = 8  # checks without a gain before stopping
     chunk: int | None = None  # most tasks in one backward pass
-    average_over: int = 0  # steps whose weights are averaged, for held-out checks and for the result
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
 
 
@@ -73,9 +71,9 @@ def train(
     steps = schedule.steps if run.steps is None else run.steps
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimiser = Adam(groups or [{"params": weights}], schedule.learning_rate, schedule.betas)
-    team, best, average = Team.of(run), BestSoFar(model), RecentAverage(weights, schedule.average_over)
+    team, best = Team.of(run), BestSoFar(model)
     watching, stopped = held_out_loss is not None and run.steps is None, False
-    checkpoint = Checkpoint(run, model, best, {"adam": optimiser.state, "average": average.state})
+    checkpoint = Checkpoint(run, model, best, {"adam": optimiser.state})
     last_good = [weight.detach().clone() for weight in weights]
     pin = HeapPin()
 
@@ -87,9 +85,7 @@ def train(
     @torch.no_grad()
     def check() -> float:
         assert held_out_loss is not None
-        average.swap()
         best.check(losses := team.agree(held_out_loss()))
-        average.swap()
         return losses.mean().item()
 
     with progress("Training", steps) as advance, torch.enable_grad():
@@ -116,7 +112,6 @@ def train(
             _copy(last_good, weights)
             cosine = (1 + math.cos(math.pi * step / steps)) / 2
             optimiser.step(schedule.final_rate + (1 - schedule.final_rate) * cosine)
-            average.add(step)
             step += 1
             held_out = check() if watching and (step % schedule.check_every == 0 or step == steps) else None
             if run.history:
@@ -128,7 +123,6 @@ def train(
         else:
             checkpoint.save(step)
     _forget_gradients(weights)
-    average.swap()
     best.restore()
 
 

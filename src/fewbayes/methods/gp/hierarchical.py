@@ -105,7 +105,12 @@ class HierarchicalGPModel(Model):
         return result.trials
 
     def adapt(self, examples: Rows, context: Context) -> State:
-        return adaptation.adapt(self.prior, examples, self.log_shares)
+        # So many labels leave the members nothing to differ in, and each would copy the rows.
+        prior = self.estimate if examples.x.shape[1] >= LARGE_TASK else self.prior
+        return adaptation.adapt(prior, examples, self.log_shares)
+
+    def _prior_of(self, state: State) -> ProcessPrior:
+        return self.estimate if len(state["log_weights"]) == len(self.kernel.log_sizes) else self.prior
 
     def may_hold_slips(self, examples: Rows) -> Tensor:
         return adaptation.may_hold_slips(self.estimate, examples)
@@ -114,19 +119,19 @@ class HierarchicalGPModel(Model):
         return state.get("wild")
 
     def predict(self, state: State, x: Tensor) -> Predictive:
-        return adaptation.predict(self.prior, state, x)
+        return adaptation.predict(self._prior_of(state), state, x)
 
     def leave_one_out(self, state: State, examples: Rows) -> Predictive:
-        return adaptation.leave_one_out(self.prior, state, examples.x)
+        return adaptation.leave_one_out(self._prior_of(state), state, examples.x)
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         generator = torch_generator(seed, Stream.DRAWS)
-        return draws.functions(self.prior, state, x, SharedNormals(count, generator), generator)
+        return draws.functions(self._prior_of(state), state, x, SharedNormals(count, generator), generator)
 
     def draw_jointly(
         self, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
     ) -> Tensor:
-        return draws.jointly(self.prior, state, x, shared, generator)
+        return draws.jointly(self._prior_of(state), state, x, shared, generator)
 
     def shared_width(self, state: State) -> float:
         if self.problem.kind == "classification" or not self.tasks:

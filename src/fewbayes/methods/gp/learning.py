@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from fewbayes.methods.gp.process_prior import ProcessPrior
 from fewbayes.methods.gp.trend_fitting import TrendFitting
 from fewbayes.training.run import Run
 
-_TASKS_OF_A_FAMILY = 2000
+_TASKS_OF_A_FAMILY, _LONGEST_RUN = 2000, 48
 
 
 class Result(NamedTuple):
@@ -53,7 +54,12 @@ def from_one_task(problem: Problem, task: Groups, run: Run) -> Result:
 
 @torch.no_grad()
 def wild_labels(problem: Problem, groups: Groups) -> Tensor:
-    """(rows,); by a short training."""
+    """(rows,); by a short training. A long task is cut into runs, in which a label has its neighbours."""
+    runs = -(-groups.sizes // _LONGEST_RUN)
+    task = np.repeat(np.arange(len(groups)), runs)
+    place = np.arange(len(task)) - (runs.cumsum() - runs)[task]
+    first, last = ((place + end) * groups.sizes[task] // runs[task] for end in (0, 1))
+    groups = replace(groups, starts=groups.starts[task] + first, sizes=last - first)
     return _from_scratch(problem, groups, Run(steps=TRUSTING_ROUNDS + 2)).learn().wild
 
 
