@@ -175,3 +175,13 @@ def test_two_far_labels_that_agree_are_believed_and_a_lone_one_is_not(caplog):
     for height in (35, 70):
         own.iloc[-2:, -1] = height - 1.5, height + 1.5
         np.testing.assert_allclose(prior.adapt(own).predict(own[::6]).mean, [0, height], atol=5)
+
+
+@pytest.mark.parametrize("kind", [None, "count"])
+def test_the_mean_of_a_score_that_falls_towards_zero_follows_the_data(kind):
+    rng, patient, month = np.random.default_rng(0), np.repeat(np.arange(80), 5), np.tile(np.arange(5), 80)
+    root = rng.normal(4.7, 0.9, 80)[patient] + rng.normal(-0.4, 0.3, 80)[patient] * month
+    table = pd.DataFrame({"patient": patient, "month": month})
+    table["score"] = ((root + rng.normal(0, 0.7, 400)).clip(0) ** 2).round()
+    means = fitted(table, kind=kind).adapt().predict(table[["month"]][:5]).mean
+    np.testing.assert_allclose(means, table.groupby("month")["score"].mean(), rtol=0.2)

@@ -23,7 +23,7 @@ _LEVELS = (np.arange(12) + 0.5) / 12
 _HANDICAP = 0.004  # of a warp, so that a plain target stays plain
 # Where the negative binomial does as well as a warp, in `python benchmarks/accuracy --set tuning`.
 _LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0
-_SMALL_COUNT, _NEARLY_AS_GOOD, _MOST_OVERSTATEMENT = 50, 0.025, 1.5
+_SMALL_COUNT, _NEARLY_AS_GOOD, _MOST_OVERSTATEMENT = 50, 0.025, 1.2
 
 
 def best_target(
@@ -82,9 +82,9 @@ def best_target(
 
 
 def _overstatement(y: Floats, task: Indices) -> float:
-    """The mean of log-normal levels over the real one. Tasks that never count anything inflate it."""
-    logs = np.log((np.bincount(task, y) + 0.5) / np.bincount(task))
-    return float(np.exp(logs.mean() + logs.var() / 2) / np.exp(logs).mean())
+    """A log-normal's mean over the real one, of tasks' levels or of rows. A tail towards zero inflates it."""
+    both = np.log((np.bincount(task, y) + 0.5) / np.bincount(task)), np.log(y + 0.5)
+    return max(float(np.exp(logs.mean() + logs.var() / 2) / np.exp(logs).mean()) for logs in both)
 
 
 def _dispersion(design: Design, y: Floats) -> float:

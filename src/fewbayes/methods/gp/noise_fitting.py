@@ -20,6 +20,7 @@ def _grid(*values: float) -> Tensor:
 
 _LOG_FREEDOMS = torch.linspace(-1, 4.5, 23, dtype=torch.float64)  # less the least
 _LEAST_FREEDOM, _USUAL_LOG_FREEDOM = 3.0, 2.0
+_LEAST_FOR_EVENTS = 20.0  # behind a log link, a heavy tail of scales would swell the mean without limit
 _COMMON_SCALES = torch.linspace(-4, 4, 161, dtype=torch.float64).exp()
 _WIDE_SHARES, _WIDE_FACTORS = _grid(0.03, 0.06, 0.12, 0.25), _grid(1.5, 3, 6, 12, 25, 60, 200, 1000)
 _WILD_SHARES, _NOISE_FACTORS = _grid(0.002, 0.008, 0.03), _grid(0.35, 0.6, 1, 1.5)
@@ -51,19 +52,21 @@ def better_noise(
 ) -> tuple[LabelNoise, Tensor]:
     """`before` holds the evidence of earlier tasks. Also returns the factor that these scales share."""
     some = Surprise(*(part[:: 1 + len(part) // _MOST_ROWS] for part in surprise))
-    noise, common = _with_freedom(before, scales)
+    noise, common = _with_freedom(
+        before, scales, _LEAST_FOR_EVENTS if problem.counting == "events" else _LEAST_FREEDOM
+    )
     if problem.counting is None:
         return _with_tails(noise, some), common
     return (_with_dispersion(noise, some) if problem.counting == "events" else noise), common
 
 
-def _with_freedom(noise: LabelNoise, scales: TaskScales) -> tuple[LabelNoise, Tensor]:
+def _with_freedom(noise: LabelNoise, scales: TaskScales, least: float) -> tuple[LabelNoise, Tensor]:
     mahalanobis, count = (part[:: 1 + len(part) // 200] for part in scales)
-    freedom, common = _LEAST_FREEDOM + _LOG_FREEDOMS.exp(), _COMMON_SCALES[::4, None, None]
+    freedom, common = least + _LOG_FREEDOMS.exp(), _COMMON_SCALES[::4, None, None]
     each = log_evidence(mahalanobis / common, count * common.log(), count, freedom[:, None]).sum(-1)
     evidence = noise.freedom_evidence + each.logsumexp(0)
     weights = (evidence - (_LOG_FREEDOMS - _USUAL_LOG_FREEDOM).square() / 2).softmax(0)
-    freedom, common = _LEAST_FREEDOM + (weights @ _LOG_FREEDOMS).exp()[None], _COMMON_SCALES[:, None]
+    freedom, common = least + (weights @ _LOG_FREEDOMS).exp()[None], _COMMON_SCALES[:, None]
     each = log_evidence(
         scales.mahalanobis / common, scales.rows_counted * common.log(), scales.rows_counted, freedom
     ).sum(-1)
