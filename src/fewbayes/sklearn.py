@@ -157,6 +157,9 @@ class FewBayesRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     exposure: str | int | None = None
     trials: str | int | None = None
     censored: str | int | None = None
+    holidays: str | None = None
+    absent: str | None = None
+    repeats: str | None = None
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         values = _targets(y, np.float64)

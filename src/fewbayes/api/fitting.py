@@ -42,6 +42,9 @@ def fit(
     target: str | None = None,
     task: str | Sequence[str] | None = None,
     time: str | None = None,
+    holidays: str | None = None,
+    absent: str | None = None,
+    repeats: str | None = None,
     text: str | None = None,
     image: str | None = None,
     encoder: str | None = None,
@@ -77,6 +80,12 @@ def fit(
             Several columns are nested, outermost first: `["school", "class"]`.
         time: The column that orders a task's rows: dates, periods or numbers. Rows after a task's
             last label are then forecast. It is inferred where one column clearly is that.
+        holidays: The code of a country or of a part of one, such as "DE" or "US-CA". Forecasts allow
+            for its public holidays.
+        absent: What a step with no row means, between a task's first row and the table's last label:
+            "zero" or "unknown".
+        repeats: What several rows of one task and one time are: parts of one value ("sum"), or
+            measurements of it ("mean").
         text: A column of texts, to be embedded by `encoder`.
         image: A column of image paths, to be embedded by `encoder`.
         encoder: A Hugging Face model's name or folder, or "none" for raw pixels.
@@ -120,22 +129,25 @@ def fit(
     chosen = _resolved(method) or (earlier.method if earlier else None)
     if chosen and chosen._likelihood is not None:
         kind = kind or "regression"  # whole numbers are then counts or the like, not classes
-    qualifiers = exposure, trials, censored
     roles = Roles(
-        target,
-        task,
-        text,
-        image,
-        encoder,
-        ignore,
-        kind,
-        time,
-        bounds,
-        categories,
-        None,
-        prompt,
-        run.device,
-        *qualifiers,
+        target=target,
+        task=task,
+        time=time,
+        holidays=holidays,
+        absent=absent,
+        repeats=repeats,
+        text=text,
+        image=image,
+        encoder=encoder,
+        prompt=prompt,
+        ignore=ignore,
+        categories=categories,
+        kind=kind,
+        bounds=bounds,
+        exposure=exposure,
+        trials=trials,
+        censored=censored,
+        device=run.device,
     )
     shrinks = chosen is None or chosen._network is None  # a user's own expects an input for each feature
     rows = read_training_data(
@@ -146,7 +158,7 @@ def fit(
     may_replace = chosen is None and checkpoint is None and callback is None
     chosen = chosen or auto.for_tasks(rows)
     fitted, rows = learn_prior(rows, chosen, run, _optional(ways, "ways", 2), earlier, may_replace)
-    if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, time):
+    if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, roles):
         fitted = with_outlook(fitted, rows)
     inform("\n".join(fitted.summary))
     return Prior(fitted)
@@ -165,6 +177,9 @@ def adapt(
     *,
     target: str | None = None,
     time: str | None = None,
+    holidays: str | None = None,
+    absent: str | None = None,
+    repeats: str | None = None,
     classes: Sequence[Any] | Mapping[Any, str] | None = None,
     text: str | None = None,
     image: str | None = None,
@@ -194,26 +209,28 @@ def adapt(
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))
     chosen = _resolved(method)
     roles = Roles(
-        target,
-        None,
-        text,
-        image,
-        encoder,
-        ignore,
-        kind,
-        time,
-        bounds,
-        categories,
-        classes,
-        prompt,
-        run.device,
-        exposure,
-        trials,
-        censored,
+        target=target,
+        classes=classes,
+        time=time,
+        holidays=holidays,
+        absent=absent,
+        repeats=repeats,
+        text=text,
+        image=image,
+        encoder=encoder,
+        prompt=prompt,
+        ignore=ignore,
+        categories=categories,
+        kind=kind,
+        bounds=bounds,
+        exposure=exposure,
+        trials=trials,
+        censored=censored,
+        device=run.device,
     )
     rows = read_training_data(examples, roles, run.seed, related=False, shrinks=chosen is None)
     inform("\n".join(rows.schema.describe()))
-    return learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, time))
+    return learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, roles))
 
 
 def learn_one_task(
@@ -250,10 +267,10 @@ def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: H
     return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head)
 
 
-def _forecasts(data: TrainingData, is_default_method: bool, time: str | None) -> bool:
-    """Whoever names a method gets that method's predictions, unless they also name the time."""
+def _forecasts(data: TrainingData, is_default_method: bool, roles: Roles) -> bool:
+    """Whoever names a method gets that method's predictions, unless they also speak of the time."""
     is_plain_series = data.time is not None and data.schema.kind == "regression" and not data.is_qualified
-    return is_plain_series and (is_default_method or time is not None)
+    return is_plain_series and (is_default_method or roles.time is not None or bool(roles.about_time))
 
 
 def load(

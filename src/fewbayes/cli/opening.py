@@ -18,7 +18,7 @@ from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Category
 from fewbayes.data.columns.label_qualifiers import QUALIFIERS
-from fewbayes.data.columns.roles import Roles
+from fewbayes.data.columns.roles import TIME_KEYWORDS, Roles
 from fewbayes.data.columns.schema_inference import read_targets, with_defaults
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import open_table
@@ -38,6 +38,7 @@ def open_model(
     """A saved model. Flags that contradict it are refused, never passed over."""
     model = api.load(path, device=learning.device)
     given = asdict(columns) | {"method": None if learning.method == "auto" else learning.method}
+    given |= Roles(**asdict(columns)).about_time
     schema = schema_of(model)
     for keyword, stored in _made_with(model).items():
         said = as_flags({keyword: given[keyword]})
@@ -69,6 +70,7 @@ def _made_with(model: Prior | Posterior) -> dict[str, Any]:
         "target": schema.target,
         "task": list(schema.task_columns),
         "time": schema.time and schema.time.name,
+        **{keyword: getattr(schema.time, keyword, None) for keyword in TIME_KEYWORDS},
         "kind": model.kind,
         **{role: getattr(schema.qualifiers, role) for role in QUALIFIERS},
         "bounds": ends if all(map(math.isfinite, ends)) else None,

@@ -68,6 +68,13 @@ class Columns:
         _column("COLUMN", "The column that groups rows. Repeat it for nested groups, outermost first."),
     ] = None
     time: Annotated[str | None, _column("COLUMN", "The column that orders rows. Default: inferred.")] = None
+    holidays: Annotated[
+        str | None, _column("PLACE", "Forecast with the public holidays of a place, such as DE or US-CA.")
+    ] = None
+    absent: Annotated[str | None, _column("MEANING", "What a step with no row is: zero or unknown.")] = None
+    repeats: Annotated[
+        str | None, _column("HOW", "How a task's rows at one time make one value: sum or mean.")
+    ] = None
     kind: Annotated[
         str | None,
         _column("KIND", "regression, amount, count, bounded, rating or classification. Default: inferred."),

@@ -165,6 +165,9 @@ def read_training_data(
         )
         if known and roles.target not in (None, schema.target):
             raise InputError(f"start predicts {schema.target!r}, not {roles.target!r}.")
+        for keyword, value in roles.about_time.items():
+            if (stored := getattr(schema.time, keyword, None)) != value:
+                raise InputError(f"start was made with {keyword}={stored!r}, not {value!r}. Leave it out.")
         read = _labelled(table, schema, schema.tasks(table))
     else:
         stated = roles.kind or ("bounded" if bounds else None)

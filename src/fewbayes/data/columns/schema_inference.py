@@ -46,9 +46,13 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
     unit = column_unit(table, named["exposure"]) if "exposure" in named else None
     qualifiers = LabelQualifiers(**named, size_unit=unit)
     schema = TableSchema(target, columns["task"], left_out=left_out, qualifiers=qualifiers)
+    if roles.about_time:
+        _check_is_forecast(schema, table, roles)
     if columns[source]:
         return with_content(schema, table, source, columns[source][0], others, roles)
     schema = _with_features(schema, table, others, columns, pool)
+    if roles.about_time:
+        schema = replace(schema, time=_as_stated(schema.time, table, roles))
     if shrink:
         schema = _with_groupings(schema)
     check_size(table.name, len(table), schema.width, "features once its categories are coded")
@@ -111,6 +115,39 @@ def _check(table: Table, roles: Roles) -> None:
     kinds = (None, "count") if roles.trials is not None else (None, "regression", "amount", "count")
     if {"exposure", "trials"} & set(named) and (roles.kind not in kinds or roles.bounds is not None):
         raise InputError(f"{named[0]}= says what the target can be; leave out kind and bounds.")
+
+
+def _check_is_forecast(schema: TableSchema, table: Table, roles: Roles) -> None:
+    """Only plain numbers in a table are forecast, so elsewhere a keyword about time would do nothing."""
+    obstacles = {
+        "rows with a text or an image are": roles.text or roles.image,
+        f"{schema.target!r} holds classes, which are": schema.kind != "regression",
+        "a target with an exposure, trials or limits is": schema.qualifiers.named
+        or schema.sides(table).any(),
+    }
+    if obstacle := next((text for text, holds in obstacles.items() if holds), None):
+        keyword = next(iter(roles.about_time))
+        advice = " If the target is a quantity, pass kind='count' or --kind count."
+        raise InputError(
+            f"{keyword}= (--{keyword}) is for forecasts, and {obstacle} not forecast. Leave it out."
+            + advice
+            * (schema.target_column.label_type in ("int", "float") and not (roles.text or roles.image))
+        )
+
+
+def _as_stated(time: TimeColumn | None, table: Table, roles: Roles) -> TimeColumn:
+    if time is None:
+        keyword = next(iter(roles.about_time))
+        raise InputError(
+            f"{keyword}= (--{keyword}) needs a column of times, and none in {table.name} clearly is that. "
+            "Name it with time= or --time."
+        )
+    if roles.holidays and not time.is_date:
+        raise InputError(
+            f"holidays= (--holidays) needs dates, and the time column {time.name!r} holds plain numbers. "
+            "Name a column of dates with time= or --time, or leave the holidays out."
+        )
+    return replace(time, holidays=roles.holidays, absent=roles.absent, repeats=roles.repeats)
 
 
 def _columns_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:

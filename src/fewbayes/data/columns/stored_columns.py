@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+from fewbayes.core.public_holidays import place_code
 from fewbayes.data.cells.read_options import DATE_ORDERS
 from fewbayes.data.columns.features import (
     CYCLES,
@@ -17,7 +18,7 @@ from fewbayes.data.columns.features import (
     Number,
 )
 from fewbayes.data.columns.label_qualifiers import QUALIFIERS
-from fewbayes.data.columns.roles import as_names
+from fewbayes.data.columns.roles import MEANINGS, as_names
 from fewbayes.data.columns.target_column import LABEL_TYPES
 
 Record = TypeVar("Record")
@@ -55,6 +56,9 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "is_hashed": _is_flag,
     "is_local": _is_flag,
     "is_date": _is_flag,
+    "holidays": lambda value: value is None or (isinstance(value, str) and bool(place_code(value))),
+    "absent": lambda value: value in (None, *MEANINGS["absent"]),
+    "repeats": lambda value: value in (None, *MEANINGS["repeats"]),
     **dict.fromkeys((*QUALIFIERS, "size_unit"), lambda value: isinstance(value, str | None)),
 }
 

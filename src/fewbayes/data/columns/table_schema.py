@@ -187,7 +187,7 @@ class TableSchema:
         if self.task_columns:
             lines.append(f"Task: {' within '.join(reversed(self.task_columns))}")
         if self.time:
-            lines.append(f"Time: {self.time.name}")
+            lines.append(f"Time: {self.time.describe()}")
         lines += [f"{role.title()}: {name}" for role, name in self.qualifiers.named.items()]
         if self.grouping_columns:
             lines.append(f"Groups, with an effect for each level: {', '.join(self.grouping_columns)}")

@@ -23,6 +23,9 @@ class TimeColumn:
     order: str | None = None  # of day, month and year
     unit: str | None = None
     is_local: bool = False  # counted on the local clock, so that days stay whole when the clocks change
+    holidays: str | None = None  # the code of a country, or of a part of one
+    absent: str | None = None  # what a step with no row means: "zero" or "unknown"
+    repeats: str | None = None  # how several rows of one task and time make one value: "sum" or "mean"
 
     @classmethod
     def of(cls, feature: Number, table: Table) -> "TimeColumn":
@@ -31,6 +34,14 @@ class TimeColumn:
         local = read_dates(table, feature.name, feature.order).local_days
         times_of_day = np.round(local[~np.isnan(local)] * 86400) % 86400
         return cls(feature.name, True, feature.order, is_local=len(np.unique(times_of_day)) == 1)
+
+    def describe(self) -> str:
+        details = [
+            *[f"holidays of {self.holidays}"] * bool(self.holidays),
+            *[f"absent steps are {self.absent}"] * bool(self.absent),
+            *[f"the {self.repeats} of rows at one time"] * bool(self.repeats),
+        ]
+        return self.name + f" ({'; '.join(details)})" * bool(details)
 
     def read(self, table: Table) -> Floats:
         """Days since 1970, or the column's own numbers. An empty cell is NaN."""
