@@ -14,6 +14,7 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note, progress
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Classes, label_array
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
@@ -25,11 +26,14 @@ _MOST_NAMED, _MOST_ROWS_UNASKED = 3, 20_000
 
 def checked_rows(fitted: Fitted, table: Table, level: float = 0.9) -> pd.DataFrame:
     """What `Prior.check` returns. From a stated prior, the table is one task."""
-    tasks = TableTasks.of(fitted, table)
+    tasks = TableTasks.of_given(fitted, table)
     if not tasks.labelled.any():
         raise InputError(f"There are no labelled rows in {table.name} to check.")
     judged = _checked(tasks, share(level, "The level"))
-    return beside(table.cells.iloc[judged.index], judged)
+    rows, schema = tasks.as_given(judged.index.to_numpy()).cells, fitted.preprocessor.schema
+    if isinstance(schema, TableSchema) and schema.time and schema.time.repeats == "sum":
+        rows[table.column(schema.target)] = tasks.values[judged.index]
+    return beside(rows, judged)
 
 
 def note_suspects(tasks: TableTasks) -> None:
@@ -55,7 +59,8 @@ def note_suspects(tasks: TableTasks) -> None:
 def _checked(tasks: TableTasks, level: float | None) -> pd.DataFrame:
     frames = [_judged(tasks, *found, level) for found in _left_out(tasks)]
     nothing = pd.DataFrame(columns=["prediction", "p_value", "surprise"], dtype=float)
-    judged = pd.concat(frames or [nothing]).reindex(np.flatnonzero(tasks.labelled))
+    is_given = tasks.regular is None or tasks.regular.source >= 0
+    judged = pd.concat(frames or [nothing]).reindex(np.flatnonzero(tasks.labelled & is_given))
     judged = judged.sort_values(["p_value", "surprise"], ascending=[True, False]).drop(columns="surprise")
     # Benjamini and Hochberg (1995), so that looking at more rows does not find more suspects by chance.
     passes = judged["p_value"].to_numpy() <= FALSE_DISCOVERIES * np.arange(1, len(judged) + 1) / len(judged)

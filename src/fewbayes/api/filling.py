@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fewbayes.api.asking import ask_before_forecasting
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import panel_of, timed
 from fewbayes.api.parts import ForecastPart, MethodPart, Part
@@ -17,7 +18,8 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note, progress
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.horizon import with_horizon
-from fewbayes.data.columns.schema import Schema, Targets
+from fewbayes.data.columns.regular_table import regularised
+from fewbayes.data.columns.schema import Targets
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.methods.forecasting import Panel
 
@@ -44,9 +46,9 @@ def beside(rows: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rows.reset_index(drop=True), added], axis=1).set_axis(rows.index)
 
 
-def predict_blanks(fitted: Fitted, table: Table, horizon: int | None = None) -> Prediction:
-    """Each from the labelled rows of its own task."""
-    return predict_tasks(TableTasks.of(fitted, extended(fitted, table, horizon)))
+def predict_blanks(fitted: Fitted, table: Table) -> Prediction:
+    """Each from the labelled rows of its own task. The rows are taken as they are, with nothing to ask."""
+    return predict_tasks(TableTasks.of(fitted, table))
 
 
 @torch.no_grad()
@@ -57,7 +59,10 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
     is_method = ~tasks.labelled
     if fitted.outlook:
         asked = panel_of(inputs, tasks.task[blanks])
-        is_method[blanks] = ~fitted.outlook.covers(_history(tasks), asked)
+        is_method[blanks] = ~fitted.outlook.covers(history := _history(tasks), asked)
+        if tasks.regular:
+            end = history.time.max(initial=-np.inf)
+            ask_before_forecasting(fitted.preprocessor, asked.time, ~is_method[blanks], end, tasks.regular)
     episodes = [
         tasks.episode(rows[tasks.believed[rows]], rows[is_method[rows]])
         for rows in tasks.members
@@ -86,7 +91,7 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
                     ForecastPart.of(own, fitted.outlook.forecaster, history, rows.take(chosen), later[chosen])
                 )
     return Prediction(
-        parts, PredictedRows(table.take(blanks), fitted.preprocessor, table.take(tasks.believed))
+        parts, PredictedRows(tasks.as_given(blanks), fitted.preprocessor, table.take(tasks.believed))
     )
 
 
@@ -95,11 +100,13 @@ def blanks_of(
 ) -> Prediction:
     """The blank rows, from the posterior alone."""
     preprocessor, table = posterior._fitted.preprocessor, extended(posterior._fitted, table, horizon)
-    reader: Schema = preprocessor.schema
-    targets = reader.targets(table)
-    blanks = table.take(blank_rows(targets, table))
+    schema = preprocessor.schema
+    assert isinstance(schema, TableSchema)
+    blanks = table.take(blank_rows(schema.targets(table), table))
     preprocessor.check_one_task(blanks)
-    return posterior._predict(blanks, head, table.take(targets.labelled) if targets.labelled.any() else None)
+    shown = regularised(schema, table).believed
+    labelled = schema.targets(shown).labelled
+    return posterior._predict(blanks, head, shown.take(labelled) if labelled.any() else None, asks=True)
 
 
 def note_unread_labels(targets: Targets) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -23,7 +24,11 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.model_path import check_model_path
 from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
+from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
+from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.preprocessor import Examples, Inputs
 from fewbayes.data.task_sources import groups_of
 from fewbayes.data.training_data import TrainingData, read_training_data
@@ -267,10 +272,27 @@ def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: H
     return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head)
 
 
+def check_can_forecast(table: Table, roles: Roles, method: str, horizon: int | None) -> None:
+    """Refuse an ambiguous table before the fitting, where its rows to predict are plainly forecasts."""
+    is_table_of_numbers = not (roles.text or roles.image or roles.classes or table.is_image_folder)
+    if not (is_table_of_numbers and (method == "auto" or _speaks_of_time(roles))):
+        return
+    schema = infer_schema(table, roles, shrink=True)
+    regular = regularised(schema, table)
+    if (line := regular.line) is None or schema.qualifiers.named or schema.sides(table).any():
+        return
+    if horizon or (line.time > line.time[line.labelled].max(initial=-np.inf)).any():
+        refuse_if_ambiguous(schema, regular, roles.may_count)
+
+
+def _speaks_of_time(roles: Roles) -> bool:
+    return roles.time is not None or bool(roles.about_time)
+
+
 def _forecasts(data: TrainingData, is_default_method: bool, roles: Roles) -> bool:
     """Whoever names a method gets that method's predictions, unless they also speak of the time."""
     is_plain_series = data.time is not None and data.schema.kind == "regression" and not data.is_qualified
-    return is_plain_series and (is_default_method or roles.time is not None or bool(roles.about_time))
+    return is_plain_series and (is_default_method or _speaks_of_time(roles))
 
 
 def load(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbayes.api.adapted import Adapted
+from fewbayes.api.asking import ask_before_forecasting
 from fewbayes.api.coefficients import coefficient_table
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import fit_forecaster, panel_of, timed
@@ -68,16 +69,22 @@ class Posterior:
 
     def predict(self, rows: Any, *, head: Head = None) -> Prediction:
         """Predict each row: a table (any target column is ignored), an array, or a list of texts."""
-        return self._predict(self._fitted.preprocessor.open(rows, labelled=False), head)
+        return self._predict(self._fitted.preprocessor.open(rows, labelled=False), head, asks=True)
 
     @torch.no_grad()
-    def _predict(self, opened: Table | Arrays, head: Head, labelled: Table | None = None) -> Prediction:
+    def _predict(
+        self, opened: Table | Arrays, head: Head, labelled: Table | None = None, asks: bool = False
+    ) -> Prediction:
+        """With `asks`, a forecast from ambiguous rows is refused."""
         preprocessor, history = self._fitted.preprocessor, self._belief.history
         inputs, parts = self._read(opened), list[Part]()
         is_forecast = np.zeros(len(inputs.x), bool)
         if history and self._fitted.outlook:
             asked = panel_of(inputs, np.zeros(len(inputs.x), np.int64))
             is_forecast = self._fitted.outlook.covers(history, asked)
+            if asks:
+                end = history.time.max(initial=preprocessor.last_time or -np.inf)
+                ask_before_forecasting(preprocessor, asked.time, is_forecast, end)
             if is_forecast.any() and self._forecaster:
                 later = np.flatnonzero(is_forecast)
                 parts.append(
@@ -119,8 +126,9 @@ class Posterior:
         if head is None:
             head = self._head(None)
         _check_head(self.method, head)
+        history = self._belief.history
         new = self._fitted.preprocessor.knowing(self._belief.heads.get(head, ())).examples(
-            examples, self._belief.task
+            examples, self._belief.task, history.time if history else None
         )
         if new.table:
             self._note_other_tasks(new.table)
@@ -261,7 +269,7 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
             ~slips_for(fitted.method, fitted.preprocessor, new.inputs.x, new.values, task, new.where)
         )
     x, values, sequential = new.inputs.x, new.values, fitted.method._traits.sequential
-    preprocessor = fitted.preprocessor.for_labels(values, x, new.where)
+    preprocessor = fitted.preprocessor.for_labels(values, x, new.where).remembering(new.ambiguities)
     fitted = fitted.using(preprocessor)
     if new.table is not None:
         fitted = replace(fitted, run=fitted.run.restricted_to(new.table.permissions))

@@ -20,6 +20,8 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.terminal import escaped
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.regular_table import regularised
+from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.methods.base import Method
 from fewbayes.training.history import COLUMNS, History
 
@@ -80,7 +82,7 @@ class Prior:
         Args:
             horizon: Also predict this many steps after the table's last time, for every task.
         """
-        tasks = TableTasks.of(self._fitted, extended(self._fitted, self._table(table), horizon))
+        tasks = TableTasks.of_given(self._fitted, extended(self._fitted, self._table(table), horizon))
         prediction = predict_tasks(tasks)
         note_suspects(tasks)
         return prediction
@@ -115,7 +117,7 @@ class Prior:
         The average is over all tasks, with the other columns as the table has them. For two classes it is
         a difference in the chance of the second; with more, there is a row for each class.
         """
-        return contrast(self._fitted, self._table(table), a, b)
+        return contrast(self._fitted, self._regular(table), a, b)
 
     def update(self, tasks: Any) -> "Prior":
         """A new prior that has seen these further tasks too, given in the form that `fit` took."""
@@ -125,7 +127,12 @@ class Prior:
         """Which columns matter and how, which tasks stand out, and how much of the labels is noise."""
         from fewbayes.api.explanation.explanation import explain  # it loads SciPy, which is slow
 
-        return explain(self._fitted, self._table(table))
+        return explain(self._fitted, self._regular(table))
+
+    def _regular(self, data: Any) -> Table:
+        table, schema = self._table(data), self._fitted.preprocessor.schema
+        assert isinstance(schema, TableSchema)
+        return regularised(schema, table).believed
 
     def _table(self, data: Any) -> Table:
         opened = self._fitted.preprocessor.open(data, labelled=True)

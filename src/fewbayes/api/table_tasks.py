@@ -21,7 +21,9 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
 from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.regular_table import RegularTable, regularised
 from fewbayes.data.columns.schema import Schema
+from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Classes, Inputs
 
 _ROWS_AT_ONCE = 16384
@@ -48,14 +50,25 @@ class TableTasks:
     believed: NDArray[np.bool_]  # labelled, and neither a copy nor, once `adapt` has seen it, a slip
     task: Indices
     names: list[str] | None
+    regular: RegularTable | None = None  # how `table` was made from the user's, if it was
 
     @classmethod
-    def of(cls, fitted: Fitted, table: Table) -> "TableTasks":
+    def of_given(cls, fitted: Fitted, given: Table) -> "TableTasks":
+        """For a whole table as the user gave it, and not for rows picked from one."""
+        schema = fitted.preprocessor.schema
+        assert isinstance(schema, TableSchema)
+        regular = regularised(schema, given)
+        return cls.of(fitted, regular.table, regular)
+
+    @classmethod
+    def of(cls, fitted: Fitted, table: Table, regular: RegularTable | None = None) -> "TableTasks":
         reader: Schema = fitted.preprocessor.schema
         (values, labelled), names = reader.targets(table), reader.tasks(table)
         task, distinct = pd.factorize(np.zeros(len(table)) if names is None else names)
         inputs = fitted.preprocessor.read(table, labelled=True)
         believed = labelled & ~fitted.preprocessor.copies(table, inputs.x, values)
+        if regular:
+            believed &= ~regular.is_far
         rows = np.flatnonzero(believed)
         believed[rows] = ~slips_for(
             fitted.method,
@@ -74,7 +87,12 @@ class TableTasks:
             believed,
             task,
             None if names is None else distinct.tolist(),
+            regular,
         )
+
+    def as_given(self, rows: Indices) -> Table:
+        """The user's own cells, for rows other than absent steps."""
+        return self.regular.given.take(self.regular.source[rows]) if self.regular else self.table.take(rows)
 
     @cached_property
     def members(self) -> list[Indices]:

@@ -81,8 +81,15 @@ def _read(old: Preprocessor, tasks: Any, seed: int) -> tuple[Preprocessor, Growt
     _note_unused_columns(schema, table)
     labelled = table.take(schema.targets(table).labelled)
     preprocessor, growth = _grown(old, schema, labelled) if len(labelled) else (old, Growth(same, same, same))
-    data = read_training_data(table, Roles(), seed, related=True, known=preprocessor.schema)
+    data = read_training_data(
+        table,
+        Roles(kind=None if old.may_count else schema.kind),
+        seed,
+        related=True,
+        known=preprocessor.schema,
+    )
     assert data.table is not None
+    preprocessor = replace(preprocessor, schema=data.schema)
     return preprocessor, growth, data.rows(~duplicate_rows(schema, data.table)) if old.screens else data
 
 

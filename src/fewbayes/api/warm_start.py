@@ -27,4 +27,9 @@ def preprocessor_of(start: Fitted, method: Method, fresh: Preprocessor) -> Prepr
     if fresh.problem.new_classes != old.problem.new_classes:
         raise InputError("Only one of start and this fit learns from a pool of classes; give both one form.")
     classes = fresh.problem.classes if fresh.problem.new_classes else old.problem.classes
-    return replace(old, problem=replace(old.problem, classes=classes, precision=fresh.problem.precision))
+    schema = (
+        old.schema if isinstance(old.schema, ArraySchema) else fresh.schema
+    )  # with what its rows leave open
+    return replace(
+        old, schema=schema, problem=replace(old.problem, classes=classes, precision=fresh.problem.precision)
+    )

@@ -162,8 +162,13 @@ def learn(
     return learn_prior(table, columns, learning, training)
 
 
-def check_has_blanks(table: Table, columns: Columns, classes: ClassList) -> None:
-    blank_rows(read_targets(table, Roles(**asdict(columns), classes=classes)), table)
+def check_can_predict(
+    table: Table, columns: Columns, classes: ClassList, learning: Learning, horizon: int | None
+) -> None:
+    roles = Roles(**asdict(columns), classes=classes)
+    if horizon is None:
+        blank_rows(read_targets(table, roles), table)
+    api.check_can_forecast(table, roles, learning.method, horizon)
 
 
 def check_no_classes(classes: ClassList) -> None:

@@ -55,7 +55,7 @@ def predict(
         check_plot(path, data, model, output)
     from fewbayes.cli.answering import answer, from_saved, predict_blanks, side_by_side
     from fewbayes.cli.class_list import read_classes
-    from fewbayes.cli.opening import check_has_blanks, learn, open_model, read_data, with_labels
+    from fewbayes.cli.opening import check_can_predict, learn, open_model, read_data, with_labels
     from fewbayes.cli.results import draw, write_results
     from fewbayes.data.files.writing import check_table_path
     from fewbayes.labelling.answers import answers_path
@@ -68,9 +68,9 @@ def predict(
     for name in questions.total_by or ():
         cells.header(name)  # a slip is found before the fitting
     with each_note_once():
-        if not saved and questions.horizon is None:  # likewise
+        if not saved:  # likewise
             for each, table in zip(each_target, tables, strict=True):
-                check_has_blanks(table, each, names)
+                check_can_predict(table, each, names, learning, questions.horizon)
         predictions = [
             from_saved(saved, table, questions.horizon, head, names)
             if saved

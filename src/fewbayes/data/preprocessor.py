@@ -23,9 +23,11 @@ from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.column_powers import ColumnPowers
+from fewbayes.data.columns.ambiguity import ambiguities, remembering
 from fewbayes.data.columns.arrays import Arrays, ArraySchema
 from fewbayes.data.columns.duplicates import duplicate_rows
 from fewbayes.data.columns.groups import level_hashes
+from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.imputation import Imputation
@@ -123,13 +125,13 @@ class Examples(NamedTuple):
     values: NDArray[Any]  # the targets as the user gave them
     table: Table | None = None
     task: Mapping[str, str] = {}  # its name in each task column that the rows have
+    ambiguities: Mapping[str, str] = {}  # what a forecast from them would have to ask
 
     def rows(self, kept: NDArray[np.bool_]) -> "Examples":
         if kept.all():
             return self
-        return Examples(
-            self.inputs.rows(kept), self.values[kept], self.table and self.table.take(kept), self.task
-        )
+        table = self.table and self.table.take(kept)
+        return self._replace(inputs=self.inputs.rows(kept), values=self.values[kept], table=table)
 
     def where(self, position: int) -> str:
         return self.table.where(position) if self.table else f"The examples, row {position}"
@@ -165,6 +167,16 @@ class Preprocessor:
     @property
     def stated_classes(self) -> Classes:
         return self.schema.stated_classes if isinstance(self.schema, TableSchema) else ()
+
+    @property
+    def may_count(self) -> bool:
+        return self.target.kind == "count"
+
+    def remembering(self, found: Mapping[str, str]) -> "Preprocessor":
+        """For a model that has also learnt from rows with these ambiguities."""
+        if not (found and isinstance(self.schema, TableSchema)):
+            return self
+        return replace(self, schema=remembering(self.schema, found))
 
     def own_classes(self, values: NDArray[Any]) -> Classes:
         """Those of a task with these labels, along with any that were stated."""
@@ -328,19 +340,27 @@ class Preprocessor:
         absent = {name: value for name, value in task.items() if has_effects and not rows.has(name)}
         return replace(rows, cells=rows.cells.assign(**absent)) if absent else rows
 
-    def examples(self, data: Any, task: Mapping[str, str] | None = None) -> Examples:
+    def examples(
+        self, data: Any, task: Mapping[str, str] | None = None, earlier: NDArray[np.float64] | None = None
+    ) -> Examples:
+        """`task` and the times in `earlier` are those of a posterior that these rows are added to."""
         reader: Schema = self.schema
         rows = None if is_nothing(data) else self.open(data, labelled=True)
         if rows is None or not len(rows):
             x = torch.zeros(0, *self.problem.input_shape, dtype=self.problem.dtype)
             return Examples(Inputs(x), np.zeros((0, *self.problem.target_shape)))
         self.check_one_task(rows)
-        values, labelled = reader.targets(rows)
         if not isinstance(rows, Table):
+            values, labelled = reader.targets(rows)
             return Examples(Inputs(self.x(inputs_of(reader, rows, labelled))), values[labelled])
+        assert isinstance(self.schema, TableSchema)
+        regular = regularised(self.schema, rows, earlier)
+        rows, found = regular.believed, ambiguities(self.schema, regular, self.may_count)
+        values, labelled = reader.targets(rows)
         table, values = rows if labelled.all() else rows.take(labelled), values[labelled]
         inputs = self.read(self.placed_in(task or {}, table), labelled=True)
-        return Examples(inputs, values, table, self.task_of(rows)).rows(~self.copies(table, inputs.x, values))
+        examples = Examples(inputs, values, table, self.task_of(rows), found)
+        return examples.rows(~self.copies(table, inputs.x, values))
 
     def copies(self, rows: Table, x: Tensor, labels: NDArray[Any]) -> NDArray[np.bool_]:
         """Labelled rows that were pasted twice. Coded inputs and labels show cheaply when none was."""

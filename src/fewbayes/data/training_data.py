@@ -15,7 +15,9 @@ from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.data.cells.spelling import name_hash
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.ambiguity import ambiguities, remembering
 from fewbayes.data.columns.arrays import Arrays, ArraySchema, is_pair
+from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.schema_inference import infer_schema
@@ -168,6 +170,8 @@ def read_training_data(
         for keyword, value in roles.about_time.items():
             if (stored := getattr(schema.time, keyword, None)) != value:
                 raise InputError(f"start was made with {keyword}={stored!r}, not {value!r}. Leave it out.")
+        regular = regularised(schema, table)
+        schema, table = remembering(schema, ambiguities(schema, regular, roles.may_count)), regular.believed
         read = _labelled(table, schema, schema.tasks(table))
     else:
         stated = roles.kind or ("bounded" if bounds else None)

@@ -29,6 +29,8 @@ _QUARTER = re.compile(r"([12]\d{3})[- ]?q([1-4])|q([1-4])[- /]([12]\d{3})")
 _WEEK = re.compile(r"([12]\d{3})[- ]?w(\d\d?)")
 _SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # as pandas writes a week
 _SERIAL, _SERIAL_OF_EPOCH = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?"), 25569
+_PERIOD_NUMBER = re.compile(r"([12]\d{3})(\d\d)(?:[.,]0+)?")
+WEEKS = "yw"  # the order of a column in which 202403 is week 3, and not March
 # Where `read` notes each date column's order, so that a model fitted to its result knows it too.
 ORDERS_ATTRIBUTE = "date_orders"
 
@@ -60,16 +62,23 @@ def read_dates(table: Table, name: str, trained_order: str | None = None) -> Dat
         days, local_days = (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         return Dates(days, table.cells.attrs.get(ORDERS_ATTRIBUTE, {}).get(name), local_days)
     words = table.words(name)
-    readings = [_readings_in_dates(word) for word in words.distinct]
+    readings = [_readings_in_dates(word, trained_order == WEEKS) for word in words.distinct]
     if not all(readings):
         position = words.first_row([not each for each in readings])
+        if trained_order == WEEKS and (
+            match := _PERIOD_NUMBER.fullmatch(words.distinct[words.codes[position]])
+        ):
+            raise InputError(
+                f"{table.holds(position, name)}, but in the ISO calendar {match[1]} has no week {match[2]}. "
+                "Correct it or, if the weeks follow another calendar, write each as its first day."
+            )
         raise InputError(
             f"{table.holds(position, name)}, where a date is expected. Write it as 2024-03-31, or if it "
             f"means an empty cell, pass {option('missing', words.distinct[words.codes[position]][:60])}."
         )
-    order = table.options.date_order or trained_order
+    order = WEEKS if trained_order == WEEKS else table.options.date_order or trained_order
     if any(None not in each for each in readings):
-        order = order or _order_shown(table.whole, name)
+        order = (table.options.date_order if order == WEEKS else order) or _order_shown(table.whole, name)
         invalid = [None not in each and order not in each for each in readings]
         if any(invalid):
             fitting = next(iter(readings[invalid.index(True)]))
@@ -90,20 +99,14 @@ def _utc_offset(text: str) -> int:
     return (int(time[6] or 0) * 60 + int(time[7] or 0)) * (-1 if time[5] == "-" else 1) if time else 0
 
 
-def _readings_in_dates(word: str) -> dict[str | None, float]:
+def _readings_in_dates(word: str, in_weeks: bool) -> dict[str | None, float]:
     """In a column known to hold dates, a cell may also be empty, or a date that lost its format."""
     if word.casefold() in MISSING_WORDS:
         return {None: np.nan}
     if _SERIAL.fullmatch(word):
         return {None: round((float(word.replace(",", ".")) - _SERIAL_OF_EPOCH) * 86400) / 86400}
-    return _readings(f"{word[:4]}-{word[4:]}" if len(word) == 6 and word.isdecimal() else word)
-
-
-def are_months(numbers: NDArray[np.float64]) -> bool:
-    """Whether these can be years and months, such as 202403."""
-    return bool(
-        numbers.min() > 190000 and numbers.max() < 210000 and np.isin(numbers % 100, range(1, 13)).all()
-    )
+    match = _PERIOD_NUMBER.fullmatch(word)
+    return _readings(f"{match[1]}-{'W' * in_weeks}{match[2]}" if match else word)
 
 
 def are_serials(numbers: NDArray[np.float64]) -> bool:

@@ -35,10 +35,12 @@ _OTHERS: list[Field] = [
     lambda date: date.strftime("%b").lower(),
     lambda date: str((date.tz_localize(None) - pd.Timestamp("1899-12-30")).days),  # a spreadsheet's count
 ]
-_OF_WEEKS = [_by_format("%G"), _by_format("%V")]
+_OF_WEEKS = [_by_format("%G"), _by_format("%V"), _by_format("%G%V")]
 
 
-def dates_like(cells: Sequence[Any], theirs: pd.DatetimeIndex, new: pd.DatetimeIndex) -> list[Any]:
+def dates_like(
+    cells: Sequence[Any], theirs: pd.DatetimeIndex, new: pd.DatetimeIndex, in_weeks: bool
+) -> list[Any]:
     """`new` in the type and spelling of `cells`, which mean `theirs`. The last cell is the model."""
     model = cells[-1]
     if isinstance(model, datetime.date):
@@ -52,12 +54,24 @@ def dates_like(cells: Sequence[Any], theirs: pd.DatetimeIndex, new: pd.DatetimeI
 
     # 12/25 does not show whether January is 01 or 1, but a bare 5 elsewhere in the date does.
     is_bare = any(field_at(at, _BARE[:2]) and not field_at(at, _PADDED) for at in range(len(tokens)))
-    candidates = [*_OF_WEEKS * ("W" in tokens), *_BARE[:2] * is_bare, *_PADDED, *_BARE, *_OTHERS]
+    candidates = [*_OF_WEEKS * (in_weeks or "W" in tokens), *_BARE[:2] * is_bare, *_PADDED, *_BARE, *_OTHERS]
     fields = [field_at(position, candidates) for position in range(len(tokens))]
+    offset = [at for at, token in enumerate(tokens) if token in "+-"][-1:] if new.tz else []
+    if offset and ":" in "".join(tokens[: offset[0]]):  # the offset changes with the clocks
+        tokens, fields = (
+            tokens[: offset[0] + 1],
+            [*fields[: offset[0]], partial(_offset, "".join(tokens[offset[0] :]))],
+        )
     texts = [
         "".join(f(date) if f else token for f, token in zip(fields, tokens, strict=True)) for date in new
     ]
     return texts if isinstance(model, str) else [type(model)(text) for text in texts]
+
+
+def _offset(model: str, date: pd.Timestamp) -> str:
+    """As +01:00, +0100 or +01, whichever `model` is like."""
+    text = date.strftime("%z")
+    return f"{text[:3]}:{text[3:]}" if ":" in model else text[: len(model)]
 
 
 def _years_on(years: int, digits: re.Match[str]) -> str:

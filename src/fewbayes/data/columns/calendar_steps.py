@@ -30,11 +30,15 @@ def as_timestamps(days: Floats) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.round(days * 86400e3).astype("datetime64[ms]"))
 
 
+def as_days(dates: pd.DatetimeIndex) -> Floats:
+    return dates.to_numpy("datetime64[ms]").astype(np.int64) / 86400e3
+
+
 def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
     """By the rule of the calendar that explains the most steps: month ends, quarters, business days."""
     days = usual_step(pairs)
-    latest = np.unique(pairs, axis=0)[-_PAIRS_TRIED:]
-    earlier, later = as_timestamps(latest[:, 0]), as_timestamps(latest[:, 1])
+    latest = np.sort(pd.unique(pairs[:, 0] + 1j * pairs[:, 1]))[-_PAIRS_TRIED:]  # quicker than unique rows
+    earlier, later = as_timestamps(latest.real), as_timestamps(latest.imag)
     fixed = pd.Timedelta(milliseconds=round(days * 86400e3))
     months = max(1, round(days / 30.44))
     weekdays = [day in {*earlier.day_of_week, *later.day_of_week} for day in range(7)]

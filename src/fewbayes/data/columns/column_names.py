@@ -34,10 +34,14 @@ TIME = re.compile(
 MAYBE_TIME = re.compile(rf"\b(?:{_TIME}|age|cycle|trial|round|occasion)s?\b")
 DATE = re.compile(r"\b(?:date|datetime|when)\b")
 MONTH = re.compile(r"month|period|date|yyyymm|\bym\b")
+WEEK = re.compile(r"week|wk|yyyyww|woche|semaine|semana|\b(?:yw|kw|cw)\b")
 MAYBE_DURATION = re.compile(r"(?:.* )?(?:time|period|visit|days|weeks|months)(?: (?:s|ms|min|h))?")
 INNER_GROUP = re.compile(
     r"(?:class|classroom|section|room|ward|team|group|unit|plot|subplot|cage|tank|batch|litter|line)"
     r"(?: ?(?:id|no|nr|num|number))?"
+)
+MEASURED = re.compile(
+    r"\b(?:rating|score|star|grade|rank|scale|level|pain|age|temp|temperature|weight|pressure|price|rate)s?\b"
 )
 BIRTH = re.compile(r"birth|\b(?:born|dob)\b")
 

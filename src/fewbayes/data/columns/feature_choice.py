@@ -7,7 +7,7 @@ import numpy as np
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.data.cells.column_types import column_type, column_unit, is_image_path, word_among_numbers
-from fewbayes.data.cells.dates import are_months, are_serials, read_dates, share_of_dates
+from fewbayes.data.cells.dates import WEEKS, are_serials, read_dates, share_of_dates
 from fewbayes.data.cells.missing_codes import missing_code
 from fewbayes.data.cells.numbers import read_numbers
 from fewbayes.data.cells.read_options import option
@@ -30,6 +30,7 @@ from fewbayes.data.columns.features import (
     supported_cycles,
 )
 from fewbayes.data.columns.groups import Groups, follows_task
+from fewbayes.data.columns.period_numbers import period_of
 
 _ENOUGH_ROWS = 8  # in fewer, values may all differ or count upward by chance
 _EMPTY, CONSTANT = "empty", "the same in every row"
@@ -95,8 +96,9 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
     if values.min() == values.max() and not may_grow:
         return LeftOut(name, CONSTANT)
     filled = values[~np.isnan(values)]
-    if _are_dates(table, name, filled):
-        return _choose_date(table, name, groups, may_grow)
+    period = period_of(name, filled)
+    if period or _are_dates(table, name, filled):
+        return _choose_date(table, name, groups, may_grow, WEEKS if period == "week" else None)
     if holds == "number" and unit is None and (filled % 1 == 0).all():
         if column_names.COUNTER.fullmatch(words) and _counts_rows(name, filled):
             return LeftOut(name, _ROW_NUMBER)
@@ -117,8 +119,9 @@ def _as_time(table: Table, name: str) -> Number:
     values, stray = read_numbers(table, name, unit)
     filled = values[~np.isnan(values)]
     are_dates = unit != YEARS and share_of_dates(words) > 0.5
-    if are_dates or (len(filled) and _are_dates(table, name, filled, is_time=True)):
-        return _date(table, name, None)
+    period = period_of(name, filled, is_time=True) if len(filled) else None
+    if are_dates or period or (len(filled) and _are_dates(table, name, filled)):
+        return _date(table, name, None, WEEKS if period == "week" else None)
     if not len(filled):
         cell = (
             f"Column {name!r} of {table.name} is empty"
@@ -129,12 +132,10 @@ def _as_time(table: Table, name: str) -> Number:
     return Number(name, *robust_scaling(Number(name, 0, 1, 1, False, unit=unit).read(table)), unit=unit)
 
 
-def _are_dates(table: Table, name: str, numbers: Floats, is_time: bool = False) -> bool:
-    """Whether numbers are a spreadsheet's counts of days, or such as 202403 or 20240314."""
+def _are_dates(table: Table, name: str, numbers: Floats) -> bool:
+    """Whether numbers are a spreadsheet's counts of days, or such as 20240314."""
     words = name_words(name)
     if column_names.DATE.search(words) and are_serials(numbers):
-        return True
-    if (is_time or column_names.MONTH.search(words)) and are_months(numbers):
         return True
     is_compact = numbers.min() > 19e6 and numbers.max() < 21e6 and not column_names.ID.fullmatch(words)
     return bool(is_compact and share_of_dates(table.words(name)) == 1)
@@ -163,15 +164,19 @@ def _choose_identifier(table: Table, name: str, groups: Groups) -> Category | Le
     return choice
 
 
-def _choose_date(table: Table, name: str, groups: Groups, may_grow: bool) -> Date | LeftOut:
-    days = read_dates(table, name).days
+def _choose_date(
+    table: Table, name: str, groups: Groups, may_grow: bool, order: str | None = None
+) -> Date | LeftOut:
+    days = read_dates(table, name, order).days
     return (
-        LeftOut(name, CONSTANT) if days.min() == days.max() and not may_grow else _date(table, name, groups)
+        LeftOut(name, CONSTANT)
+        if days.min() == days.max() and not may_grow
+        else _date(table, name, groups, order)
     )
 
 
-def _date(table: Table, name: str, groups: Groups) -> Date:
-    days, order, local_days = read_dates(table, name)
+def _date(table: Table, name: str, groups: Groups, order: str | None) -> Date:
+    days, order, local_days = read_dates(table, name, order)
     centre, scale, reach, has_empties = robust_scaling(days)
     scale = scale if np.nanmax(days) > np.nanmin(days) else 30.0
     # The weekday of a date of birth says nothing.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import listing
-from fewbayes.data.cells.dates import read_dates
+from fewbayes.data.cells.dates import WEEKS, read_dates
 from fewbayes.data.cells.numbers import finite_numbers, truth_values
 from fewbayes.data.cells.spelling import MISSING_WORDS, YES_OR_NO, name_hash
 from fewbayes.data.cells.table import Table, Words
@@ -92,7 +92,8 @@ class Date(Number):
     title = "Dates"
 
     def details(self) -> list[str]:
-        return [*[f"read as {self.order}"] * bool(self.order), "trend", *self.cycles, *super().details()]
+        reading = "ISO weeks" if self.order == WEEKS else self.order
+        return [*[f"read as {reading}"] * bool(reading), "trend", *self.cycles, *super().details()]
 
     def coded(self) -> list[Coded]:
         parts = {cycle: WEEKDAYS if cycle == "weekday" else ("sine", "cosine") for cycle in self.cycles}

@@ -1,8 +1,8 @@
-"""Rows for the steps after a table's last time, for every task."""
+"""Rows for the steps after a table's last time, for every task, in that task's own step."""
 
-import datetime
 from contextlib import suppress
 from dataclasses import replace
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,31 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
-from fewbayes.data.cells.dates import read_dates
+from fewbayes.data.cells.dates import WEEKS, read_dates
 from fewbayes.data.cells.limits import MOST_STEPS_AHEAD, check_size
 from fewbayes.data.cells.respelling import dates_like, numbers_like
 from fewbayes.data.cells.spelling import MISSING_WORDS, spelling
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.calendar_steps import as_timestamps, later_dates, successive_times, usual_step
+from fewbayes.data.columns.absent_steps import absent_steps
+from fewbayes.data.columns.calendar_steps import (
+    as_days,
+    as_timestamps,
+    later_dates,
+    successive_times,
+    usual_step,
+)
 from fewbayes.data.columns.features import Floats
+from fewbayes.data.columns.step_groups import step_groups
+from fewbayes.data.columns.steps import in_week_53, skips_week_53
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.columns.time_column import TimeColumn
+from fewbayes.data.columns.time_zones import zone_groups, zone_of
+from fewbayes.data.columns.timeline import Timeline
 
 Indices = NDArray[np.intp]
+
+_CELLS_TO_SPELL_BY = 50
+_USUAL = 0.1  # the share of rows at the time of another, above which that is how the table is made
 
 
 def with_horizon(schema: TableSchema, table: Table, horizon: int) -> Table:
@@ -41,16 +55,15 @@ def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame
         raise InputError(f"The horizon is {horizon:,} steps; the limit is {MOST_STEPS_AHEAD:,}.")
     if schema.time is None:
         raise InputError("A horizon needs the column of times. Name it when fitting, with time= or --time.")
-    names = schema.tasks(table)
-    tasks = pd.factorize(np.zeros(len(table)) if names is None else names)[0]
-    count = tasks.max() + 1
+    line = Timeline.of(schema, table)
+    tasks, count = line.table_tasks, line.task_count
     check_size(f"{table.name}, with that horizon,", len(table) + count * horizon, len(table.headers))
-    later = _later_cells(schema.time, table, tasks, horizon)
+    later, places = _later_cells(schema, table, line, horizon)
     columns = []
     for name in table.headers:
         column = table.series(name).reset_index(drop=True)
         if name == table.header(schema.time.name):
-            columns.append(_typed_as(column, later * count))
+            columns.append(_typed_as(column, later).take(places).reset_index(drop=True))
             continue
         is_task = any(table.has(each) and table.header(each) == name for each in schema.task_columns)
         is_target = table.has(schema.target) and name == table.header(schema.target)
@@ -90,43 +103,79 @@ def _index(table: Table, columns: dict[str, pd.Series], rows: int) -> pd.Index:
     return new if isinstance(index, pd.MultiIndex) else new.get_level_values(0)
 
 
-def _later_cells(time: TimeColumn, table: Table, tasks: Indices, count: int) -> list[Any]:
-    times = time.read(table)
-    rows = np.flatnonzero(~np.isnan(times))
-    if len(np.unique(times[rows])) < 2:
+def _later_cells(schema: TableSchema, table: Table, line: Timeline, count: int) -> tuple[list[Any], Indices]:
+    """The new times of each group of tasks with one step, and the place among them of every new row."""
+    time = line.column
+    if (unnamed := line.is_far & ~(line.labelled & (schema.kind == "regression"))).any():
+        schema.note_once(
+            f"{table.holds(int(line.rows[unnamed.argmax()]), time.name)}, far from all other times. "
+            "The horizon goes on from the others."
+        )
+    if schema.kind == "regression" and time.repeats is None and line.is_repeat.sum() > _USUAL * len(line):
+        schema.note_once(
+            f"Tasks in {table.name} have several rows at one time, and each step ahead is predicted as one "
+            "such row. For their total, fit with repeats='sum' or --repeats sum."
+        )
+    line = line.without_far_rows()
+    if len(np.unique(line.instant)) < 2:
         raise InputError(
             f"{table.name} needs two different times in {time.name!r} to show how long a step is. "
             "Add rows for the times to predict, and leave out the horizon."
         )
-    distinct, firsts = np.unique(times[rows], return_index=True)
-    latest = rows[firsts][-50:]
-    cells, steps = table.values(time.name)[latest].tolist(), np.arange(1, count + 1)
+    complete = line.joined(absent_steps(line, table)) if time.absent == "zero" else line
+    group = pd.factorize(step_groups(complete) + line.task_count * zone_groups(line))[0]
+    cells = []
+    for number in range(group.max() + 1):
+        # A group that shows no step of its own goes on as the whole table does.
+        is_own = group == number
+        is_own |= len(np.unique(line.instant[is_own[line.task]])) < 2
+        cells += _cells_after(
+            table, line.take(is_own[line.task]), complete.take(is_own[complete.task]), count
+        )
+    return cells, (group[:, None] * count + np.arange(count)).ravel()
+
+
+def _cells_after(table: Table, line: Timeline, complete: Timeline, count: int) -> list[Any]:
+    """`complete` also has the absent steps, which have no cells to take the spelling from."""
+    time, latest = line.column, np.unique(line.instant, return_index=True)[1][-_CELLS_TO_SPELL_BY:]
+    models, pairs = table.take(line.rows[latest]), successive_times(complete.time, complete.task)
+    cells, steps, last = models.values(time.name).tolist(), np.arange(1, count + 1), line.time[latest[-1]]
     if isinstance(cells[-1], pd.Period):
-        ordinals = np.array([cell.ordinal for cell in table.values(time.name)[rows]], dtype=float)
-        last, step = cells[-1], round(usual_step(successive_times(ordinals, tasks[rows])))
-        return [last + max(1, step // last.freq.n) * k for k in steps.tolist()]
-    pairs = successive_times(times[rows], tasks[rows])
+        days = np.ptp(line.time[latest]) / ((cells[-1].ordinal - cells[0].ordinal) / cells[-1].freq.n)
+        return [cells[-1] + max(1, round(usual_step(pairs) / days)) * k for k in steps.tolist()]
     if not time.is_date:
-        numbers = distinct[-1] + usual_step(pairs) * steps
+        numbers = last + usual_step(pairs) * steps
         mark = table.options.decimal or ("," if any("," in str(cell) for cell in cells) else ".")
         spelt = numbers_like(cells[-1], numbers.tolist(), mark)
         return spelt if _reads_as(numbers, spelt, time, table) else numbers.tolist()
     try:
-        dates = later_dates(distinct[-1], pairs, count)
+        if time.order == WEEKS and skips_week_53(line.time):
+            dates = later_dates(last, pairs, count + count // 52 + 1)
+            dates = dates[~in_week_53(as_days(dates))][:count]
+        else:
+            dates = later_dates(last, pairs, count)
     except (OverflowError, ValueError):
         raise InputError(f"A horizon of {count:,} steps runs past the end of the calendar.") from None
-    utc, order, local = read_dates(table.take(latest), time.name, time.order)
-    zone = getattr(cells[-1], "tzinfo", None)
-    if offset := round((local[-1] - utc[-1]) * 1440):
-        zone = zone or datetime.timezone(datetime.timedelta(minutes=offset))
-    days = (dates - pd.Timestamp(0)).total_seconds().to_numpy() / 86400
-    if zone and time.is_local:
-        dates = dates.tz_localize(zone, ambiguous=np.zeros(count, bool), nonexistent="shift_forward")
-    elif zone:
-        dates = dates.tz_localize("UTC").tz_convert(zone)
-    spelt = dates_like(cells, as_timestamps(local), dates)
+    utc, order, local = read_dates(models, time.name, time.order)
+    if zone := getattr(cells[-1], "tzinfo", None) or zone_of(line, local[-1] - utc[-1]):
+        dates = _in_zone(dates, zone, line, usual_step(pairs))
+    days = as_days(dates.tz_localize(None) if time.is_local or not zone else dates.tz_convert(None))
+    spelt = dates_like(cells, as_timestamps(local), dates, order == WEEKS)
     is_right = not isinstance(spelt[0], str) or _reads_as(days, spelt, replace(time, order=order), table)
     return spelt if is_right else [spelling(date) for date in dates]
+
+
+def _in_zone(dates: pd.DatetimeIndex, zone: tzinfo, line: Timeline, step: float) -> pd.DatetimeIndex:
+    """Steps round the clock are equal in UTC, so they skip spring's lost hour and have autumn's twice."""
+    if not line.column.is_local:
+        return dates.tz_localize("UTC").tz_convert(zone)
+    last = line.instant.argmax()
+    is_unbroken = np.allclose(np.diff(as_days(dates), prepend=line.time[last]), step)
+    in_utc, on_clock = (np.isclose(np.diff(times), step).sum() for times in (line.instant, line.time))
+    if is_unbroken and (in_utc > on_clock or (in_utc == on_clock and step < 1)):
+        instants = line.instant[last] + np.round(step * 86400e3) / 86400e3 * np.arange(1, len(dates) + 1)
+        return as_timestamps(instants).tz_localize("UTC").tz_convert(zone)
+    return dates.tz_localize(zone, ambiguous=np.zeros(len(dates), bool), nonexistent="shift_forward")
 
 
 def _reads_as(times: Floats, cells: list[Any], time: TimeColumn, table: Table) -> bool:

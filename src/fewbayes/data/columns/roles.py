@@ -50,6 +50,10 @@ class Roles:
             object.__setattr__(self, "holidays", place_code(self.holidays))
 
     @property
+    def may_count(self) -> bool:
+        return self.kind in (None, "count") and self.bounds is None
+
+    @property
     def about_time(self) -> dict[str, str]:
         """Those of `TIME_KEYWORDS` that are given."""
         return {keyword: value for keyword in TIME_KEYWORDS if (value := getattr(self, keyword))}

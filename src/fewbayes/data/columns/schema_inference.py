@@ -12,6 +12,7 @@ from fewbayes.core.feedback import note
 from fewbayes.data.cells.column_types import column_unit
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.absent_steps import usual_steps
 from fewbayes.data.columns.content_inference import with_content
 from fewbayes.data.columns.feature_choice import choose_features
 from fewbayes.data.columns.features import MANY_LEVELS, MOST_LEVELS, Category, Feature, LeftOut, Number
@@ -22,6 +23,7 @@ from fewbayes.data.columns.schema import Targets
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.columns.target_column import TargetColumn, infer_target
 from fewbayes.data.columns.time_column import TimeColumn, infer_time
+from fewbayes.data.columns.timeline import Timeline
 from fewbayes.data.files import wide
 
 _RARELY = 0.02  # the share of labelled rows in which a column may be empty, and still count as always known
@@ -50,9 +52,9 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
         _check_is_forecast(schema, table, roles)
     if columns[source]:
         return with_content(schema, table, source, columns[source][0], others, roles)
-    schema = _with_features(schema, table, others, columns, pool)
+    schema = _with_features(schema, table, others, columns, pool, roles.repeats is not None)
     if roles.about_time:
-        schema = replace(schema, time=_as_stated(schema.time, table, roles))
+        schema = replace(schema, time=_as_stated(schema, table, roles))
     if shrink:
         schema = _with_groupings(schema)
     check_size(table.name, len(table), schema.width, "features once its categories are coded")
@@ -135,8 +137,8 @@ def _check_is_forecast(schema: TableSchema, table: Table, roles: Roles) -> None:
         )
 
 
-def _as_stated(time: TimeColumn | None, table: Table, roles: Roles) -> TimeColumn:
-    if time is None:
+def _as_stated(schema: TableSchema, table: Table, roles: Roles) -> TimeColumn:
+    if (time := schema.time) is None:
         keyword = next(iter(roles.about_time))
         raise InputError(
             f"{keyword}= (--{keyword}) needs a column of times, and none in {table.name} clearly is that. "
@@ -147,7 +149,8 @@ def _as_stated(time: TimeColumn | None, table: Table, roles: Roles) -> TimeColum
             f"holidays= (--holidays) needs dates, and the time column {time.name!r} holds plain numbers. "
             "Name a column of dates with time= or --time, or leave the holidays out."
         )
-    return replace(time, holidays=roles.holidays, absent=roles.absent, repeats=roles.repeats)
+    steps = usual_steps(Timeline.of(schema, table).without_far_rows()) if roles.absent == "zero" else None
+    return replace(time, holidays=roles.holidays, absent=roles.absent, repeats=roles.repeats, steps=steps)
 
 
 def _columns_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:
@@ -180,7 +183,12 @@ def _target(table: Table, roles: Roles, pool: bool, is_open: bool) -> TargetColu
 
 
 def _with_features(
-    schema: TableSchema, table: Table, names: list[str], columns: dict[str, tuple[str, ...]], pool: bool
+    schema: TableSchema,
+    table: Table,
+    names: list[str],
+    columns: dict[str, tuple[str, ...]],
+    pool: bool,
+    may_repeat: bool,
 ) -> TableSchema:
     tasks = schema.tasks(table)
     groups = None if tasks is None else pd.factorize(tasks)[0]
@@ -205,10 +213,8 @@ def _with_features(
     features = [
         each.hashed() if isinstance(each, Category) and each.name in outermost else each for each in features
     ]
-    stated = [
-        TimeColumn.of(each, table) for each in features if each.name == time and isinstance(each, Number)
-    ]
-    clock = stated[0] if stated else None if pool else infer_time(table, features, groups)
+    stated = [TimeColumn.of(each) for each in features if each.name == time and isinstance(each, Number)]
+    clock = stated[0] if stated else None if pool else infer_time(table, features, groups, may_repeat)
     return replace(schema, features=tuple(features), left_out=(*schema.left_out, *unused), time=clock)
 
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from fewbayes.core.public_holidays import place_code
+from fewbayes.data.cells.dates import WEEKS
 from fewbayes.data.cells.read_options import DATE_ORDERS
 from fewbayes.data.columns.features import (
     CYCLES,
@@ -19,7 +20,9 @@ from fewbayes.data.columns.features import (
 )
 from fewbayes.data.columns.label_qualifiers import QUALIFIERS
 from fewbayes.data.columns.roles import MEANINGS, as_names
+from fewbayes.data.columns.steps import Steps
 from fewbayes.data.columns.target_column import LABEL_TYPES
+from fewbayes.data.columns.time_column import TimeColumn
 
 Record = TypeVar("Record")
 
@@ -44,7 +47,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "scale": lambda value: _is_finite(value) and value > 0,
     "reach": lambda value: _is_finite(value) and 0 < value <= USUAL_REACH,
     "has_empties": _is_flag,
-    "order": lambda value: value in (None, *DATE_ORDERS),
+    "order": lambda value: value in (None, WEEKS, *DATE_ORDERS),
     "cycles": lambda value: _are_words(value) and set(value) <= set(CYCLES),
     "levels": lambda value: _are_words(value) and len(value) <= MOST_LEVELS,
     "has_rare_levels": _is_flag,
@@ -59,6 +62,10 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "holidays": lambda value: value is None or (isinstance(value, str) and bool(place_code(value))),
     "absent": lambda value: value in (None, *MEANINGS["absent"]),
     "repeats": lambda value: value in (None, *MEANINGS["repeats"]),
+    "unsettled": lambda value: value is None or (_are_words(value) and set(value) <= set(MEANINGS)),
+    "length": lambda value: _is_finite(value) and value > 0,
+    "months": lambda value: type(value) is int and 0 <= value < 12 * 10_000,
+    "closed": lambda value: isinstance(value, list | tuple) and all(type(each) is int for each in value),
     **dict.fromkeys((*QUALIFIERS, "size_unit"), lambda value: isinstance(value, str | None)),
 }
 
@@ -68,6 +75,13 @@ def record_from_json(record: type[Record], stored: Mapping[str, Any]) -> Record:
         if not _CHECKS[key](value):
             raise ValueError(f"{key} is {value!r:.60}")
     return record(**{key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()})
+
+
+def time_from_json(stored: Mapping[str, Any]) -> TimeColumn:
+    fields = dict(stored)
+    steps = fields.pop("steps", None)
+    time = record_from_json(TimeColumn, fields)
+    return time if steps is None else replace(time, steps=record_from_json(Steps, steps))
 
 
 def names_from_json(stored: Any) -> tuple[str, ...]:

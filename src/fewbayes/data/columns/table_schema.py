@@ -29,6 +29,7 @@ from fewbayes.data.columns.stored_columns import (
     feature_to_json,
     names_from_json,
     record_from_json,
+    time_from_json,
 )
 from fewbayes.data.columns.target_column import TargetColumn
 from fewbayes.data.columns.time_column import TimeColumn
@@ -226,7 +227,7 @@ class TableSchema:
                 tuple(feature_from_json(feature) for feature in stored["features"]),
                 None if stored["content"] is None else ContentColumn.from_json(stored["content"]),
                 tuple(LeftOut(str(name), str(reason)) for name, reason in stored["left_out"]),
-                None if stored.get("time") is None else record_from_json(TimeColumn, stored["time"]),
+                None if stored.get("time") is None else time_from_json(stored["time"]),
                 names_from_json(stored.get("groupings")),
                 record_from_json(LabelQualifiers, stored.get("qualifiers", {})),
             )

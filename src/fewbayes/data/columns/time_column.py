@@ -1,6 +1,6 @@
 """The column that orders a task's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,10 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
 from fewbayes.data.columns.features import Date, Feature, Floats, Number
 from fewbayes.data.columns.groups import Groups
+from fewbayes.data.columns.steps import Steps
 
 _MOST_TIES = 0.1  # the share of rows that may be at the time of another row of their task
+_FEWEST_TIMES = 6  # of a task with several rows at each; fewer are as likely to be the levels of a factor
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,21 @@ class TimeColumn:
     is_date: bool
     order: str | None = None  # of day, month and year
     unit: str | None = None
-    is_local: bool = False  # counted on the local clock, so that days stay whole when the clocks change
+    is_local: bool = False  # counted on the local clock, and not in UTC as some older models have it
     holidays: str | None = None  # the code of a country, or of a part of one
     absent: str | None = None  # what a step with no row means: "zero" or "unknown"
     repeats: str | None = None  # how several rows of one task and time make one value: "sum" or "mean"
+    steps: Steps | None = (
+        None  # of the training rows, where absent ones are zero: a few rows would not show them
+    )
+    # The keywords that a forecast needs and that were not given. None in older models, which never ask.
+    unsettled: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, feature: Number, table: Table) -> "TimeColumn":
-        if not isinstance(feature, Date):
-            return cls(feature.name, False, unit=feature.unit)
-        local = read_dates(table, feature.name, feature.order).local_days
-        times_of_day = np.round(local[~np.isnan(local)] * 86400) % 86400
-        return cls(feature.name, True, feature.order, is_local=len(np.unique(times_of_day)) == 1)
+    def of(cls, feature: Number) -> "TimeColumn":
+        if isinstance(feature, Date):
+            return cls(feature.name, True, feature.order, is_local=True, unsettled=())
+        return cls(feature.name, False, unit=feature.unit, unsettled=())
 
     def describe(self) -> str:
         details = [
@@ -45,16 +50,26 @@ class TimeColumn:
 
     def read(self, table: Table) -> Floats:
         """Days since 1970, or the column's own numbers. An empty cell is NaN."""
+        return self.read_with_instants(table)[0]
+
+    def read_with_instants(self, table: Table) -> tuple[Floats, Floats]:
+        """Also in UTC, which tells apart the two passes of the hour that autumn doubles."""
         if not len(table):
-            return np.zeros(0)
+            return np.zeros(0), np.zeros(0)
         if not self.is_date:
-            return finite_numbers(table, self.name, unit=self.unit)
+            numbers = finite_numbers(table, self.name, unit=self.unit)
+            return numbers, numbers
         dates = read_dates(table, self.name, self.order)
-        return dates.local_days if self.is_local else dates.days
+        return dates.local_days if self.is_local else dates.days, dates.days
 
 
-def infer_time(table: Table, features: Sequence[Feature], groups: Groups) -> TimeColumn | None:
-    """The one column that clearly is the time. Dates outrank numbers, and plain names doubtful ones."""
+def infer_time(
+    table: Table, features: Sequence[Feature], groups: Groups, may_repeat: bool
+) -> TimeColumn | None:
+    """The one column that clearly is the time. Dates outrank numbers, and plain names doubtful ones.
+
+    With `may_repeat`, the user has said that a task has several rows at one time.
+    """
     tasks = np.zeros(len(table), dtype=np.intp) if groups is None else groups
     named = [(each, column_names.name_words(each.name)) for each in features if isinstance(each, Number)]
     named = [(each, words) for each, words in named if not column_names.BIRTH.search(words)]
@@ -63,18 +78,33 @@ def infer_time(table: Table, features: Sequence[Feature], groups: Groups) -> Tim
     doubtful = [
         each for each, words in named if type(each) is Number and column_names.MAYBE_TIME.search(words)
     ]
-    for candidates in (dates, plain, doubtful):
+
+    def without_ties(times: Floats) -> bool:
+        return _orders_tasks(times, tasks)
+
+    def with_ties(times: Floats) -> bool:
+        """Rows that agree in every column are one row given in parts, or measured several times."""
+        if not may_repeat and pd.Series(times).groupby(tasks).nunique().median() < _FEWEST_TIMES:
+            return False
+        others = [] if may_repeat else [table.words(each.name).codes for each in features]
+        is_first = ~pd.DataFrame(dict(enumerate([tasks, times, *others]))).duplicated().to_numpy()
+        return _orders_tasks(times[is_first], tasks[is_first])
+
+    searches: list[tuple[Sequence[Number], Callable[[Floats], bool]]]
+    searches = [(dates, without_ties), (plain, without_ties), (doubtful, without_ties)]
+    searches.insert(0 if may_repeat else 3, (dates, with_ties))
+    for candidates, orders_tasks in [*searches, (plain, with_ties)]:
         fitting = [
             (feature, times)
             for feature in candidates
-            if _orders_tasks(times := feature.read(table), tasks)
+            if orders_tasks(times := feature.read(table))
             and (candidates is not doubtful or _is_shared_grid(times, tasks))
             and (candidates is not plain or not _is_duration(feature.name, times, tasks))
         ]
         if fitting:
             (feature, times), *rivals = fitting
             agree = all(_same_order(times, others, tasks) for _, others in rivals)
-            return TimeColumn.of(feature, table) if agree else None
+            return TimeColumn.of(feature) if agree else None
     return None
 
 

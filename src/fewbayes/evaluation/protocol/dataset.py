@@ -15,7 +15,9 @@ from fewbayes.core.feedback import inform
 from fewbayes.core.note_filters import warnings_only
 from fewbayes.core.wording import counted
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
 from fewbayes.data.columns.arrays import Arrays, ArraySchema
+from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
@@ -51,6 +53,8 @@ class Dataset:
         could_be_classes = not self.numeric or np.isin(self.data.y[positions], (0, 1)).all()
         if could_be_classes and not (roles.kind or roles.bounds):
             roles = replace(roles, kind=schema.kind)
+        # The rows are summed and filled in already, and what is absent from a sample of them is not zero.
+        roles = replace(roles, absent=roles.absent and "unknown", repeats=roles.repeats and "mean")
         return {name: value for name, value in vars(roles).items() if value is not None and name != "device"}
 
     def baseline_scale(self, positions: Indices) -> Target:
@@ -141,7 +145,13 @@ def _of_table(
     # To the baselines, an exposure or the trials are a column like any other.
     is_sized = roles.exposure is not None or roles.trials is not None
     plain = replace(roles, exposure=None, trials=None, kind=roles.kind or "regression") if is_sized else roles
+    if is_sized and roles.about_time:
+        infer_schema(table, roles)  # which refuses them
     schema, remarks = infer_schema(table, plain, pool=roles.task is None and not as_series), []
+    regular = regularised(schema, table)
+    if as_series and not is_sized:
+        refuse_if_ambiguous(schema, regular, roles.may_count)
+    table = regular.believed
     values, labelled = schema.targets(table)
     has_blanks = not labelled.all()
     if (is_limit := labelled & (schema.sides(table) != 0)).any():

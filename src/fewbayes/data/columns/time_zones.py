@@ -1,0 +1,50 @@
+"""The zone behind times that are written with an offset, such as 2024-03-31 03:00+02:00."""
+
+import zoneinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+import numpy as np
+import pandas as pd
+
+from fewbayes.core.episodes import Indices
+from fewbayes.data.columns.timeline import Timeline
+
+_CHANGES_CHECKED = 4  # the latest, as a place may have had other rules before
+
+
+def zone_groups(line: Timeline) -> Indices:
+    """(tasks,); all zero, unless the offsets change more often than the clocks of one place do."""
+    offsets = _offsets(line)
+    changes = np.count_nonzero(np.diff(offsets[line.instant.argsort()])) if offsets.any() else 0
+    if changes <= 2 * (np.ptp(line.instant) / 365 + 1):
+        return np.zeros(line.task_count, np.int64)
+    winter = pd.Series(offsets).groupby(line.task).min().reindex(range(line.task_count))
+    return pd.factorize(winter, use_na_sentinel=False)[0]
+
+
+def zone_of(line: Timeline, last_offset: float) -> tzinfo | None:
+    """A zone whose clocks changed as these did. Where they never changed, the last offset stays."""
+    fixed = timezone(timedelta(minutes=round(last_offset * 1440))) if last_offset else None
+    if not (offsets := _offsets(line)).any():
+        return fixed
+    instants, firsts = np.unique(line.instant, return_index=True)
+    changes = np.flatnonzero(np.diff(offsets[firsts]))[-_CHANGES_CHECKED:]
+    if not len(changes):
+        return fixed
+    checked = np.r_[changes, changes + 1, -1]
+    seen = list(zip(instants[checked].tolist(), offsets[firsts][checked].tolist(), strict=True))
+    zones = map(zoneinfo.ZoneInfo, sorted(zoneinfo.available_timezones()))
+    fitting = [zone for zone in zones if all(_offset_at(day, zone) == offset for day, offset in seen)]
+    # Zones that agreed so far may differ later. The rules that most of them follow are the likeliest.
+    ahead = [tuple(_offset_at(instants[-1] + day, zone) for day in range(0, 366, 7)) for zone in fitting]
+    return fitting[ahead.index(max(ahead, key=ahead.count))] if fitting else fixed
+
+
+def _offsets(line: Timeline) -> Indices:
+    """In minutes."""
+    return np.round((line.time - line.instant) * 1440).astype(np.int64)
+
+
+def _offset_at(day: float, zone: tzinfo) -> float:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(day * 86400))
+    return (moment.astimezone(zone).utcoffset() or timedelta()) / timedelta(minutes=1)

@@ -1,0 +1,122 @@
+"""A table's rows in order of task and time, and those whose time lies far from all the others."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewbayes.core.episodes import Indices
+from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.features import Floats
+from fewbayes.data.columns.steps import Mask
+from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.data.columns.time_column import TimeColumn
+
+_PER_ROW = ("rows", "task", "time", "instant", "labelled")
+# Of gaps between events at random, one in a thousand is three times as long as their 90th centile.
+_FAR, _CENTILE = 3, 0.9
+_LEAST_FAR_DAYS = 28  # longer than any weekend or holiday
+_YEARS = 1800, 2100
+_ROWS_PER_MISTAKE = 12  # so that a few scattered rows are never taken for mistakes
+_FEW = 3  # rows of a task. More, far from the rest, are another period of it
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Rows with no time are left out."""
+
+    column: TimeColumn
+    table_tasks: Indices  # of all the table's rows, in its order
+    rows: Indices  # positions in the table
+    task: Indices
+    time: Floats
+    instant: Floats  # in UTC, where the time is on a local clock
+    labelled: Mask
+
+    @classmethod
+    def of(cls, schema: TableSchema, table: Table) -> "Timeline":
+        assert schema.time is not None
+        names, (time, instant) = schema.tasks(table), schema.time.read_with_instants(table)
+        task = np.zeros(len(table), np.int64) if names is None else pd.factorize(names)[0]
+        line = cls(
+            schema.time, task, np.arange(len(table)), task, time, instant, schema.targets(table).labelled
+        )
+        return line.take(~np.isnan(time))._in_order()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def task_count(self) -> int:
+        return int(self.table_tasks.max(initial=0)) + 1
+
+    def take(self, chosen: Mask | Indices) -> "Timeline":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _PER_ROW})
+
+    def joined(self, other: "Timeline") -> "Timeline":
+        both = {name: np.r_[getattr(self, name), getattr(other, name)] for name in _PER_ROW}
+        return replace(self, **both)._in_order()
+
+    def _in_order(self) -> "Timeline":
+        tasks = np.diff(self.task)
+        is_in_order = ((tasks > 0) | ((tasks == 0) & (np.diff(self.instant) >= 0))).all()
+        return self if is_in_order else self.take(np.lexsort((self.instant, self.task)))
+
+    @cached_property
+    def is_repeat(self) -> Mask:
+        """Whether a row is of the task and the instant of the row before it."""
+        return (np.diff(self.task, prepend=-1) == 0) & (np.diff(self.instant, prepend=np.nan) == 0)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """From each row to its task's next; NaN at the task's end, and where the clock has not moved on."""
+        gaps = np.diff(self.time, append=np.nan).astype(np.float64)
+        gaps[(np.diff(self.task, append=-1) != 0) | (gaps <= 0)] = np.nan
+        return gaps
+
+    @cached_property
+    def usual_gaps(self) -> Floats:
+        """(tasks,); the median, or NaN for a task with one time."""
+        medians = pd.Series(self.gaps).groupby(self.task).median()
+        return np.asarray(medians.reindex(range(self.task_count)), np.float64)
+
+    def count(self, chosen: Mask) -> NDArray[np.intp]:
+        """(tasks,); how many of each task's rows are chosen."""
+        return np.bincount(self.task[chosen], minlength=self.task_count)
+
+    def without_far_rows(self) -> "Timeline":
+        return self.take(~self.is_far)
+
+    @cached_property
+    def is_far(self) -> Mask:
+        """A few rows, set off by a long gap, that lie before or after all labelled periods."""
+        nothing, distinct = np.zeros(len(self), bool), np.sort(pd.unique(self.time))
+        if len(self) <= _ROWS_PER_MISTAKE or len(distinct) < _FEW + 1:
+            return nothing
+        gaps, is_year = np.diff(distinct), _YEARS[0] < distinct[len(distinct) // 2] < _YEARS[1]
+        # Plain numbers, such as hours since a dose, are often spaced ever more widely on purpose.
+        least = _LEAST_FAR_DAYS if self.column.is_date else 0 if is_year else _FAR * _span(distinct)
+        far = max(least, _FAR * np.sort(gaps)[int(_CENTILE * (len(gaps) - 1))])
+        if gaps.max() <= far:
+            return nothing
+        far = max(far, _FAR * self.usual_gaps[self.count(self.gaps > 0) >= _FEW].max(initial=0))
+        period = np.cumsum(np.r_[0, gaps > far])[distinct.searchsorted(self.time)]
+        by_task = pd.Series(period).groupby([period, self.task]).size().groupby(level=0)
+        rows, tasks, most = (each.to_numpy() for each in (by_task.sum(), by_task.size(), by_task.max()))
+        # All tasks together are not mistaken, nor are more than a tenth of many.
+        is_few = (most <= _FEW) & (tasks < self.task_count) & (rows <= max(_FEW, self.task_count / 10))
+        is_few |= rows == 1
+        real = period[self.labelled & ~is_few[period]]
+        if not len(real):
+            return nothing
+        found = is_few[period] & ((period < real.min()) | (period > real.max()))
+        return found if _ROWS_PER_MISTAKE * found.sum() <= len(real) else nothing
+
+
+def _span(distinct: Floats) -> float:
+    """Without the times at either end, which may be the mistakes."""
+    return float(distinct[-2] - distinct[1])
