@@ -11,7 +11,7 @@ from torch import Tensor
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Inputs, Preprocessor
-from fewbayes.methods.forecasting import Forecaster, Panel
+from fewbayes.methods.forecasting import Forecaster, Panel, Setting
 
 # Labels that make a task's own past a better guide than the other tasks; and any guide, off a calendar.
 _LONG, _SHORT = 12, 4
@@ -35,8 +35,16 @@ def fit_forecaster(labelled: Panel, preprocessor: Preprocessor, seed: int) -> Fo
     seen = np.unique(np.stack([labelled.task, labelled.time], 1), axis=0)[:, 0]
     if not (seen[_FEWEST_TIMES - 1 :] == seen[: 1 - _FEWEST_TIMES]).any():
         return None
-    bounds = preprocessor.target.possible.ends
-    return Forecaster.fit(labelled, is_date=_is_dated(preprocessor), bounds=bounds, seed=seed)
+    return Forecaster.fit(labelled, _setting(preprocessor), seed)
+
+
+def _setting(preprocessor: Preprocessor) -> Setting:
+    schema = preprocessor.schema
+    assert isinstance(schema, TableSchema)
+    assert schema.time is not None
+    runs = (np.flatnonzero(np.isin(preprocessor.covariates, range(start, start + width))) for start, width in preprocessor.problem.categories)
+    categories = [(int(run[0]), len(run)) for run in runs if len(run)]
+    return Setting(schema.time.is_date, preprocessor.target.possible, categories, schema.time.holidays)
 
 
 def _is_dated(preprocessor: Preprocessor) -> bool:

@@ -289,12 +289,14 @@ class Preprocessor:
             inputs = inputs._replace(unknown=torch.from_numpy(np.pad(unknown, padding)))
         if schema.time is None:
             return inputs
-        covariates = np.delete(np.where(unknown, np.nan, features), self._not_covariates, axis=1)
+        covariates = np.where(unknown, np.nan, features)[:, self.covariates]
         return inputs._replace(times=schema.times(rows), covariates=covariates)
 
     @cached_property
-    def _not_covariates(self) -> list[int]:
-        return [*time_features(self.schema), *self.later_features]
+    def covariates(self) -> Indices:
+        """The features that the forecaster takes."""
+        others = [*time_features(self.schema), *self.later_features]
+        return np.setdiff1d(np.arange(self.problem.features), others)
 
     def for_labels(self, values: NDArray[Any], x: Tensor, where: Callable[[int], str]) -> "Preprocessor":
         """For a task with these labels. A stated kind refuses those outside it, and an inferred one copes."""

@@ -6,7 +6,7 @@ and a `forest`. All this is done on the plain target and on a `warp` of it, and 
 """
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
-from fewbayes.methods.forecasting.forecaster import Forecaster
+from fewbayes.methods.forecasting.forecaster import Forecaster, Setting
 from fewbayes.methods.forecasting.series import Panel
 
-__all__ = ["KNOTS", "Forecast", "Forecaster", "Panel"]
+__all__ = ["KNOTS", "Forecast", "Forecaster", "Panel", "Setting"]

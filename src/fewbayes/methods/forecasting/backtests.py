@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fewbayes.methods.forecasting.blend import Backtests, Forecasts
-from fewbayes.methods.forecasting.series import Panel
+from fewbayes.methods.forecasting.series import Array, Indices, Panel
 
-ORIGINS = (0.02, 0.08, 0.16, 0.24, 0.33, 0.42)  # the shares of the calendar that are held out
+ORIGINS = (0.05, 0.17, 0.3)
 FURTHEST_SHARE = 0.3
 FEWEST_TIMES = 3
 MOST_ROWS = 1500  # forecast from one origin
@@ -15,9 +15,13 @@ HALF_LIFE_SHARE = 0.25
 
 
 def run_backtests(
-    panel: Panel, forecast: Callable[[Panel, Panel], Forecasts], rng: np.random.Generator
+    panel: Panel, steps: tuple[Indices, Array], forecast: Callable[[Panel, Panel], Forecasts], rng: np.random.Generator
 ) -> Backtests | None:
-    """`forecast` learns from the first panel and forecasts the second. None if the calendar is too short."""
+    """`forecast` learns from the first panel and forecasts the second. None if the calendar is too short.
+
+    `steps` are the task and the time of each sudden step. No forecast is made across one, or before it has
+    shown itself, since one series' step must not widen the intervals of all.
+    """
     times = np.unique(panel.time)
     # Origins are spaced by labels, so that one task that goes on alone does not draw them all.
     cuts = np.unique(np.searchsorted(times, np.quantile(panel.time, 1 - np.array(ORIGINS), method="lower")))
@@ -26,9 +30,9 @@ def run_backtests(
     for origin, cut in enumerate(cuts[cuts >= FEWEST_TIMES]):
         known = panel.time < times[cut]
         tasks = np.unique(panel.task[known])
-        later = np.flatnonzero(
-            ~known & np.isin(panel.task, tasks) & (panel.time <= times[cut - 1] + furthest)
-        )
+        until, is_unseen = np.full(panel.task[-1] + 1, times[cut - 1] + furthest), steps[1] >= times[cut - 2]
+        np.minimum.at(until, steps[0][is_unseen], steps[1][is_unseen] - 1e-6)
+        later = np.flatnonzero(~known & np.isin(panel.task, tasks) & (panel.time <= until[panel.task]))
         if not len(later):
             continue
         rows = panel.take(np.sort(rng.permutation(later)[:MOST_ROWS]))

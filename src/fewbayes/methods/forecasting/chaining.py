@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 from fewbayes.methods.forecasting.series import Array, Series, changes
 from fewbayes.methods.forecasting.volatility import Volatility
 
-OUTLYING = 8
+OUTLYING = 3
 
 
 def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
@@ -21,11 +21,11 @@ def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
         changes(tasks.values)[task, later],
         volatility[task] * np.sqrt(np.maximum(gaps[task, later], 1)),
     )
-    precision = 1 / (scale**2 + np.median(volatility) ** 2) * 2 * np.median(volatility) ** 2
+    precision = 1 / (scale**2 + CAP * np.median(volatility) ** 2) * (1 + CAP) * np.median(volatility) ** 2
     slopes = sparse.diags_array(1 / np.diff(time)) @ _differences(len(time))
     # Where tasks are few the path is kept from bending, or it would follow their noise.
     bends = (
-        sparse.diags_array(2 * crowd[1:-1] ** -1.5 * (np.median(crowd) >= 2))
+        sparse.diags_array(BEND * crowd[1:-1] ** -BENDP * (np.median(crowd) >= 2))
         @ _differences(len(time) - 1)
         @ slopes
     )
@@ -52,3 +52,6 @@ def _interpolation(at: Array, time: Array) -> sparse.csr_array:
 
 def _differences(length: int) -> sparse.csr_array:
     return sparse.eye_array(length, format="csr")[1:] - sparse.eye_array(length, format="csr")[:-1]
+CAP=1.0
+BEND=2.0
+BENDP=1.5

@@ -30,10 +30,7 @@ class Clock:
 
     @classmethod
     def fit(cls, panel: Panel, is_date: bool) -> Self:
-        gaps = np.diff(panel.time)[~starts(panel.task)[1:]]
-        gaps = gaps[gaps > 0] if gaps.any() else np.diff(np.unique(panel.time))
-        usual = np.quantile(gaps, 0.5, method="lower") if len(gaps) else 1.0
-        step = float(gaps[abs(gaps / usual - 1) < 0.15].mean()) if len(gaps) else 1.0
+        step = _usual_step(panel)
         origin = float(panel.time.max())
         if not is_date:
             steps = cls(origin, step, False, np.empty(0)).steps(panel.time)
@@ -53,6 +50,16 @@ class Clock:
             return f"{steps * self.step:.4g}"
         count, unit = _in_units(steps * self.step)
         return f"{count:.4g} {unit}{'s' * (count != 1)}"
+
+
+def _usual_step(panel: Panel) -> float:
+    """Each task has an equal say, so that one with a finer step, and so with more rows, does not set it."""
+    gaps, task = np.diff(panel.time), panel.task[1:]
+    if not (within := ~starts(panel.task)[1:] & (gaps > 0)).any():
+        return float(np.median(np.diff(np.unique(panel.time)))) if gaps.any() else 1.0
+    gaps, task = gaps[within], task[within]
+    usual = np.quantile(gaps, 0.5, weights=1 / np.bincount(task)[task], method="inverted_cdf")
+    return float(gaps[abs(gaps / usual - 1) < 0.15].mean())
 
 
 def _in_units(days: float) -> tuple[float, str]:

@@ -1,79 +1,92 @@
-"""The linear effect of the other columns that change within a task, such as a price."""
+"""All that the other columns and the calendar say about a forecast.
 
-from dataclasses import dataclass
-from typing import Self
+They turn the labels into a baseline, which is forecast as a bare series, and then turn that forecast back.
+The effect of columns that are unknown ahead is a series too. It is forecast, and averaged over.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Indices, Panel, starts
+from fewbayes.methods.forecasting.closures import Closures
+from fewbayes.methods.forecasting.effects import Effects, Link, Strengths, task_averages
+from fewbayes.methods.forecasting.season import Season
+from fewbayes.methods.forecasting.series import Array, Cells, Indices, Mask, Panel, Series, group_sums, starts
+from fewbayes.methods.forecasting.state_space import GRID_PRIOR, WINDOW, StateSpace
+from fewbayes.methods.forecasting.volatility import Volatility
 
-RIDGE = 0.02
-LAGS = (1, 2, 4)  # an effect that takes time to show is missed by changes over one step
-
-
-def filled(panel: Panel) -> Array:
-    """A sorted panel's columns, with an unknown value taken from the task's last known one, or its next."""
-    x, places = panel.x, np.arange(len(panel.x))[:, None]
-    if not np.isnan(x).any():
-        return x
-    before = np.maximum.accumulate(np.where(np.isnan(x), 0, places))
-    after = np.minimum.accumulate(np.where(np.isnan(x), len(x) - 1, places)[::-1])[::-1]
-    for source in (before, after):
-        same_task = panel.task[source] == panel.task[:, None]
-        x = np.where(np.isnan(x) & same_task, np.take_along_axis(panel.x, source, 0), x)
-    return np.nan_to_num(x)
+SCENARIOS = 20
 
 
-def varying(panel: Panel) -> Indices:
-    return np.flatnonzero(np.diff(panel.x, axis=0)[~starts(panel.task)[1:]].any(0))
+class Outcomes(NamedTuple):
+    """The effects that rows to forecast may meet."""
+
+    scenarios: Array  # (rows, SCENARIOS), equally likely; (rows, 1) if every column is known
+    error: Array  # (own or shared, rows); the variance from not knowing the coefficients
+    unknown: Array  # (own or shared, 3, rows); the scenarios' variance, split as that of a forecast is
 
 
-@dataclass(frozen=True)
-class ColumnEffects:
-    columns: Indices
-    floors: Array
-    softness: Array  # a column is linear within this distance of its floor, and logarithmic beyond
-    coefficients: Array
-
-    @classmethod
-    def fit(cls, panel: Panel, columns: Indices, *, logarithmic: bool) -> Self:
-        """A robust regression of changes on changes, net of what all tasks did at that time."""
-        x = panel.x[:, columns]
-        floors, quartile, median = np.quantile(x, [0, 0.25, 0.5], axis=0)
-        skewed = logarithmic & (quartile > floors) & (median - floors < 0.8 * (x.mean(0) - floors))
-        softness = np.where(skewed, quartile - floors, 1e3)
-        ends = [np.flatnonzero(panel.task[lag:] == panel.task[:-lag]) + lag for lag in LAGS]
-        lag, later = np.repeat(LAGS, [len(each) for each in ends]), np.concatenate(ends)
-        bent = _bent(x, floors, softness)
-        design, target = bent[later] - bent[later - lag], panel.y[later] - panel.y[later - lag]
-        groups = np.unique(panel.time[later].round() * (max(LAGS) + 1) + lag, return_inverse=True)[1]
-        groups = np.where(np.bincount(groups)[groups] > 3, groups + 1, 0)
-        coefficients, residuals = np.zeros(len(columns)), target
-        if len(target) < 10 or not len(columns):
-            return cls(columns, floors, softness, coefficients)
-        for _ in range(4):
-            typical = np.quantile(abs(residuals), 0.8) + 1e-12
-            weights = 1 / (1 + (residuals / (2 * typical)) ** 2)
-            both = np.column_stack([target, design])
-            means = [
-                np.bincount(groups, weights * each) / (np.bincount(groups, weights) + 1e-12)
-                for each in both.T
-            ]
-            both -= np.transpose(means)[groups]
-            gram = (both.T * weights) @ both
-            inverse = np.linalg.inv(gram[1:, 1:] + np.diag(RIDGE * gram.diagonal()[1:] + 1e-4 * len(target)))
-            coefficients = inverse @ gram[1:, 0]
-            residuals = both[:, 0] - both[:, 1:] @ coefficients
-        errors = inverse.diagonal() * np.sum(weights * residuals**2) / max(len(target) - len(columns), 1)
-        return cls(
-            columns, floors, softness, coefficients**3 / (coefficients**2 + 4 * len(LAGS) * errors + 1e-300)
-        )
-
-    def __call__(self, x: Array) -> Array:
-        return np.vecdot(
-            _bent(np.nan_to_num(x[:, self.columns]), self.floors, self.softness), self.coefficients
-        )
+def baseline_and_outcomes(effects: Effects, periods: Array, together: Array, history: Panel, rows: Panel, window: int):
+    past = effects.primitives(history.x)
+    design = effects.design(past)
+    by_group = effects.by_group(design)
+    strengths = effects.strengths(history, by_group)
+    effect = np.vecdot(by_group, strengths.mean[history.task])
+    usual = group_sums(history.task, past) / np.bincount(history.task)[:, None]
+    is_unknown = np.isnan(rows.x) & np.isin(np.arange(rows.x.shape[1]), effects.used)
+    coming = effects.design(np.where(effects.are_made_from(is_unknown), usual[rows.task], effects.primitives(rows.x)))
+    own = strengths.mean[rows.task]
+    scenarios = np.vecdot(effects.by_group(coming), own)[:, None].repeat(SCENARIOS if is_unknown.any() else 1, 1)
+    recent = task_averages(history.task, design, min(effects.rate, 1))[history.last_rows]
+    change = coming - recent[rows.task]
+    unknown = np.zeros((2, 3, len(own)))
+    patterns, pattern = np.unique(is_unknown, axis=0, return_inverse=True) if is_unknown.any() else ([], own)
+    for number, columns in enumerate(patterns):
+        if not columns.any():
+            continue
+        wanted = pattern.ravel() == number
+        tasks, task = np.unique(rows.task[wanted], return_inverse=True)
+        mine = np.isin(history.task, tasks)
+        known = history.take(mine)
+        blind = effects.design(np.where(effects.are_made_from(columns), usual[known.task], past[mine]))
+        left = effect[mine] - np.vecdot(effects.by_group(blind), strengths.mean[known.task])
+        series = Cells(known.in_order(), window).series(left)
+        drawn, variances = _course(series, periods, task, rows.time[wanted])
+        scenarios[wanted] += drawn
+        share = together[0, columns].sum() / (together[1, columns].sum() + 1e-300)
+        unknown[..., wanted] = np.multiply.outer([1 - share, share], variances)
+        change[wanted] *= ~effects.are_made_from(columns)[effects.basis.factors.numpy()].any(0)
+    moves = effects.by_group(change)
+    error = [np.einsum("rg,rgh,rh->r", moves, strengths.covariance[rows.task], moves), np.sum(((change * own[:, effects.group]) @ effects.root) ** 2, 1)]
+    return history._replace(y=effects.link.removed(history.y, effect)), Outcomes(scenarios, np.array(error), unknown)
 
 
-def _bent(x: Array, floors: Array, softness: Array) -> Array:
-    return np.maximum(softness, 1) * (np.arcsinh((x - floors) / softness) + np.arcsinh(floors / softness))
+def _course(series: Series, periods: Array, task: Indices, time: Array) -> tuple[Array, Array]:
+    """Scenarios (rows, SCENARIOS) with a forecast's mean and variance, and the shape of the past; and the variances."""
+    scale = np.ptp(series.values, axis=1)
+    series = series.holding(series.values / np.where(scale > 0, scale, 1)[:, None])
+    volatility = Volatility(np.log(0.03), 0.0, np.zeros(2), 0.5)
+    season = replace(Season.unlearnt(series, periods), volatility=volatility, pooling=1.0).belief(series)
+    series = season.removed_from(series).last(WINDOW)
+    belief = StateSpace(volatility, GRID_PRIOR).belief(series)
+    mean, variances = belief.forecast(task, np.maximum(time - series.time[task, -1], 1e-3))
+    ordered, count = np.sort(np.where(series.seen, series.values, np.inf)), series.seen.sum(1, keepdims=True)
+    shape = np.take_along_axis(ordered, (count * (np.arange(SCENARIOS) + 0.5) / SCENARIOS).astype(int), 1)
+    shape = (shape - shape.mean(1, keepdims=True)) / (shape.std(1, keepdims=True) + 1e-9)
+    drawn = (mean + season.at(task, time))[:, None] + np.sqrt(variances.sum(0))[:, None] * shape[task]
+    return drawn * scale[task, None], variances * scale[task] ** 2
+
+
+def shared_variances(effects: Effects, panel: Panel) -> Array:
+    """(2, columns); the variance of each one's changes of effect that tasks share on a date, and all of it."""
+    design, found = effects.design(effects.primitives(panel.x)), np.zeros((2, panel.x.shape[1]))
+    later = np.flatnonzero(~starts(panel.task))
+    date = np.unique(panel.time[later].round(), return_inverse=True)[1]
+    crowd = np.bincount(date)
+    for column in effects.used:
+        mine = effects.are_made_from(np.arange(panel.x.shape[1]) == column)[effects.basis.factors.numpy()].any(0)
+        moves = np.diff(design[:, mine] @ effects.mean[mine])[later - 1]
+        products = np.sum(np.bincount(date, moves) ** 2) - np.sum(moves**2)
+        found[:, column] = products / max(np.vdot(crowd, crowd - 1), 1), np.mean(moves**2)
+    return np.clip(found, 0, found[1])

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+import torch
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
@@ -27,6 +29,23 @@ class Panel(NamedTuple):
     def in_order(self) -> "Panel":
         ordered = self.take(np.lexsort((self.time, self.task)))
         return ordered._replace(task=np.cumsum(starts(ordered.task)) - 1)
+
+    @property
+    def last_rows(self) -> Indices:
+        """(tasks,); of a sorted panel."""
+        return np.cumsum(np.bincount(self.task)) - 1
+
+    def latest(self, count: float) -> "Panel":
+        """The rows of each task's last so many times, of a sorted panel."""
+        number = np.cumsum(starts(self.time))
+        return self.take(number[self.last_rows][self.task] - number < count)
+
+    def filled(self) -> "Panel":
+        """A sorted panel, with an unknown value taken from the task's last known one, or its next."""
+        if not np.isnan(self.x).any():
+            return self
+        by_task = pd.DataFrame(self.x).groupby(self.task).ffill().groupby(self.task)
+        return self._replace(x=by_task.bfill().fillna(0).to_numpy())
 
 
 def starts(keys: NDArray[Any]) -> Mask:
@@ -53,6 +72,9 @@ class Series:
 
     def holding(self, values: Array) -> Self:
         return replace(self, values=values)
+
+    def take(self, tasks: NDArray[Any]) -> Self:
+        return type(self)(self.time[tasks], self.values[tasks], self.seen[tasks], self.size[tasks])
 
     def last(self, length: int) -> Self:
         return type(self)(self.time[:, -length:], self.values[:, -length:], self.seen[:, -length:], self.size)
@@ -92,6 +114,12 @@ class Cells:
         return float(np.mean((values - np.repeat(means, self._rows)) ** 2))
 
 
+def group_sums(group: Indices, values: Array, count: int = 0) -> Array:
+    """(groups, ...), from `values` (rows, ...)."""
+    sums = torch.zeros(max(count, group.max(initial=-1) + 1), *values.shape[1:], dtype=torch.float64)
+    return sums.index_add_(0, torch.tensor(group), torch.tensor(values, dtype=torch.float64)).numpy()
+
+
 def changes(values: Array) -> Array:
     """Each entry less the one before it, along axis 1; zero for the first."""
     differences = np.zeros_like(values)
@@ -99,11 +127,24 @@ def changes(values: Array) -> Array:
     return differences
 
 
-def smoothed(values: Array, rate: float) -> Array:
-    """Exponential averages along axis 1, which start at the first entry."""
-    sums, reach = rate * (values - values[:, :1]), 1
+def smoothed(values: Array, rate: Array | float) -> Array:
+    """Exponential averages along axis 1, which start at the first entry. Each task may have its own rate."""
+    rates = np.reshape(rate, (-1, *[1] * (values.ndim - 1)))
+    sums, kept, reach = rates * (values - values[:, :1]), 1 - rates, 1
     # Each pass doubles the reach of every entry's sum.
-    while reach < values.shape[1] and abs(1 - rate) ** reach > 1e-15:
-        sums[:, reach:] += (1 - rate) ** reach * sums[:, :-reach]
-        reach *= 2
+    while reach < values.shape[1] and abs(kept).max() > 1e-15:
+        sums[:, reach:] += kept * sums[:, :-reach]
+        kept, reach = kept**2, 2 * reach
     return values[:, :1] + sums
+
+
+def surprises(values: Array, rate: Array | float) -> Array:
+    """Each entry less the exponential average of those before it."""
+    found = np.zeros_like(values)
+    np.subtract(values[:, 1:], smoothed(values, rate)[:, :-1], out=found[:, 1:])
+    return found
+
+
+def log_gamma(values: Array | float) -> Array:
+    """SciPy has it too, but is slow to import, and a saved model forecasts without it."""
+    return torch.tensor(values, dtype=torch.float64).lgamma().numpy()

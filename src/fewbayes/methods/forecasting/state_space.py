@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fewbayes.methods.forecasting.kalman import Dynamics, State, Transition, run_filter
-from fewbayes.methods.forecasting.series import Array, Indices, Series
+from fewbayes.methods.forecasting.series import Array, Indices, Series, log_gamma
 from fewbayes.methods.forecasting.volatility import Volatility
 
 WINDOW = 120
@@ -59,6 +59,12 @@ class Belief(NamedTuple):
     state: State
     weights: Array  # (tasks, candidates)
     scales: Array  # (tasks, candidates); what the candidates' variances are multiplied by
+    evidence: Array  # (tasks,); the log density of the labels, each weighted by its recency
+    recency: Array  # (tasks, length)
+
+    def growth(self, task, ahead):
+        distinct, places = np.unique(ahead, return_inverse=True)
+        return np.vecdot((self.weights * self.state.slope)[task], GRID.over(distinct[:, None]).carried[places])
 
     def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array]:
         """The mean (rows,), and the variances (3, rows) of the state, of shocks to come and of noise."""
@@ -77,9 +83,11 @@ class StateSpace:
     prior: Array  # (candidates,)
 
     @classmethod
-    def fit(cls, series: Series, volatility: Volatility) -> Self:
+    def fit(cls, series: Series) -> Self:
         """Expectation-maximisation of the prior, which one task alone leaves as it is."""
-        likelihood, prior = _evidence(series, volatility)[1], GRID_PRIOR
+        volatility = Volatility.fit(series)
+        logs, prior = _evidence(series, volatility)[1], GRID_PRIOR
+        likelihood = np.exp(logs - logs.max(1, keepdims=True))
         others = 1 - 1 / len(likelihood)
         for _ in range(40):
             counts = prior * ((1 / (likelihood @ prior)) @ likelihood)
@@ -88,20 +96,31 @@ class StateSpace:
         return cls(volatility, prior)
 
     def belief(self, series: Series) -> Belief:
-        state, likelihood, scales = _evidence(series, self.volatility)
-        weights = likelihood * self.prior
-        return Belief(state, weights / weights.sum(1, keepdims=True), scales)
+        state, logs, scales, recency = _evidence(series, self.volatility)
+        top = logs.max(1)
+        weights = np.exp(TEMPER * (logs - top[:, None])) * self.prior
+        total = weights.sum(1)
+        return Belief(state, weights / total[:, None], scales, top + np.log(total), recency)
 
 
-def _evidence(series: Series, volatility: Volatility) -> tuple[State, Array, Array]:
-    """The states, and each candidate's relative likelihood and scale. Old labels count for less."""
+def _evidence(series: Series, volatility: Volatility) -> tuple[State, Array, Array, Array]:
+    """The states, and each candidate's log likelihood and scale; and the weights of labels, by age."""
     series = series.last(WINDOW)
     gaps = series.gaps
     state, errors, variances = run_filter(GRID, gaps, series.values)
     weights = ((gaps > 0) * 0.5 ** (np.arange(gaps.shape[1])[::-1] / HALF_LIFE))[:, None]
     squares = (weights @ (errors**2 / variances).transpose(1, 0, 2))[:, 0]
     widths = (weights @ np.log(variances).transpose(1, 0, 2))[:, 0]
-    squares += volatility.strength * SQUARE_OVER_ABSOLUTE * volatility.expected(series.size)[:, None] ** 2
+    expected = volatility.strength * SQUARE_OVER_ABSOLUTE * volatility.expected(series.size)[:, None] ** 2
+    squares += expected
     count = volatility.strength + weights.sum(2)
-    log_likelihood = -(widths + count * np.log(squares)) / 2
-    return state, np.exp(log_likelihood - log_likelihood.max(1, keepdims=True)), squares / count
+    logs = (volatility.strength * np.log(expected) - widths - count * np.log(squares)) / 2
+    logs += log_gamma(count / 2) - log_gamma(volatility.strength / 2)
+    fast = ((gaps > 0) * 0.5 ** (np.arange(gaps.shape[1])[::-1] / FAST_HALF_LIFE))[:, None]
+    recent = (fast @ (errors**2 / variances).transpose(1, 0, 2))[:, 0]
+    scales = (recent + SLOW_WEIGHT * squares / count) / (fast.sum(2) + SLOW_WEIGHT)
+    return state._replace(slope=state.slope * SLOPE), logs, scales, weights[:, 0]
+TEMPER=1.0
+FAST_HALF_LIFE=4
+SLOW_WEIGHT=3
+SLOPE=1.0

@@ -1,11 +1,15 @@
 """Nested dataclasses of numbers and arrays, as JSON and named tensors."""
 
 from dataclasses import fields, is_dataclass
-from typing import Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from fewbayes.core.tensor_file import prefixed, under
+from fewbayes.methods.gp.basis import Basis
 
 
 def packed(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
@@ -15,6 +19,9 @@ def packed(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
             each.name: packed(getattr(value, each.name), f"{name}.{each.name}", tensors)
             for each in fields(value)
         }
+    if isinstance(value, Basis):
+        tensors |= prefixed(name, dict(value.named_buffers()))
+        return name
     if isinstance(value, tuple):
         return [packed(each, f"{name}.{place}", tensors) for place, each in enumerate(value)]
     if isinstance(value, np.ndarray):
@@ -25,9 +32,13 @@ def packed(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 
 def unpacked(kind: Any, stored: Any, tensors: dict[str, Tensor]) -> Any:
     """The inverse of `packed`. Classes come from the annotations, never from the file."""
+    if get_origin(kind) in (UnionType, Union):
+        return None if stored is None else unpacked(get_args(kind)[0], stored, tensors)
+    if kind is Basis:
+        return Basis(**under(stored, tensors))
     if isinstance(stored, dict):
         kinds = get_type_hints(kind)
         return kind(**{name: unpacked(kinds[name], each, tensors) for name, each in stored.items()})
     if get_origin(kind) is tuple:
         return tuple(unpacked(get_args(kind)[0], each, tensors) for each in stored)
-    return tensors[stored].numpy() if isinstance(stored, str) else stored
+    return tensors[stored].numpy() if isinstance(stored, str) and kind is not str else stored

@@ -1,4 +1,4 @@
-"""How far each task moves in a step, and which labels lie too far out to be believed."""
+"""How far each task moves in a step."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +8,6 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Array, Series, changes
 
 HALF_LIFE = 24
-SPIKE, SPIKE_AT_END = 6, 10  # in typical changes
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Volatility:
         typical = np.minimum(ratios, 4 * np.median(ratios[moving])).mean()
         # The variance of log ratios is that among tasks, plus about 0.7 / count from sampling.
         among = np.var(np.log(ratios / typical + 0.1)) * 1.2 - np.mean(0.7 / counts)
-        strength = 1 + 0.7 / max(among, 0.03) * (len(own) - 1) / (len(own) + 5)
+        strength = S0 + S1 / max(among, 0.03) * (len(own) - 1) / (len(own) + 5)
         sizes = np.array([size.min() - 3, size.max() + 3])
         return cls(float(np.log(typical) - exponent * centre), exponent, sizes, float(strength))
 
@@ -63,31 +62,5 @@ def _trimmed_mean(
     for _ in range(3):
         mean = ((np.minimum(moves, 4 * mean[:, None]) * weights).sum(1) + strength * prior) / total
     return mean
-
-
-def without_spikes(series: Series, volatility: Volatility) -> Series:
-    """A label far from both its neighbours takes their mean; a first or last one, its neighbour's value."""
-    values, roots = series.values, np.sqrt(np.maximum(series.gaps, 1))
-    if values.shape[1] < 3:
-        return series
-    # A spike makes two large moves, which must not be the measure of themselves.
-    moves, weights = _moves(series)
-    tasks, expected = np.arange(len(values)), volatility.expected(series.size)
-    weights[tasks[:, None], np.argpartition(moves, -2)[:, -2:]] = 0
-    usual = _trimmed_mean(moves, weights, expected, 3, expected)[:, None]
-    if np.all(moves <= SPIKE * usual):
-        return series
-    moves = changes(values) / (usual * roots)
-    there, back = moves[:, 1:-1], moves[:, 2:]
-    spikes = (there * back < 0) & (np.minimum(abs(there), abs(back)) > SPIKE)
-    values = values.copy()
-    values[:, 1:-1] = np.where(spikes, (values[:, :-2] + values[:, 2:]) / 2, values[:, 1:-1])
-    moves, enough = abs(changes(values)) / (usual * roots), series.seen.sum(1) > 2
-    second = np.minimum(series.seen.argmax(1) + 1, values.shape[1] - 2)
-    first_is_off = enough & (
-        moves[tasks, second] > SPIKE_AT_END * np.maximum(moves[tasks, second + 1] / 3, 1)
-    )
-    last_is_off = enough & (moves[:, -1] > SPIKE_AT_END * np.maximum(moves[:, -2] / 3, 1))
-    values[last_is_off, -1] = values[last_is_off, -2]
-    before_second = first_is_off[:, None] & (np.arange(values.shape[1]) < second[:, None])
-    return series.holding(np.where(before_second, values[tasks, second, None], values))
+S0=1.0
+S1=0.3

@@ -8,7 +8,7 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Array
 
 # Beyond this many e-folds above a task's largest label, growth goes on in a straight line.
-HEADROOM = 1.5
+HEADROOM = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,12 @@ class Warp:
             return y
         above = np.arcsinh((y - self.low) / self.softness)
         return above if self.high is None else above - np.arcsinh((self.high - y) / self.softness)
+
+    def slope(self, y: Array) -> Array:
+        if self.low is None:
+            return np.ones_like(y)
+        above = 1 / np.hypot(y - self.low, self.softness)
+        return above if self.high is None else above + 1 / np.hypot(self.high - y, self.softness)
 
     def inverse(self, z: Array, largest: Array) -> Array:
         """`largest` is the largest label of each entry's task."""

@@ -33,6 +33,7 @@ class Shape(IntEnum):
     PAIR = 5
     BENT_PAIR = 6
     WIGGLY_PAIR = 7
+    DAY = 8  # of the calendar, such as a holiday. Most are idle, which says nothing about other lines
 
 
 class Columns(NamedTuple):

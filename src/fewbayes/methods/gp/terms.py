@@ -27,8 +27,13 @@ class _Term(NamedTuple):
     coefficients: list[tuple[int, int, float]]  # two primitives and a size
 
 
-def basis_for(problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, levels: int) -> Basis:
-    """From a sample: `x` (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ..."""
+def basis_for(
+    problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, levels: int = 0, days: int = 0
+) -> Basis:
+    """From a sample: `x` (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ...
+
+    The last `days` features mark days of the calendar. They have no curves, and are in no pairs.
+    """
     block = torch.arange(x.shape[1])
     for start, width in (*problem.categories, *((sine, 2) for sine in problem.cycles)):
         block[start : start + width] = start
@@ -49,12 +54,13 @@ def basis_for(problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, level
     varies = (x - _task_means(x, task)).abs().gt(1e-9).any(0)
     distinct = x.sort(0).values.diff(dim=0).ne(0).sum(0) + 1
 
-    latents = outcomes.shape[1]
+    latents, is_day = outcomes.shape[1], chosen >= problem.features - days
     room = min(
         _MOST_COEFFICIENTS, math.isqrt(_MOST_NUMBERS // latents), _MOST_NUMBERS // (latents * levels + 1)
     )
-    room = max(room - len(chosen), room // 3)
+    room = max(room - int((~is_day).sum()), room // 3)
     order = relevance.argsort(descending=True, stable=True)
+    order = order[~is_day[order]]
     curved = order[(is_single & (distinct > 2))[order]]
     curved = curved[(distinct[curved] + 1).clamp(max=PER_CURVE).cumsum(0) <= room // 2]
     cycles = torch.isin(chosen, chosen.new_tensor(problem.cycles)).nonzero()[:, 0]
@@ -70,6 +76,8 @@ def basis_for(problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, level
         if len(pair.coefficients) <= room:
             terms.append(pair)
             room -= len(pair.coefficients)
+    for day in block[is_day].unique().tolist():
+        terms.append(_Term(Shape.DAY, (day, -1), [(at, 0, size) for at, size in _straight(basis, day)]))
     *factors, sizes = zip(*(each for term in terms for each in term.coefficients), strict=True)
     return basis.replaced(
         patterns=chosen.new_tensor(_patterns(basis, waves)),

@@ -23,6 +23,7 @@ _USUAL = {
     Shape.PAIR: 0.04,
     Shape.BENT_PAIR: 0.03,
     Shape.WIGGLY_PAIR: 0.015,
+    Shape.DAY: 0.05,
 }
 _USUAL_LEVELS, _WIDTH, _CENTRE_WIDTH = 0.3, 0.9, 1.0
 _TAILS = 4.0  # degrees of freedom, so that one clear effect among idle terms is hardly shrunk

@@ -1,0 +1,52 @@
+"""From the forecast of a baseline, and the effects that its rows may meet, to the forecast of the target."""
+
+import numpy as np
+import torch
+
+from fewbayes.methods.forecasting.columns import Outcomes
+from fewbayes.methods.forecasting.effects import Link
+from fewbayes.methods.forecasting.forecast import KNOTS
+from fewbayes.methods.forecasting.series import Array
+
+MIDDLE, ONE_DEVIATION = len(KNOTS) // 2, round(1 / (KNOTS[1] - KNOTS[0]))
+LEVELS = torch.special.ndtr(torch.tensor(KNOTS)).numpy()
+MASSES = np.diff(torch.special.ndtr(torch.tensor((KNOTS[1:] + KNOTS[:-1]) / 2)).numpy(), prepend=0, append=1)
+
+
+def with_effects(quantiles: Array, shares: Array, outcomes: Outcomes, link: Link) -> tuple[Array, Array]:
+    """Quantiles (rows, scenarios, KNOTS), and the variance's shares (own or shared, 3, rows)."""
+    middle = quantiles[:, MIDDLE]
+    offsets = quantiles - middle[:, None]
+    variance = offsets**2 @ MASSES
+    size = abs(middle) if link.multiplies else np.ones(len(middle))
+    parts = shares * variance + outcomes.unknown * size**2
+    parts[:, 0] += outcomes.error * size**2
+    errors = np.sqrt(outcomes.error.sum(0))[:, None] * KNOTS
+    if link.multiplies:
+        factors = np.exp(outcomes.scenarios)
+        # Poisson noise grows only as the root of the level.
+        poisson = np.clip(link.step * middle / (variance + 1e-300), 0, 1)[:, None]
+        stretch = np.sqrt(poisson * factors + (1 - poisson) * factors**2)
+        centres, errors = middle[:, None] * factors, (size[:, None] * factors)[..., None] * np.expm1(errors)[:, None]
+    else:
+        centres, errors, stretch = middle[:, None] + outcomes.scenarios, errors[:, None], np.ones((1, 1))
+    spread = np.sign(KNOTS) * np.hypot(stretch[..., None] * offsets[:, None], errors)
+    total = parts.sum((0, 1))
+    return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)
+
+
+def mixed(quantiles: Array, chance_of_zero: Array) -> Array:
+    """(rows, KNOTS), from equally likely scenarios (rows, scenarios, KNOTS) and a chance of exactly zero."""
+    found = quantiles[:, 0] * (chance_of_zero < 1)[:, None]
+    is_mixed = (chance_of_zero < 1) & ((chance_of_zero > 0) | (quantiles[:, 0, 0] != quantiles[:, -1, 0]))
+    values, zero = quantiles[is_mixed].reshape(-1, quantiles[0].size), chance_of_zero[is_mixed, None]
+    order = values.argsort(1)
+    masses = np.tile(MASSES, quantiles.shape[1])[order] / quantiles.shape[1]
+    below, levels = masses.cumsum(1) - masses / 2, (LEVELS - zero) / (1 - zero)
+    # With each row's levels moved up by its number, one interpolation serves all rows.
+    rows = np.arange(len(values))[:, None]
+    if len(rows):
+        wanted = np.clip(levels, below[:, :1], below[:, -1:]) + rows
+        between = np.interp(wanted, (below + rows).ravel(), np.take_along_axis(values, order, 1).ravel())
+        found[is_mixed] = np.where(zero > 0, np.maximum(between, 0) * (levels > 0), between)
+    return found

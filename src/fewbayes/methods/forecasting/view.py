@@ -1,0 +1,89 @@
+"""One view of a panel: warped target = loading × (shared path + own season + remainder)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fewbayes.methods.forecasting.season import Season
+from fewbayes.methods.forecasting.series import Array, Cells, Mask, Panel
+from fewbayes.methods.forecasting.shared_path import SharedPath
+from fewbayes.methods.forecasting.shocks import without_shocks
+from fewbayes.methods.forecasting.state_space import StateSpace
+from fewbayes.methods.forecasting.volatility import Volatility
+from fewbayes.methods.forecasting.warp import Warp
+
+SEASON_TWICE = 2.0
+
+
+class History(NamedTuple):
+    """The labelled rows, with what every view needs of them."""
+
+    rows: Panel
+    cells: Cells
+    size: Array  # (tasks,)
+    largest: Array  # (tasks,)
+    last: Array  # (tasks,); the time of the last label
+
+    @classmethod
+    def of(cls, rows: Panel, window: int, smallest: float) -> Self:
+        cells = Cells(rows, window)
+        sizes = cells.series(abs(rows.y))
+        size = np.log(sizes.recent_median() + smallest)
+        return cls(rows, cells, size, sizes.values.max(1), sizes.time[:, -1])
+
+
+class Moments(NamedTuple):
+    """One view's forecasts, on its warped scale."""
+
+    centre: Array  # (rows,)
+    own: Array  # (3, rows): variances of the state, of shocks to come, and of noise
+    shared: Array  # (3, rows)
+    evidence: Array  # (rows,); the log density of the task's labels, in the target's units
+    growth: Array
+
+
+@dataclass(frozen=True)
+class View:
+    warp: Warp
+    loading_power: float
+    path: SharedPath
+    season: Season
+    state_space: StateSpace
+    scatter: float  # the variance among rows of one task and time
+
+    @classmethod
+    def fit(cls, history: History, warp: Warp, shares_trend: bool, periods: Array) -> tuple[Self, Mask]:
+        """Also returns where the series have steps, as (tasks, length)."""
+        rows, cells = history.rows, history.cells
+        # On the plain scale a large task feels more of the shared path; a warp sees to that itself.
+        power = max(Volatility.fit(cells.series(rows.y, history.size)).exponent, 0.0) * warp.is_identity
+        values = warp(rows.y) / np.exp(power * history.size)[rows.task]
+        series = cells.series(values, history.size)
+        path = SharedPath.fit(series, periods, shares_trend)
+        series = series.holding(series.values - path.at(series.time))
+        season = Season.fit(series, periods)
+        series = season.belief(series).removed_from(series)
+        calm = without_shocks(series, Volatility.fit(series))
+        return cls(warp, power, path, season, StateSpace.fit(calm.series), cells.scatter(values)), calm.steps
+
+    def forecast(self, history: History, rows: Panel) -> Moments:
+        task, last, loading = rows.task, history.last[rows.task], np.exp(self.loading_power * history.size)
+        series = history.cells.series(self.warp(history.rows.y) / loading[history.rows.task], history.size)
+        series = series.holding(series.values - self.path.at(series.time))
+        season = self.season.belief(series)
+        calm = without_shocks(season.removed_from(series), self.state_space.volatility)
+        belief = self.state_space.belief(calm.series)
+        remainder, own = belief.forecast(task, rows.time - last)
+        own[0] += calm.variance[task]
+        # Once for not knowing the season, and once for the noise that fitting it took out of the past.
+        own[2] += SEASON_TWICE * season.variance[task] + self.scatter
+        slopes = history.cells.means(np.log(self.warp.slope(history.rows.y))) - np.log(loading)[:, None]
+        evidence = belief.evidence + np.vecdot(belief.recency, slopes[:, -belief.recency.shape[1] :])
+        return Moments(
+            (remainder + self.path.at(rows.time) + season.at(task, rows.time)) * loading[task],
+            own * self.path.borrowed_error(rows.time) * loading[task] ** 2,
+            self.path.variances_at(last, rows.time) * loading[task] ** 2,
+            evidence[task],
+            np.array([belief.growth(task, rows.time - last), self.path.growth(last, rows.time)]) * loading[task],
+        )
