@@ -45,7 +45,8 @@ def open_model(
         if said and list(map(folded, said)) != list(map(folded, has := as_flags({keyword: stored}))):
             has_text = command_line(has) or f"no {flag_of(keyword)}"
             raise InputError(
-                f"{path} was made with {has_text}, not {command_line(said)}. Leave the flag out."
+                f"{path} was made with {has_text}, not {command_line(said)}. "
+                "Leave the flag out, or fit again."
             )
     categories = [
         *schema.grouping_columns,

@@ -54,7 +54,10 @@ def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame
     if horizon > MOST_STEPS_AHEAD:
         raise InputError(f"The horizon is {horizon:,} steps; the limit is {MOST_STEPS_AHEAD:,}.")
     if schema.time is None:
-        raise InputError("A horizon needs the column of times. Name it when fitting, with time= or --time.")
+        raise InputError(
+            "A horizon needs the column of times. Name it when fitting, with time= or --time. "
+            "If a task's rows at one time are parts of one value, add repeats='sum' or --repeats sum."
+        )
     line = Timeline.of(schema, table)
     tasks, count = line.table_tasks, line.task_count
     check_size(f"{table.name}, with that horizon,", len(table) + count * horizon, len(table.headers))

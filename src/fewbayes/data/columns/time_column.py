@@ -91,9 +91,9 @@ def infer_time(
         return _orders_tasks(times[is_first], tasks[is_first])
 
     searches: list[tuple[Sequence[Number], Callable[[Floats], bool]]]
-    searches = [(dates, without_ties), (plain, without_ties), (doubtful, without_ties)]
-    searches.insert(0 if may_repeat else 3, (dates, with_ties))
-    for candidates, orders_tasks in [*searches, (plain, with_ties)]:
+    searches = [(dates, with_ties if may_repeat else without_ties), (plain, without_ties)]
+    searches += [(doubtful, without_ties), (dates, with_ties), (plain, with_ties)]
+    for candidates, orders_tasks in searches:
         fitting = [
             (feature, times)
             for feature in candidates
