@@ -76,11 +76,9 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
                 parts.append(
                     MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes).without_state()
                 )
-            else:
-                tasks.find_slips(batch)
             advance(len(batch))
     if fitted.outlook and fitted.outlook.forecaster and len(later := np.flatnonzero(~is_method[blanks])):
-        history, rows = _history(tasks), asked.take(later)
+        rows = asked.take(later)
         # Tasks whose labels break an inferred kind are forecast apart, with that restriction lifted.
         lifted = {tasks.task[each.examples[0]]: each.fitted for each in episodes if len(each.examples)}
         by_support = {each.preprocessor.target.possible: each for each in lifted.values()}
@@ -90,9 +88,8 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
                 parts.append(
                     ForecastPart.of(own, fitted.outlook.forecaster, history, rows.take(chosen), later[chosen])
                 )
-    return Prediction(
-        parts, PredictedRows(tasks.as_given(blanks), fitted.preprocessor, table.take(tasks.believed))
-    )
+    shown = table.take(tasks.believed if is_method[blanks].all() else tasks.counted)
+    return Prediction(parts, PredictedRows(tasks.as_given(blanks), fitted.preprocessor, shown))
 
 
 def blanks_of(
@@ -125,4 +122,5 @@ def extended(fitted: Fitted, table: Table, horizon: int | None) -> Table:
 
 
 def _history(tasks: TableTasks) -> Panel:
-    return timed(panel_of(tasks.inputs, tasks.task, tasks.values).take(tasks.believed & (tasks.sides == 0)))
+    """With the method's outliers, which may be a step or a holiday. The forecaster tells spikes itself."""
+    return timed(panel_of(tasks.inputs, tasks.task, tasks.values).take(tasks.counted & (tasks.sides == 0)))

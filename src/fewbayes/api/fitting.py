@@ -162,7 +162,7 @@ def fit(
     # A checkpoint or a callback follows one training run, so `auto` then tries no second method.
     may_replace = chosen is None and checkpoint is None and callback is None
     chosen = chosen or auto.for_tasks(rows)
-    fitted, rows = learn_prior(rows, chosen, run, _optional(ways, "ways", 2), earlier, may_replace)
+    fitted = learn_prior(rows, chosen, run, _optional(ways, "ways", 2), earlier, may_replace)
     if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, roles):
         fitted = with_outlook(fitted, rows)
     inform("\n".join(fitted.summary))

@@ -23,7 +23,7 @@ from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.api.storage import Belief, Head, save_model
 from fewbayes.api.suggestion import Chooser
 from fewbayes.core.arguments import share, whole_number
-from fewbayes.core.batches import Rows
+from fewbayes.core.batches import Problem, Rows
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.packing import concatenated
@@ -263,6 +263,7 @@ def _check_head(method: Method, head: Head) -> None:
 def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) -> Posterior:
     """The posterior after these examples too."""
     _check_head(fitted.method, head)
+    history = _history(before.history if before else None, new, fitted.preprocessor.problem)
     if new.table:
         task = np.zeros(len(new.values), np.int64)
         new = new.rows(
@@ -315,17 +316,16 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
         preprocessor.target.log_jacobian(values[believed]) + (before.log_jacobian if before else 0),
         tuple(slips.tolist()),
         {**new.task, **(before.task if before else {})},
-        _history(before.history if before else None, new, believed, not classes),
+        history,
     )
     return Posterior(fitted, belief)
 
 
-def _history(
-    earlier: Panel | None, new: Examples, believed: NDArray[np.int64], is_numeric: bool
-) -> Panel | None:
+def _history(earlier: Panel | None, new: Examples, problem: Problem) -> Panel | None:
     """The latest labels in order of time, so that a stream's posterior does not grow without end."""
-    if new.inputs.times is None or not is_numeric:
+    if new.inputs.times is None or problem.kind != "regression":
         return earlier
-    panel = timed(panel_of(new.inputs, np.zeros(len(new.values), np.int64), new.values).take(believed))
+    is_value = problem.size_and_side(new.inputs.x)[1].numpy() == 0
+    panel = timed(panel_of(new.inputs, np.zeros(len(new.values), np.int64), new.values).take(is_value))
     panel = Panel._make(map(np.concatenate, zip(earlier, panel, strict=True))) if earlier else panel
     return panel.take(np.argsort(panel.time, kind="stable")[-_LONGEST_HISTORY:])

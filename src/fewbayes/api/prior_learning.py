@@ -46,8 +46,8 @@ class Trained(NamedTuple):
 
 def learn_prior(
     data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None, may_replace: bool
-) -> tuple[Fitted, TrainingData]:
-    """Also returns the rows that were believed. With `may_replace`, another method may prove better."""
+) -> Fitted:
+    """With `may_replace`, another method may prove better."""
     trained = _trained(data, method, run, ways, start)
     if not start and slips_mattered(data, trained.data):
         trained = _trained(trained.data, method, _afresh(run), ways, None)
@@ -59,7 +59,7 @@ def learn_prior(
     fitted = _checked_on_held_out(trained.fitted, trained.data, trained.trials)
     if fitted.model.has_shared_posterior and not data.family:
         fitted = replace(fitted, seen_tasks=torch.from_numpy(data.task_hashes))
-    return fitted, trained.data
+    return fitted
 
 
 def _afresh(run: Run) -> Run:
@@ -135,7 +135,8 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
 def with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
     assert data.table is not None
     assert data.task is not None
-    labelled = panel_of(fitted.preprocessor.read(data.table), data.task, data.y)
+    inputs = fitted.preprocessor.read(data.table)
+    labelled = panel_of(inputs, data.task, data.y).take(~fitted.preprocessor.copies(data.table, inputs.x, data.y))
     outlook = Outlook.learn(labelled, fitted.preprocessor, fitted.run.seed)
     lines = outlook.forecaster.summary() if outlook and outlook.forecaster else ()
     return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))

@@ -20,10 +20,12 @@ _MOST_NAMED, _FEWEST_ROWS = 10, 12
 def note_slips(
     preprocessor: Preprocessor, slips: Indices, values: NDArray[Any], where: Callable[[int], str]
 ) -> None:
+    has_time = preprocessor.problem.time is not None
+    forecasts = " Only a forecast may follow it, where it lasts or recurs." * has_time
     for position in slips[:_MOST_NAMED].tolist():
         preprocessor.note(
             f"{where(position)}: the target {values[position]:g} is far from the rest of its task, and is "
-            "set aside. Correct it or empty it if it is a mistake."
+            f"set aside.{forecasts} Correct it or empty it if it is a mistake."
         )
     if len(slips) > _MOST_NAMED:
         preprocessor.note(f"{len(slips) - _MOST_NAMED:,} more labels are set aside; `check` lists them.")

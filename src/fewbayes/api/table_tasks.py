@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,6 @@ from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
-from fewbayes.core.precision import full_precision
-from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.regular_table import RegularTable, regularised
 from fewbayes.data.columns.schema import Schema
@@ -47,7 +44,8 @@ class TableTasks:
     inputs: Inputs
     values: NDArray[Any]
     labelled: NDArray[np.bool_]
-    believed: NDArray[np.bool_]  # labelled, and neither a copy nor, once `adapt` has seen it, a slip
+    counted: NDArray[np.bool_]  # labelled, and neither a copy nor far in time
+    believed: NDArray[np.bool_]  # counted and, once `adapt` has seen it, not a slip
     task: Indices
     names: list[str] | None
     regular: RegularTable | None = None  # how `table` was made from the user's, if it was
@@ -66,10 +64,10 @@ class TableTasks:
         (values, labelled), names = reader.targets(table), reader.tasks(table)
         task, distinct = pd.factorize(np.zeros(len(table)) if names is None else names)
         inputs = fitted.preprocessor.read(table, labelled=True)
-        believed = labelled & ~fitted.preprocessor.copies(table, inputs.x, values)
+        counted = labelled & ~fitted.preprocessor.copies(table, inputs.x, values)
         if regular:
-            believed &= ~regular.is_far
-        rows = np.flatnonzero(believed)
+            counted &= ~regular.is_far
+        rows, believed = np.flatnonzero(counted), counted.copy()
         believed[rows] = ~slips_for(
             fitted.method,
             fitted.preprocessor,
@@ -84,6 +82,7 @@ class TableTasks:
             inputs,
             values,
             labelled,
+            counted,
             believed,
             task,
             None if names is None else distinct.tolist(),
@@ -150,14 +149,6 @@ class TableTasks:
         note_slips(self.fitted.preprocessor, slips, self.values, self.table.where)
         self.believed[slips] = False
         return adapted
-
-    def find_slips(self, batch: list[Episode]) -> None:
-        """As `adapt` does, for tasks that need no more of the method."""
-        examples = self._examples(batch).to(self.fitted.run.device)
-        with full_precision(), one_thread():
-            is_doubted = self.fitted.model.may_hold_slips(examples).tolist()
-        if doubted := list(compress(batch, is_doubted)):
-            self.adapt(doubted)
 
     def _examples(self, batch: list[Episode]) -> Rows:
         return Rows.padded([self.inputs.x[each.examples] for each in batch], [each.y for each in batch])

@@ -41,7 +41,8 @@ def updated(before: Fitted, tasks: Any) -> Fitted:
     with learning(fitted.model, run):
         trials = fitted.model.learn_more(before.model, growth, source, replace(run, history=history))
         calibration = before.calibration.joined(Calibration.learn(trials, widen=False))
-    line, data = f"Updated with {extent(data)}.", believed_rows(fitted, data)
+    line = f"Updated with {extent(data)}."
+    believed_rows(fitted, data)  # which names the others
     inform(line)
     fitted = replace(
         before,

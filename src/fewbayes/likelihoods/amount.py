@@ -27,9 +27,13 @@ class Amount(WarpedTarget):
     def candidates(cls, values: Floats, bounds: tuple[float, float] | None, stated: bool) -> list[Self]:
         if not stated and (values.min() < 0 or not values.any()):
             return []
+        return cls._with_powers(values, Support(0.0), cls._offsets(values), stated)
+
+    @staticmethod
+    def _offsets(values: Floats) -> list[float]:
         positive = values[values > 0] if values.max() > 0 else np.ones(1)
         offsets = [positive.min() / 20] if values.min() > 0 else np.quantile(positive, [0.1, 0.5])
-        return cls._with_powers(values, Support(0.0), [float(each) for each in offsets], stated)
+        return [float(each) for each in offsets]
 
     @classmethod
     def _with_powers(cls, values: Floats, support: Support, offsets: list[float], stated: bool) -> list[Self]:

@@ -22,7 +22,9 @@ class Count(Amount):
     def candidates(cls, values: Floats, bounds: tuple[float, float] | None, stated: bool) -> list[Self]:
         if not (stated or _look_counted(values)):
             return []
-        return cls._with_powers(values, Support(0.0, step=1.0), [0.5, 2.0], stated)
+        # With every warp that an amount has, so that whole numbers never lose to amounts by a warp alone.
+        offsets = dict.fromkeys([0.5, 2.0, *cls._offsets(values)])
+        return cls._with_powers(values, Support(0.0, step=1.0), list(offsets), stated)
 
 
 def _look_counted(values: Floats) -> bool:

@@ -222,10 +222,6 @@ class Model(nn.Module, ABC):
         """Where `leaves_one_out`: each example's predictive from its task's other examples."""
         raise NotImplementedError
 
-    def may_hold_slips(self, examples: Rows) -> Tensor:
-        """(tasks,); quicker than adapting, and False where `wild_examples` would have none."""
-        return torch.zeros(len(examples.x), dtype=torch.bool)
-
     def wild_examples(self, state: State) -> Tensor | None:
         """(tasks, rows); the examples that were taken for slips, if the likelihood allows for those."""
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from fewbayes.methods.forecasting.blend import Backtests, Forecasts
 from fewbayes.methods.forecasting.series import Array, Indices, Panel
 
-ORIGINS = (0.05, 0.17, 0.3)
+ORIGINS = (0.05, 0.15, 0.3)
 FURTHEST_SHARE = 0.3
 FEWEST_TIMES = 3
 MOST_ROWS = 1500  # forecast from one origin

@@ -10,11 +10,11 @@ from fewbayes.methods.forecasting.series import Array, Indices
 from fewbayes.methods.forecasting.warp import Warp
 from fewbayes.methods.forecasting.widths import Errors, Widths
 
-WARP_PRIOR = 1.3
+WARP_PRIOR = 2.0
 SHARPNESS = 0.0  # the power of the loss that sets the weights
-TEMPER = 0.3
+TEMPER = 0.15
 ROOT = 0.5
-DISCORD = 1.0
+DISCORD = 0.0
 
 
 class Forecasts(NamedTuple):
@@ -118,5 +118,5 @@ def _independent(groups: Indices) -> float:
 RELATIVE = 0.0
 LAST_OWN=.9
 LAST_PATH=1.0
-LEARN_OWN=0
+LEARN_OWN=3
 LEARN_PATH=0

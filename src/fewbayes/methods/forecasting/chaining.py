@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 from fewbayes.methods.forecasting.series import Array, Series, changes
 from fewbayes.methods.forecasting.volatility import Volatility
 
-OUTLYING = 3
+OUTLYING = 8
 
 
 def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
@@ -52,6 +52,6 @@ def _interpolation(at: Array, time: Array) -> sparse.csr_array:
 
 def _differences(length: int) -> sparse.csr_array:
     return sparse.eye_array(length, format="csr")[1:] - sparse.eye_array(length, format="csr")[:-1]
-CAP=1.0
-BEND=2.0
+CAP=0.3
+BEND=0.0
 BENDP=1.5

@@ -4,15 +4,14 @@ They turn the labels into a baseline, which is forecast as a bare series, and th
 The effect of columns that are unknown ahead is a series too. It is forecast, and averaged over.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fewbayes.methods.forecasting.closures import Closures
-from fewbayes.methods.forecasting.effects import Effects, Link, Strengths, task_averages
+from fewbayes.methods.forecasting.effects import Effects, task_averages
 from fewbayes.methods.forecasting.season import Season
-from fewbayes.methods.forecasting.series import Array, Cells, Indices, Mask, Panel, Series, group_sums, starts
+from fewbayes.methods.forecasting.series import Array, Cells, Indices, Panel, Series, group_sums, starts
 from fewbayes.methods.forecasting.state_space import GRID_PRIOR, WINDOW, StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 

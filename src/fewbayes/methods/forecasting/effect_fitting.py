@@ -19,13 +19,13 @@ from fewbayes.methods.gp.terms import basis_for
 from fewbayes.methods.gp.trend_fitting import TrendFitting
 from fewbayes.methods.gp.trend_sums import TrendSums
 
-ROUNDS, SCALE_ROUNDS = 6, 2
+ROUNDS, SCALE_ROUNDS = 5, 2
 TAILS = 4  # the degrees of freedom of the dates' shocks
 LEAST_SIGNAL = 1.0  # a group whose effect is smaller than its standard error is left out
 MOST_GROUPS = 24  # with strengths of their own
-DEPARTURE, PRIOR_TASKS = 0.15**2, 2
+DEPARTURE, PRIOR_TASKS = 0.1**2, 2
 TEMPER = 1.0
-DRIFT = 1.0
+DRIFT = 1e-4
 LEAST_RATE = 0.1
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Optional, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -17,7 +17,7 @@ from fewbayes.methods.forecasting.columns import baseline_and_outcomes, shared_v
 from fewbayes.methods.forecasting.effect_fitting import fit_effects
 from fewbayes.methods.forecasting.effects import Effects, Link
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
-from fewbayes.methods.forecasting.mixing import mixed, with_effects
+from fewbayes.methods.forecasting.mixing import censored, mixed, with_effects
 from fewbayes.methods.forecasting.series import Array, Panel, starts
 from fewbayes.methods.forecasting.shocks import since_launch
 from fewbayes.methods.forecasting.storage import packed, unpacked
@@ -53,6 +53,7 @@ class Forecaster:
     together: Array
     views: tuple[View, ...]
     blend: Blend
+    low: float
 
     @classmethod
     def fit(cls, panel: Panel, setting: Setting, seed: int = 0) -> Self:
@@ -69,7 +70,7 @@ class Forecaster:
         closures = Closures.fit(panel, np.flatnonzero(varies[:own]), own + np.flatnonzero(calendar.may_close), own)
         panel = panel.take(~closures.of(panel, panel.take(slice(0))).labels)
         warps = Warp.suiting(panel.y, *setting.support.ends)
-        link = Link(bool(panel.y.min() >= 0 and setting.support.high is None), setting.support.step)
+        link = Link(warps[-1].low == 0 and warps[-1].high is None, setting.support.step)
         widths = calendar.widths
         runs = [*setting.categories, *zip(own + np.cumsum(widths) - widths, widths)]
         effects = fit_effects(panel, link, clock.periods, runs, sum(widths)) if varies.any() and EFFECTS else None
@@ -93,7 +94,7 @@ class Forecaster:
         task, place = np.nonzero(np.any(steps, 0))
         if tests := run_backtests(panel, (task, history.cells.series(panel.y).time[task, place]), refit_and_forecast, rng):
             blend = blend.tested(tests)
-        return cls(clock, window, smallest, calendar, closures, effects, together, views, blend)
+        return cls(clock, window, smallest, calendar, closures, effects, together, views, blend, max(setting.support.ends[0], -1e300))
 
     @property
     def end(self) -> float:
@@ -129,6 +130,7 @@ class Forecaster:
         quantiles, shares = self.blend.quantiles(forecasts)
         if self.effects:
             quantiles, shares = with_effects(quantiles, shares, outcomes, self.effects.link)
+        quantiles = censored(quantiles, self.low)
         return mixed(quantiles.reshape(len(rows.y), -1, len(KNOTS)), closed.chance), shares, forecasts.ahead
 
     def summary(self) -> list[str]:

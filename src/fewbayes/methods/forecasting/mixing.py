@@ -35,6 +35,16 @@ def with_effects(quantiles: Array, shares: Array, outcomes: Outcomes, link: Link
     return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)
 
 
+def censored(quantiles: Array, low: float) -> Array:
+    """Moves each forecast (..., KNOTS) so that it keeps its mean once all that lies below `low` is `low`."""
+    mean = np.maximum(quantiles @ MASSES, low)
+    for _ in range(CENSOR):
+        is_above = quantiles > low
+        excess = np.maximum(quantiles, low) @ MASSES - mean
+        quantiles = quantiles - (excess / np.maximum(is_above @ MASSES, 0.02))[..., None]
+    return quantiles
+CENSOR=4
+
 def mixed(quantiles: Array, chance_of_zero: Array) -> Array:
     """(rows, KNOTS), from equally likely scenarios (rows, scenarios, KNOTS) and a chance of exactly zero."""
     found = quantiles[:, 0] * (chance_of_zero < 1)[:, None]

@@ -12,7 +12,7 @@ from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 
 AHEAD = np.concatenate([np.arange(1.0, 16), np.geomspace(16, 1e5, 60)])
-SEASON_TWICE = 2.0
+SEASON_TWICE = 1.0
 BORROW = 2.0
 
 
@@ -59,9 +59,12 @@ class SharedPath:
         ahead = time - np.maximum(last, self.end)
         return np.array([np.interp(ahead, AHEAD, each) for each in self.variances]) * (ahead > 0)
 
+    def crowd_at(self, time: Array) -> Array:
+        return np.interp(time, self.time[: len(self.crowd)], self.crowd)
+
     def borrowed_error(self, time: Array) -> Array:
         """What a task's own variance grows by where the path is known, but only from a few other tasks."""
-        return 1 + BORROW * (time <= self.end) / np.interp(time, self.time[: len(self.crowd)], self.crowd)
+        return 1 + BORROW * (time <= self.end) / self.crowd_at(time)
 
 
 def _populated_times(tasks: Series) -> tuple[Array, Array]:

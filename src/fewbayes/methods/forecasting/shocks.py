@@ -11,8 +11,8 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Array, Mask, Panel, Series, changes, log_gamma, smoothed, starts
 from fewbayes.methods.forecasting.volatility import Volatility
 
-SPIKE, STEP = 4.5, 5.0
-FAT_TAILS = 3.0
+SPIKE, STEP = 4.0, 4.5
+FAT_TAILS = 5.0
 LEAST_WANDER = 0.01
 MOST_SHOCKS = 8
 LARGEST_SHARE = 0.05

@@ -17,8 +17,8 @@ from fewbayes.methods.forecasting.volatility import Volatility
 
 WINDOW = 120
 HALF_LIFE = 40
-PRIOR_TASKS = 2
-SQUARE_OVER_ABSOLUTE = 1.7  # a change's mean square over its squared mean size: π / 2 if it is normal
+PRIOR_TASKS = 1
+SQUARE_OVER_ABSOLUTE = 1.0  # a change's mean square over its squared mean size: π / 2 if it is normal
 # Of a change's variance: the slope's share, and the noise's share of the rest. Each has a prior weight.
 NOISES = {  # by share and persistence
     (0.01, 0): 2.0,

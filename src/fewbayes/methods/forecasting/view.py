@@ -13,7 +13,7 @@ from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 from fewbayes.methods.forecasting.warp import Warp
 
-SEASON_TWICE = 2.0
+SEASON_TWICE = 1.0
 
 
 class History(NamedTuple):
@@ -79,6 +79,8 @@ class View:
         # Once for not knowing the season, and once for the noise that fitting it took out of the past.
         own[2] += SEASON_TWICE * season.variance[task] + self.scatter
         slopes = history.cells.means(np.log(self.warp.slope(history.rows.y))) - np.log(loading)[:, None]
+        # A task is one of the crowd behind the path, which flatters the fit by that share of the variance.
+        slopes += np.log1p(-1 / np.maximum(self.path.crowd_at(series.time), 2)) / 2
         evidence = belief.evidence + np.vecdot(belief.recency, slopes[:, -belief.recency.shape[1] :])
         return Moments(
             (remainder + self.path.at(rows.time) + season.at(task, rows.time)) * loading[task],

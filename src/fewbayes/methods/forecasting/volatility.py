@@ -62,5 +62,5 @@ def _trimmed_mean(
     for _ in range(3):
         mean = ((np.minimum(moves, 4 * mean[:, None]) * weights).sum(1) + strength * prior) / total
     return mean
-S0=1.0
-S1=0.3
+S0=.2
+S1=0.15

@@ -15,7 +15,7 @@ from fewbayes.methods.gp import latent_classes
 from fewbayes.methods.gp.label_noise import Labels, log_evidence
 from fewbayes.methods.gp.process_prior import Process, ProcessPrior, latents_of
 from fewbayes.methods.gp.sites import Sites, rough_sites, settled
-from fewbayes.methods.gp.surprises import Departure, find_surprises, has_far_labels, places_of, stray_level
+from fewbayes.methods.gp.surprises import Departure, find_surprises, places_of, stray_level
 from fewbayes.methods.gp.task_process import KernelInputs, moments, solver_for
 
 SMALL_TASK = 16  # below this many examples, classes need few Newton steps
@@ -76,16 +76,6 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
             "wild": examples.mask & (sites.believed.double().mean(0)[:, 0] < 0.5),
         }
     )
-
-
-def may_hold_slips(prior: ProcessPrior, examples: Rows) -> Tensor:
-    rows, labels = prior.read(examples.x), labels_of(prior, examples)
-    process = prior.process(rows, prior.trend.at(rows.design, rows.keys))
-    solver = solver_for(
-        process.points, places_of(prior.basis, rows.columns.ranked, len(examples.x)), examples.mask
-    )
-    rough = rough_sites(process, labels, prior.noise.counting(prior.problem, labels.size))
-    return has_far_labels(solver, process, rough) | (examples.mask & ~rough.believed[0, :, 0]).any(1)
 
 
 def _left_out(sites: Sites, process: Process) -> State:

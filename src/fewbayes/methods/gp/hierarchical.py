@@ -112,9 +112,6 @@ class HierarchicalGPModel(Model):
     def _prior_of(self, state: State) -> ProcessPrior:
         return self.estimate if len(state["log_weights"]) == len(self.kernel.log_sizes) else self.prior
 
-    def may_hold_slips(self, examples: Rows) -> Tensor:
-        return adaptation.may_hold_slips(self.estimate, examples)
-
     def wild_examples(self, state: State) -> Tensor | None:
         return state.get("wild")
 

@@ -71,12 +71,6 @@ def find_surprises(
     return found
 
 
-def has_far_labels(solver: Solver, process: Process, rough: Sites) -> Tensor:
-    """(tasks,); generously, whether any label could be wild."""
-    is_possible = rough.believed[0, :, 0]
-    return _errors(solver, process, rough, is_possible)[1].amax(1) > _NEARLY_AS_FAR * _WILDLY_FAR
-
-
 def _errors(solver: Solver, process: Process, rough: Sites, kept: Tensor) -> tuple[Tensor, Tensor]:
     """Each label's variance given the other `kept` ones, and its error in deviations; both (tasks, rows)."""
     own, residual = process.noise + rough.extra, rough.value - process.mean
