@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from fewbayes.core.batches import Problem
-from fewbayes.methods.forecasting.effects import PRIOR_LABELS, Effects, Link, regression_sums, task_surprises
+from fewbayes.methods.forecasting.effects import PRIOR_LABELS, Bends, Effects, Link, regression_sums, task_surprises
 from fewbayes.methods.forecasting.season import harmonics, spectrum, trust_in
 from fewbayes.methods.forecasting.series import Array, Indices, Panel, group_sums, starts
 from fewbayes.methods.gp.basis import Basis, Shape
@@ -25,6 +25,7 @@ LEAST_SIGNAL = 1.0  # a group whose effect is smaller than its standard error is
 MOST_GROUPS = 24  # with strengths of their own
 DEPARTURE, PRIOR_TASKS = 0.1**2, 2
 TEMPER = 1.0
+WIDEN=0.0
 DRIFT = 1e-4
 LEAST_RATE = 0.1
 
@@ -48,7 +49,8 @@ def fit_effects(
     if not (spread := within.std()) > 1e-9 * abs(values).max():
         return None
     problem = Problem("regression", "table", panel.x.shape[1:], categories=tuple(runs))
-    x, outcomes, task = (torch.tensor(each) for each in (panel.x, within[:, None], panel.task))
+    bends = Bends.fit(panel.x, link)
+    x, outcomes, task = (torch.tensor(each) for each in (bends(panel.x), within[:, None], panel.task))
     basis = basis_for(problem, x, outcomes, task, days=days)
     design, fitting = basis.design(basis.columns(x, link.multiplies)).numpy(), TrendFitting(basis)
     trend = fitting.first_guess(torch.zeros(()), torch.full((2,), spread, dtype=torch.float64), 1, 0)
@@ -80,6 +82,7 @@ def fit_effects(
     root = np.linalg.qr(trend.root[0].numpy()[kept].T, mode="r").T
     effects = Effects(
         link,
+        bends,
         basis.replaced(factors=basis.factors[:, kept], sizes=basis.sizes[kept], term=basis.term[kept]),
         mean[kept],
         root,

@@ -7,7 +7,7 @@ groups, one for each column or pair, and a task feels each group with a strength
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ COUNT_OFFSET = 10  # the logarithm of a Poisson count plus this is biased by und
 OFFSET_FOR_ZEROS = 3
 PRIOR_LABELS = 4
 ROUNDS = 3
+SKEWED = 0.8
+SOFT = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,29 @@ class Link:
         return np.log(baseline + offset[panel.task]), (mean / (mean + offset))[panel.task]
 
 
+@dataclass(frozen=True)
+class Bends:
+    """A skewed column is taken by its logarithm where effects multiply, so that a line is an elasticity."""
+
+    floors: Array
+    softness: Array  # a column is linear within this distance of its floor, and logarithmic beyond
+    centres: Array
+    scales: Array
+
+    @classmethod
+    def fit(cls, x: Array, link: Link) -> Self:
+        floors, quartile, median = np.quantile(x, [0, 0.25, 0.5], axis=0)
+        is_skewed = link.multiplies & (quartile > floors) & (median - floors < SKEWED * (x.mean(0) - floors))
+        softness = np.where(is_skewed, SOFT * (quartile - floors), 0)
+        bent = cls(floors, softness, 0 * floors, 1 + 0 * floors)(x)
+        return cls(floors, softness, bent.mean(0) * is_skewed, np.where(is_skewed, bent.std(0), 1))
+
+    def __call__(self, x: Array) -> Array:
+        bent, x = self.softness > 0, x.copy()
+        x[:, bent] = np.arcsinh((x[:, bent] - self.floors[bent]) / self.softness[bent])
+        return (x - self.centres) / self.scales
+
+
 class Strengths(NamedTuple):
     """With which each task feels each group."""
 
@@ -54,6 +79,7 @@ class Strengths(NamedTuple):
 @dataclass(frozen=True)
 class Effects:
     link: Link
+    bends: Bends
     basis: Basis
     mean: Array  # (coefficients,)
     root: Array  # (coefficients, coefficients); the covariance is root·rootᵀ
@@ -76,7 +102,7 @@ class Effects:
         return np.r_[-1, np.repeat(self.basis.curved.numpy(), per_curve), np.arange(len(self.basis.chosen))]
 
     def primitives(self, x: Array) -> Array:
-        return self.basis.columns(torch.tensor(np.nan_to_num(x)), self.link.multiplies).primitives.numpy()
+        return self.basis.columns(torch.tensor(self.bends(np.nan_to_num(x))), self.link.multiplies).primitives.numpy()
 
     def are_made_from(self, columns: Mask) -> Mask:
         """(..., primitives), for `columns` (..., all of the panel's)."""
