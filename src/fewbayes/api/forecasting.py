@@ -42,7 +42,10 @@ def _setting(preprocessor: Preprocessor) -> Setting:
     schema = preprocessor.schema
     assert isinstance(schema, TableSchema)
     assert schema.time is not None
-    runs = (np.flatnonzero(np.isin(preprocessor.covariates, range(start, start + width))) for start, width in preprocessor.problem.categories)
+    runs = (
+        np.flatnonzero(np.isin(preprocessor.covariates, range(start, start + width)))
+        for start, width in preprocessor.problem.categories
+    )
     categories = [(int(run[0]), len(run)) for run in runs if len(run)]
     return Setting(schema.time.is_date, preprocessor.target.possible, categories, schema.time.holidays)
 

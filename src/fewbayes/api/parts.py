@@ -175,6 +175,11 @@ class ForecastPart(Part):
                 "Some rows lie further ahead than backtests on this data could check, so their intervals "
                 "are extrapolated, and may not hold the truth as often as they claim."
             )
+        if forecaster.misses_year and forecast.ahead.max() * forecaster.clock.step >= 7:
+            preprocessor.note(
+                "The history is too short to show a yearly season, so the forecasts and their intervals "
+                "leave out any such season."
+            )
         quantiles, shares = torch.tensor(forecast.quantiles), torch.tensor(forecast.epistemic_share)
         support = preprocessor.target.possible
         distribution: NumericDistribution = Tabulated(quantiles[None], float(KNOTS[-1]), shares[None])

@@ -136,7 +136,9 @@ def with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
     assert data.table is not None
     assert data.task is not None
     inputs = fitted.preprocessor.read(data.table)
-    labelled = panel_of(inputs, data.task, data.y).take(~fitted.preprocessor.copies(data.table, inputs.x, data.y))
+    labelled = panel_of(inputs, data.task, data.y).take(
+        ~fitted.preprocessor.copies(data.table, inputs.x, data.y)
+    )
     outlook = Outlook.learn(labelled, fitted.preprocessor, fitted.run.seed)
     lines = outlook.forecaster.summary() if outlook and outlook.forecaster else ()
     return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))

@@ -1,8 +1,11 @@
-"""Forecasts of many related series, from a few unlike forecasters that backtests weigh and calibrate.
+"""Forecasts of many related series.
 
-A series is split into the effect of its other columns, a path that all tasks share, its own season, and
-a remainder (`decomposition`). The remainder is forecast by a `state_space` model, a `direct` regression
-and a `forest`. All this is done on the plain target and on a `warp` of it, and `blend` joins the results.
+What the other columns and the calendar do is taken out first (`effects`), which leaves a `baseline`. That is
+split into a path that all tasks share, each task's season, its `shocks`, and a remainder that a `state_space`
+model forecasts. This is done in two views, which `blend` joins and `backtests` calibrate.
+
+The constants without another source were chosen by `python benchmarks/competitions.py --sets M1` and
+`python benchmarks/accuracy --set tuning --situations future`.
 """
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast

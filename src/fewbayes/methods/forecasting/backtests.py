@@ -15,7 +15,10 @@ HALF_LIFE_SHARE = 0.25
 
 
 def run_backtests(
-    panel: Panel, steps: tuple[Indices, Array], forecast: Callable[[Panel, Panel], Forecasts], rng: np.random.Generator
+    panel: Panel,
+    steps: tuple[Indices, Array],
+    forecast: Callable[[Panel, Panel], Forecasts],
+    rng: np.random.Generator,
 ) -> Backtests | None:
     """`forecast` learns from the first panel and forecasts the second. None if the calendar is too short.
 

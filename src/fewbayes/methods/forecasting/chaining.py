@@ -8,6 +8,7 @@ from fewbayes.methods.forecasting.series import Array, Series, changes
 from fewbayes.methods.forecasting.volatility import Volatility
 
 OUTLYING = 8
+CALMEST = 0.3  # added to a task's relative variance, so that one calm task does not make the path alone
 
 
 def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
@@ -21,16 +22,10 @@ def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
         changes(tasks.values)[task, later],
         volatility[task] * np.sqrt(np.maximum(gaps[task, later], 1)),
     )
-    precision = 1 / (scale**2 + CAP * np.median(volatility) ** 2) * (1 + CAP) * np.median(volatility) ** 2
+    precision = 1 / ((scale / np.median(volatility)) ** 2 + CALMEST)
     slopes = sparse.diags_array(1 / np.diff(time)) @ _differences(len(time))
-    # Where tasks are few the path is kept from bending, or it would follow their noise.
-    bends = (
-        sparse.diags_array(BEND * crowd[1:-1] ** -BENDP * (np.median(crowd) >= 2))
-        @ _differences(len(time) - 1)
-        @ slopes
-    )
-    penalty = bends.T @ bends + 1e-4 * slopes.T @ slopes + 1e-9 * sparse.eye_array(len(time))
-    # A lone task's slips are left in, for the season's own robust fit to find.
+    penalty = 1e-4 * slopes.T @ slopes + 1e-9 * sparse.eye_array(len(time))
+    # A lone task's outliers are left in, for the season's own robust fit to find.
     residuals = moves * (np.median(crowd) >= 2)
     for _ in range(4):
         weighted = design.T * (precision / np.maximum(abs(residuals) / (OUTLYING * scale), 1) ** 2)
@@ -52,6 +47,3 @@ def _interpolation(at: Array, time: Array) -> sparse.csr_array:
 
 def _differences(length: int) -> sparse.csr_array:
     return sparse.eye_array(length, format="csr")[1:] - sparse.eye_array(length, format="csr")[:-1]
-CAP=0.3
-BEND=0.0
-BENDP=1.5

@@ -1,6 +1,6 @@
 """The forecaster: fitted to a panel once, then asked about any tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,27 +8,25 @@ import numpy as np
 from torch import Tensor
 
 from fewbayes.likelihoods.support import Support
-from fewbayes.methods.forecasting.backtests import run_backtests
-from fewbayes.methods.forecasting.blend import Blend, Forecasts
-from fewbayes.methods.forecasting.calendar import Calendar
-from fewbayes.methods.forecasting.clock import Clock
-from fewbayes.methods.forecasting.closures import Closures
-from fewbayes.methods.forecasting.columns import baseline_and_outcomes, shared_variances
-from fewbayes.methods.forecasting.effect_fitting import fit_effects
-from fewbayes.methods.forecasting.effects import Effects, Link
+from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
+from fewbayes.methods.forecasting.clock import YEAR, Clock
+from fewbayes.methods.forecasting.effects.calendar import Calendar
+from fewbayes.methods.forecasting.effects.closures import Closures
+from fewbayes.methods.forecasting.effects.fitting import fit_effects
+from fewbayes.methods.forecasting.effects.link import Link
+from fewbayes.methods.forecasting.effects.mixing import censored, mixed, with_effects
+from fewbayes.methods.forecasting.effects.outcomes import outcomes
+from fewbayes.methods.forecasting.effects.trend import Effects
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
-from fewbayes.methods.forecasting.mixing import censored, mixed, with_effects
-from fewbayes.methods.forecasting.series import Array, Panel, starts
+from fewbayes.methods.forecasting.season import FEWEST_CYCLES
+from fewbayes.methods.forecasting.series import Indices, Panel, starts
 from fewbayes.methods.forecasting.shocks import since_launch
 from fewbayes.methods.forecasting.storage import packed, unpacked
-from fewbayes.methods.forecasting.view import History, View
 from fewbayes.methods.forecasting.warp import Warp
-from fewbayes.methods.forecasting.widths import Widths
 
 MOST_TASKS, MOST_ROWS = 400, 40_000  # to learn from
-TASKS_AT_ONCE = 100
-ROWS_AT_ONCE = 10_000  # each takes about 20 kB while it is forecast
-VIEWS = ((0, 1), (-1, 0))
+# While it is forecast, each label takes about 4 kB, and each row to forecast about 20 kB.
+TASKS_AT_ONCE, LABELS_AT_ONCE, ROWS_AT_ONCE = 100, 40_000, 10_000
 
 
 class Setting(NamedTuple):
@@ -45,56 +43,35 @@ class Forecaster:
     """It holds what tasks have in common, and none of their rows."""
 
     clock: Clock
-    window: int  # how many of a task's last times are looked at
-    smallest: float  # a small value of the target, which keeps the size of a task of zeros finite
     calendar: Calendar
     closures: Closures
     effects: Effects | None
-    together: Array
-    views: tuple[View, ...]
-    blend: Blend
-    low: float
+    baseline: Baseline
+    floor: float | None  # below which the target cannot lie
+    misses_year: bool  # whether the history was too short to show a yearly season
+    blind: Baseline | None = None  # in a file of format 2, it forecasts the rows that lack a column
 
     @classmethod
     def fit(cls, panel: Panel, setting: Setting, seed: int = 0) -> Self:
-        rng = np.random.default_rng(seed)
-        panel = panel.in_order()
-        clock = Clock.fit(panel, setting.is_date)
+        rng, panel, support = np.random.default_rng(seed), panel.in_order(), setting.support
+        clock, columns = Clock.fit(panel, setting.is_date), panel.x.shape[1]
         cycles = clock.periods[clock.periods < np.ptp(clock.steps(panel.time))]
         window = int(np.clip(5 * cycles.max(initial=0), 400, 2000))
         panel = _affordable_part(since_launch(panel).latest(1.5 * window), rng).filled()
-        calendar = Calendar.fit(panel.time, clock.step, setting.holidays) if setting.is_date else Calendar.without_dates()
-        own = panel.x.shape[1]
+        misses_year = clock.is_date and clock.step < YEAR / 1.9 and np.ptp(panel.time) < FEWEST_CYCLES * YEAR
+        calendar = Calendar.fit(panel.time, clock.step, setting.holidays) if clock.is_date else Calendar()
         panel = _dated(panel, clock, calendar)
         varies = np.diff(panel.x, axis=0)[~starts(panel.task)[1:]].any(0)
-        closures = Closures.fit(panel, np.flatnonzero(varies[:own]), own + np.flatnonzero(calendar.may_close), own)
+        closures = Closures.fit(panel, varies[:columns], calendar.may_close)
         panel = panel.take(~closures.of(panel, panel.take(slice(0))).labels)
-        warps = Warp.suiting(panel.y, *setting.support.ends)
-        link = Link(warps[-1].low == 0 and warps[-1].high is None, setting.support.step)
-        widths = calendar.widths
-        runs = [*setting.categories, *zip(own + np.cumsum(widths) - widths, widths)]
-        effects = fit_effects(panel, link, clock.periods, runs, sum(widths)) if varies.any() and EFFECTS else None
-        together = shared_variances(effects, panel) if effects else np.zeros(0)
-        if effects:
-            panel = baseline_and_outcomes(effects, clock.periods, together, panel, panel.take(slice(0)), window)[0]
-        panel = panel._replace(x=panel.x[:, :0])
-        sizes = abs(panel.y[panel.y != 0])
-        smallest = float(np.quantile(sizes, 0.02 if panel.y.min() >= 0 else 0.9)) / 2 if len(sizes) else 1.0
-        warps = Warp.suiting(panel.y, *setting.support.ends)
-        kinds = [(warps[w], bool(k)) for w, k in VIEWS]
-
-        def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
-            history = History.of(known, window, smallest)
-            return _forecasts([View.fit(history, *kind, clock.periods)[0] for kind in kinds], history, rows)
-
-        history = History.of(panel, window, smallest)
-        views, steps = zip(*(View.fit(history, *kind, clock.periods) for kind in kinds), strict=True)
-        widths = Widths.untested(len(panel.y) - int(panel.task[-1]) - 1, len(np.unique(panel.time)))
-        blend = Blend.untested(tuple(view.warp for view in views), widths)
-        task, place = np.nonzero(np.any(steps, 0))
-        if tests := run_backtests(panel, (task, history.cells.series(panel.y).time[task, place]), refit_and_forecast, rng):
-            blend = blend.tested(tests)
-        return cls(clock, window, smallest, calendar, closures, effects, together, views, blend, max(setting.support.ends[0], -1e300))
+        warp = Warp.suiting(panel.y, *support.ends)
+        link = Link(warp.low == 0 and warp.high is None, support.step)
+        effects = (
+            fit_effects(panel, link, clock.periods, setting.categories, calendar) if varies.any() else None
+        )
+        panel = panel._replace(y=effects.of(panel).baseline if effects else panel.y, x=panel.x[:, :0])
+        baseline = Baseline.fit(panel, Warp.suiting(panel.y, *support.ends), clock.periods, window, rng)
+        return cls(clock, calendar, closures, effects, baseline, support.low, bool(misses_year))
 
     @property
     def end(self) -> float:
@@ -107,34 +84,45 @@ class Forecaster:
         history = history.take(np.isin(history.task, tasks)).in_order()
         if len(np.unique(history.task)) < len(tasks):
             raise ValueError("Every task to forecast needs at least one label.")
-        history, rows = since_launch(history).filled().latest(self.window), rows._replace(task=task)
-        quantiles, shares, ahead = (
-            np.empty((len(task), len(KNOTS))),
-            np.empty((2, 3, len(task))),
-            np.empty(len(task)),
-        )
-        for first in range(0, len(tasks), TASKS_AT_ONCE):
-            wanted = np.flatnonzero((first <= task) & (task < first + TASKS_AT_ONCE))
-            known = history.take(slice(*np.searchsorted(history.task, [first, first + TASKS_AT_ONCE])))
-            for chosen in np.split(wanted, range(ROWS_AT_ONCE, len(wanted), ROWS_AT_ONCE)):
-                panels = (_dated(each._replace(task=each.task - first), self.clock, self.calendar) for each in (known, rows.take(chosen)))
-                quantiles[chosen], shares[..., chosen], ahead[chosen] = self._forecast_some(*panels)
-        return Forecast(quantiles, ahead > self.blend.checked + 0.5, task, self.clock.steps(rows.time), ahead, *shares)
+        history, rows = since_launch(history).filled().latest(self.baseline.window), rows._replace(task=task)
+        quantiles, shares = np.empty((len(task), len(KNOTS))), np.empty((2, 3, len(task)))
+        for known, chosen in _batches(history, task):
+            some = (each._replace(task=each.task - known.task[0]) for each in (known, rows.take(chosen)))
+            dated = (_dated(each, self.clock, self.calendar) for each in some)
+            quantiles[chosen], shares[..., chosen] = self._forecast_some(*dated)
+        time = self.clock.steps(rows.time)
+        ahead = time - self.clock.steps(history.time[history.last_rows])[task]
+        return Forecast(quantiles, ahead > self.baseline.blend.checked + 0.5, task, time, ahead, *shares)
 
-    def _forecast_some(self, known: Panel, rows: Panel) -> tuple[Array, Array, Array]:
+    def _forecast_some(self, known: Panel, rows: Panel) -> Quantiles:
         closed = self.closures.of(known, rows)
         known = known.take(~closed.labels)
-        if self.effects:
-            known, outcomes = baseline_and_outcomes(self.effects, self.clock.periods, self.together, known, rows, self.window)
-        forecasts = _forecasts(self.views, History.of(known, self.window, self.smallest), rows)
-        quantiles, shares = self.blend.quantiles(forecasts)
-        if self.effects:
-            quantiles, shares = with_effects(quantiles, shares, outcomes, self.effects.link)
-        quantiles = censored(quantiles, self.low)
-        return mixed(quantiles.reshape(len(rows.y), -1, len(KNOTS)), closed.chance), shares, forecasts.ahead
+        if self.effects is None:
+            values, shares = self.baseline.forecast(known, rows)
+            scenarios = values[:, None]
+        else:
+            past = self.effects.of(known)
+            bare = self.baseline.forecast(known._replace(y=past.baseline), rows)
+            found = outcomes(self.effects, past, known, rows, self.clock.periods)
+            scenarios, shares = with_effects(bare, found, self.effects.link)
+        values = mixed(scenarios if self.floor is None else censored(scenarios, self.floor), closed.chance)
+        if self.blind and self.effects and (lacks := np.isnan(rows.x[:, self.effects.used]).any(1)).any():
+            values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(lacks))
+        return Quantiles(values, shares)
 
     def summary(self) -> list[str]:
-        return []
+        waves = [each.frequencies for view in self.baseline.views for each in (view.path, view.season)]
+        cycles = [
+            self.clock.in_words(period)
+            for period in self.clock.periods
+            if np.isclose(np.concatenate(waves), 1 / period).any()
+        ]
+        season = f"a season that repeats every {' and every '.join(cycles)}" if cycles else "no season"
+        lines = [f"Forecasts go in steps of {self.clock.in_words(1)}, with {season}."]
+        lines += ["The history is too short to show a yearly season."] * self.misses_year
+        if not (steps := round(self.baseline.blend.checked)):
+            return [*lines, "There are too few times to check forecasts by backtests."]
+        return [*lines, f"Their widths were set by backtests up to {steps} step{'s' * (steps != 1)} ahead."]
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors: dict[str, Tensor] = {}
@@ -144,8 +132,9 @@ class Forecaster:
     def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
         return unpacked(cls, header, tensors)
 
-EFFECTS = True
+
 def _dated(panel: Panel, clock: Clock, calendar: Calendar) -> Panel:
+    """With time in steps, and with the calendar's columns after its own."""
     return panel._replace(time=clock.steps(panel.time), x=np.hstack([panel.x, calendar.columns(panel.time)]))
 
 
@@ -156,7 +145,13 @@ def _affordable_part(panel: Panel, rng: np.random.Generator) -> Panel:
     return panel.take(np.isin(panel.task, order[:count])).in_order()
 
 
-def _forecasts(views: Sequence[View], history: History, rows: Panel) -> Forecasts:
-    rows = rows._replace(time=np.maximum(rows.time, history.last[rows.task] + 1e-3))
-    moments = [view.forecast(history, rows) for view in views]
-    return Forecasts.of(moments, rows.time - history.last[rows.task], history.largest[rows.task])
+def _batches(history: Panel, task: Indices) -> Iterator[tuple[Panel, Indices]]:
+    """The history of some successive tasks, and the places of some of their rows to forecast."""
+    labels = np.bincount(history.task)
+    size = int(np.clip(LABELS_AT_ONCE // labels.max(initial=1), 1, TASKS_AT_ONCE))
+    for first in range(0, len(labels), size):
+        wanted = np.flatnonzero((first <= task) & (task < first + size))
+        known = history.take(slice(*np.searchsorted(history.task, [first, first + size])))
+        yield from (
+            (known, each) for each in np.split(wanted, range(ROWS_AT_ONCE, len(wanted), ROWS_AT_ONCE))
+        )

@@ -21,7 +21,7 @@ OUTLYING = 3
 MOST_TASKS = 60
 HEIGHTS = np.array([1e-4, 0.03, 0.2, 1.0, 5.0])
 HEIGHT_PRIOR = np.array([0.5, 0.2, 0.5, 2, 0.2])  # in tasks
-POOLING = 6.0
+POOLING = 6.0  # in labels
 ROUNDS, OWN_ROUNDS = 6, 3
 
 
@@ -134,7 +134,9 @@ class Season:
     def _regression(self, series: Series) -> tuple[Array, Array, Array]:
         """The target, the time and the harmonics side by side; the rows' weights; and the tasks' scales."""
         scale = self.volatility.of(series)
-        table = np.dstack([series.values / scale[:, None], series.time, harmonics(series.time, self.frequencies)])
+        table = np.dstack(
+            [series.values / scale[:, None], series.time, harmonics(series.time, self.frequencies)]
+        )
         return table, 0.5 ** ((series.time[:, -1:] - series.time) / self.half_life) * (series.gaps > 0), scale
 
     def _first_round(self, table: Array) -> _Round:
@@ -147,7 +149,9 @@ class Season:
         both, weights = surprises(table, last.rate), recency * last.trust
         target, design = both[..., :1], both[..., 1:]
         weighted = design.mT * (weights / last.noise[:, None])[:, None]
-        covariance = np.linalg.inv(weighted @ design + np.eye(design.shape[-1]) / last.prior[:, None])
+        covariance = np.linalg.inv(weighted @ design + np.eye(design.shape[-1]) / last.prior[:, None]).astype(
+            float
+        )
         mean, variance = covariance @ (weighted @ target), np.diagonal(covariance, axis1=1, axis2=2)
         residuals, mean = (target - design @ mean)[..., 0], mean[..., 0]
         scaled = np.sqrt(weights) * residuals

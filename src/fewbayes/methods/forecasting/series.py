@@ -114,9 +114,9 @@ class Cells:
         return float(np.mean((values - np.repeat(means, self._rows)) ** 2))
 
 
-def group_sums(group: Indices, values: Array, count: int = 0) -> Array:
+def group_sums(group: Indices, values: Array | Mask) -> Array:
     """(groups, ...), from `values` (rows, ...)."""
-    sums = torch.zeros(max(count, group.max(initial=-1) + 1), *values.shape[1:], dtype=torch.float64)
+    sums = torch.zeros(group.max(initial=-1) + 1, *values.shape[1:], dtype=torch.float64)
     return sums.index_add_(0, torch.tensor(group), torch.tensor(values, dtype=torch.float64)).numpy()
 
 

@@ -12,8 +12,7 @@ from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 
 AHEAD = np.concatenate([np.arange(1.0, 16), np.geomspace(16, 1e5, 60)])
-SEASON_TWICE = 1.0
-BORROW = 2.0
+POPULATED = 1 / 3  # of the most tasks at any time; with fewer, the path is mostly their noise
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,11 @@ class SharedPath:
         season = Season.fit(path, periods).belief(path)
         # Nothing tells a lone task from the path, so the task keeps all but the season.
         if has_trend and np.median(crowd) >= 2:
-            trend, variances = _continued(season.removed_from(path))
+            trend, variances = _continued(season.removed_from(path), crowd)
         else:
             trend, variances = np.zeros(1 + len(AHEAD)), np.zeros((3, len(AHEAD)))
             time, crowd = time[-1:], np.full(1, np.inf)
-        variances[2] += SEASON_TWICE * season.variance
+        variances[2] += season.variance
         return cls(np.r_[time, time[-1] + AHEAD], trend, variances, crowd, season.frequencies, season.mean[0])
 
     @property
@@ -51,33 +50,32 @@ class SharedPath:
     def at(self, time: Array) -> Array:
         return np.interp(time, self.time, self.trend) + harmonics(time, self.frequencies) @ self.amplitudes
 
-    def growth(self, last, time):
-        return np.interp(time, self.time, self.trend) - np.interp(np.maximum(last, np.minimum(time, self.end + 1)), self.time, self.trend)
-
     def variances_at(self, last: Array, time: Array) -> Array:
         """For tasks whose labels go up to `last`."""
         ahead = time - np.maximum(last, self.end)
         return np.array([np.interp(ahead, AHEAD, each) for each in self.variances]) * (ahead > 0)
 
     def crowd_at(self, time: Array) -> Array:
+        """Infinite where the path has no trend."""
         return np.interp(time, self.time[: len(self.crowd)], self.crowd)
 
     def borrowed_error(self, time: Array) -> Array:
         """What a task's own variance grows by where the path is known, but only from a few other tasks."""
-        return 1 + BORROW * (time <= self.end) / self.crowd_at(time)
+        return 1 + 2 * (time <= self.end) / self.crowd_at(time)
 
 
 def _populated_times(tasks: Series) -> tuple[Array, Array]:
     """Whole steps that have labels, without the last ones if only stragglers reach them; and their counts."""
     time, crowd = np.unique(tasks.time[tasks.seen].round(), return_counts=True)
-    length = np.flatnonzero(crowd >= min(crowd.max() / 3, 5))[-1] + 1
+    length = np.flatnonzero(crowd >= min(POPULATED * crowd.max(), 5))[-1] + 1
     return time[:length], crowd[:length].astype(float)
 
 
-def _continued(path: Series) -> tuple[Array, Array]:
+def _continued(path: Series, crowd: Array) -> tuple[Array, Array]:
     """The known values followed by their forecasts, and the variances of those."""
-    calm = without_shocks(path, Volatility.fit(path))
+    populated = path.last(max(len(crowd) - int(np.argmax(crowd >= POPULATED * crowd.max())), 4))
+    calm = without_shocks(populated, Volatility.fit(populated))
     belief = StateSpace.fit(calm.series).belief(calm.series)
-    mean, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
+    mean, _, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
     variances[0] += calm.variance
     return np.r_[path.values[0], mean], variances

@@ -8,16 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Mask, Panel, Series, changes, log_gamma, smoothed, starts
+from fewbayes.methods.forecasting.series import (
+    Array,
+    Mask,
+    Panel,
+    Series,
+    changes,
+    log_gamma,
+    smoothed,
+    starts,
+)
 from fewbayes.methods.forecasting.volatility import Volatility
 
-SPIKE, STEP = 4.0, 4.5
-FAT_TAILS = 5.0
-LEAST_WANDER = 0.01
+SPIKE, STEP, LAUNCH = 4.0, 4.5, 1.0  # the first two in standard errors, and the last as a log Bayes factor
+FAT_TAILS = 5.0  # a level that wanders also jumps at times, which is no shock; this multiplies its variance
+LEAST_SHARE = 0.01  # of a change's variance that is noise, and that is the level's
+LARGEST_SHARE = 0.05  # of the changes that may be shocks
 MOST_SHOCKS = 8
-LARGEST_SHARE = 0.05
-PRIOR_CHANGES = 3
-LAUNCH = 1.0
+PRIOR_CHANGES = 3  # how many of a task's own changes the other tasks are worth
 
 
 class Calm(NamedTuple):
@@ -36,8 +44,9 @@ def since_launch(panel: Panel) -> Panel:
     is_before = others == (others - ~is_zero)[starts(panel.task)][panel.task]
     before, zeros = (np.bincount(panel.task, each) for each in (is_before, is_zero))
     after = labels - before
-    # One chance of a zero before the step and another after it, against one throughout. The step may be anywhere.
+    # One chance of a zero before the step and another after it, against one throughout.
     odds = _log_chance(before, before) + _log_chance(zeros - before, after) - _log_chance(zeros, labels)
+    # The step might have been at any label, which divides its odds by their number.
     is_launched = (after > 0) & (odds > np.log(labels) + LAUNCH)
     return panel.take(~(is_before & is_launched[panel.task]))
 
@@ -107,6 +116,6 @@ def _local_level(series: Series, expected: Array) -> tuple[Array, Array, Array]:
     drift = np.clip(moves, -limit, limit).sum(1) / gaps.sum(1)
     moves = np.clip(moves - drift[:, None] * gaps, -limit, limit) * real / roots
     squares = np.vecdot(moves, moves) + PRIOR_CHANGES * np.pi / 2 * expected**2
-    share = np.clip(-np.vecdot(moves[:, 1:], moves[:, :-1]) / squares, LEAST_WANDER, (1 - LEAST_WANDER) / 2)
+    share = np.clip(-np.vecdot(moves[:, 1:], moves[:, :-1]) / squares, LEAST_SHARE, (1 - LEAST_SHARE) / 2)
     total = squares / (count + PRIOR_CHANGES)
     return drift, share * total, (1 - 2 * share) * total

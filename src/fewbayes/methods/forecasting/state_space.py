@@ -5,7 +5,7 @@ conjugate prior for each task. The grid's corners are a random walk, a constant,
 growth curve with random intercepts and slopes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -16,9 +16,9 @@ from fewbayes.methods.forecasting.series import Array, Indices, Series, log_gamm
 from fewbayes.methods.forecasting.volatility import Volatility
 
 WINDOW = 120
-HALF_LIFE = 40
+HALF_LIFE, LATEST_HALF_LIFE = 40, 4
+STEADINESS = 3.0
 PRIOR_TASKS = 1
-SQUARE_OVER_ABSOLUTE = 1.0  # a change's mean square over its squared mean size: π / 2 if it is normal
 # Of a change's variance: the slope's share, and the noise's share of the rest. Each has a prior weight.
 NOISES = {  # by share and persistence
     (0.01, 0): 2.0,
@@ -62,65 +62,54 @@ class Belief(NamedTuple):
     evidence: Array  # (tasks,); the log density of the labels, each weighted by its recency
     recency: Array  # (tasks, length)
 
-    def growth(self, task, ahead):
-        distinct, places = np.unique(ahead, return_inverse=True)
-        return np.vecdot((self.weights * self.state.slope)[task], GRID.over(distinct[:, None]).carried[places])
-
-    def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array]:
-        """The mean (rows,), and the variances (3, rows) of the state, of shocks to come and of noise."""
+    def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array, Array]:
+        """The mean (rows,), the slope's part in it, and the variances (3, rows) of the state, of shocks to
+        come and of noise."""
         distinct, places = np.unique(ahead, return_inverse=True)
         steps = Transition(*(each[places] for each in GRID.over(distinct[:, None])))
-        means, *parts = State(*(each[task] for each in self.state)).predict(steps)
+        state = State(*(each[task] for each in self.state))
+        means, *parts = state.predict(steps)
         weights, scaled = self.weights[task], (self.weights * self.scales)[task]
         mean, variances = np.vecdot(weights, means), np.array([np.vecdot(scaled, part) for part in parts])
         variances[0] += np.vecdot(weights, (means - mean[:, None]) ** 2)
-        return mean, variances
+        return mean, np.vecdot(weights, state.slope * steps.carried), variances
 
 
 @dataclass(frozen=True)
 class StateSpace:
     volatility: Volatility
     prior: Array  # (candidates,)
+    steadiness: float  # how many of the latest errors a task's usual scale is worth
+
+    @classmethod
+    def unlearnt(cls, volatility: Volatility) -> Self:
+        return cls(volatility, GRID_PRIOR, STEADINESS)
 
     @classmethod
     def fit(cls, series: Series) -> Self:
         """Expectation-maximisation of the prior, which one task alone leaves as it is."""
-        volatility = Volatility.fit(series)
-        logs, prior = _evidence(series, volatility)[1], GRID_PRIOR
-        likelihood = np.exp(logs - logs.max(1, keepdims=True))
+        unlearnt = cls.unlearnt(Volatility.fit(series))
+        likelihood, prior = unlearnt.belief(series).weights / GRID_PRIOR, GRID_PRIOR
         others = 1 - 1 / len(likelihood)
         for _ in range(40):
             counts = prior * ((1 / (likelihood @ prior)) @ likelihood)
             prior = others * counts + PRIOR_TASKS * GRID_PRIOR
             prior /= prior.sum()
-        return cls(volatility, prior)
+        return replace(unlearnt, prior=prior)
 
     def belief(self, series: Series) -> Belief:
-        state, logs, scales, recency = _evidence(series, self.volatility)
-        top = logs.max(1)
-        weights = np.exp(TEMPER * (logs - top[:, None])) * self.prior
+        """Old labels count for less, and the latest have a further say in the scale."""
+        series, strength = series.last(WINDOW), self.volatility.strength
+        gaps, age = series.gaps, np.arange(series.seen.shape[1])[::-1]
+        state, errors, variances = run_filter(GRID, gaps, series.values)
+        recency = (gaps > 0)[:, None] * 0.5 ** (age / np.array([[HALF_LIFE], [LATEST_HALF_LIFE]]))
+        squares, latest = (recency @ (errors**2 / variances).transpose(1, 0, 2)).transpose(1, 0, 2)
+        widths = (recency[:, :1] @ np.log(variances).transpose(1, 0, 2))[:, 0]
+        expected = strength * self.volatility.expected(series.size)[:, None] ** 2
+        squares, count = squares + expected, strength + recency[:, :1].sum(2)
+        logs = (strength * np.log(expected) - widths - count * np.log(squares)) / 2 + np.log(self.prior)
+        logs += log_gamma(count / 2) - log_gamma(strength / 2)
+        weights = np.exp(logs - logs.max(1, keepdims=True))
         total = weights.sum(1)
-        return Belief(state, weights / total[:, None], scales, top + np.log(total), recency)
-
-
-def _evidence(series: Series, volatility: Volatility) -> tuple[State, Array, Array, Array]:
-    """The states, and each candidate's log likelihood and scale; and the weights of labels, by age."""
-    series = series.last(WINDOW)
-    gaps = series.gaps
-    state, errors, variances = run_filter(GRID, gaps, series.values)
-    weights = ((gaps > 0) * 0.5 ** (np.arange(gaps.shape[1])[::-1] / HALF_LIFE))[:, None]
-    squares = (weights @ (errors**2 / variances).transpose(1, 0, 2))[:, 0]
-    widths = (weights @ np.log(variances).transpose(1, 0, 2))[:, 0]
-    expected = volatility.strength * SQUARE_OVER_ABSOLUTE * volatility.expected(series.size)[:, None] ** 2
-    squares += expected
-    count = volatility.strength + weights.sum(2)
-    logs = (volatility.strength * np.log(expected) - widths - count * np.log(squares)) / 2
-    logs += log_gamma(count / 2) - log_gamma(volatility.strength / 2)
-    fast = ((gaps > 0) * 0.5 ** (np.arange(gaps.shape[1])[::-1] / FAST_HALF_LIFE))[:, None]
-    recent = (fast @ (errors**2 / variances).transpose(1, 0, 2))[:, 0]
-    scales = (recent + SLOW_WEIGHT * squares / count) / (fast.sum(2) + SLOW_WEIGHT)
-    return state._replace(slope=state.slope * SLOPE), logs, scales, weights[:, 0]
-TEMPER=1.0
-FAST_HALF_LIFE=4
-SLOW_WEIGHT=3
-SLOPE=1.0
+        scales = (latest + self.steadiness * squares / count) / (recency[:, 1:].sum(2) + self.steadiness)
+        return Belief(state, weights / total[:, None], scales, logs.max(1) + np.log(total), recency[:, 0])

@@ -2,7 +2,7 @@
 
 from dataclasses import fields, is_dataclass
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ def packed(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 
 def unpacked(kind: Any, stored: Any, tensors: dict[str, Tensor]) -> Any:
     """The inverse of `packed`. Classes come from the annotations, never from the file."""
-    if get_origin(kind) in (UnionType, Union):
+    if get_origin(kind) is UnionType:
         return None if stored is None else unpacked(get_args(kind)[0], stored, tensors)
     if kind is Basis:
         return Basis(**under(stored, tensors))

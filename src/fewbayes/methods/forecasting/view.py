@@ -13,8 +13,6 @@ from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 from fewbayes.methods.forecasting.warp import Warp
 
-SEASON_TWICE = 1.0
-
 
 class History(NamedTuple):
     """The labelled rows, with what every view needs of them."""
@@ -37,10 +35,10 @@ class Moments(NamedTuple):
     """One view's forecasts, on its warped scale."""
 
     centre: Array  # (rows,)
+    growth: Array  # (rows,); the part of it that the task's own slope adds
     own: Array  # (3, rows): variances of the state, of shocks to come, and of noise
     shared: Array  # (3, rows)
     evidence: Array  # (rows,); the log density of the task's labels, in the target's units
-    growth: Array
 
 
 @dataclass(frozen=True)
@@ -74,18 +72,18 @@ class View:
         season = self.season.belief(series)
         calm = without_shocks(season.removed_from(series), self.state_space.volatility)
         belief = self.state_space.belief(calm.series)
-        remainder, own = belief.forecast(task, rows.time - last)
+        remainder, growth, own = belief.forecast(task, rows.time - last)
         own[0] += calm.variance[task]
-        # Once for not knowing the season, and once for the noise that fitting it took out of the past.
-        own[2] += SEASON_TWICE * season.variance[task] + self.scatter
+        own[2] += season.variance[task] + self.scatter
+        # The Jacobian takes the density to the target's units, so that views can be compared.
         slopes = history.cells.means(np.log(self.warp.slope(history.rows.y))) - np.log(loading)[:, None]
         # A task is one of the crowd behind the path, which flatters the fit by that share of the variance.
         slopes += np.log1p(-1 / np.maximum(self.path.crowd_at(series.time), 2)) / 2
         evidence = belief.evidence + np.vecdot(belief.recency, slopes[:, -belief.recency.shape[1] :])
         return Moments(
             (remainder + self.path.at(rows.time) + season.at(task, rows.time)) * loading[task],
+            growth * loading[task],
             own * self.path.borrowed_error(rows.time) * loading[task] ** 2,
             self.path.variances_at(last, rows.time) * loading[task] ** 2,
             evidence[task],
-            np.array([belief.growth(task, rows.time - last), self.path.growth(last, rows.time)]) * loading[task],
         )

@@ -8,6 +8,8 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Array, Series, changes
 
 HALF_LIFE = 24
+# A conjugate prior pulls a calm task far up. So it is about five times weaker than its moments suggest.
+LEAST_STRENGTH, POOLING = 0.2, 0.15
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Volatility:
         typical = np.minimum(ratios, 4 * np.median(ratios[moving])).mean()
         # The variance of log ratios is that among tasks, plus about 0.7 / count from sampling.
         among = np.var(np.log(ratios / typical + 0.1)) * 1.2 - np.mean(0.7 / counts)
-        strength = S0 + S1 / max(among, 0.03) * (len(own) - 1) / (len(own) + 5)
+        strength = LEAST_STRENGTH + POOLING / max(among, 0.03) * (len(own) - 1) / (len(own) + 5)
         sizes = np.array([size.min() - 3, size.max() + 3])
         return cls(float(np.log(typical) - exponent * centre), exponent, sizes, float(strength))
 
@@ -62,5 +64,3 @@ def _trimmed_mean(
     for _ in range(3):
         mean = ((np.minimum(moves, 4 * mean[:, None]) * weights).sum(1) + strength * prior) / total
     return mean
-S0=.2
-S1=0.15

@@ -7,9 +7,6 @@ import numpy as np
 
 from fewbayes.methods.forecasting.series import Array
 
-# Beyond this many e-folds above a task's largest label, growth goes on in a straight line.
-HEADROOM = 0.2
-
 
 @dataclass(frozen=True)
 class Warp:
@@ -21,18 +18,19 @@ class Warp:
     low: float | None = None
     high: float | None = None
     softness: float = 1.0  # within this distance of an end, the warp is nearly linear
+    headroom: float = 0.2  # beyond this many e-folds above a task's largest label, growth is straight
 
     @classmethod
-    def suiting(cls, y: Array, low: float, high: float) -> list[Self]:
-        """The identity, and a warp if the labels have an end."""
+    def suiting(cls, y: Array, low: float, high: float) -> Self:
+        """The identity, unless the labels have an end."""
         low = 0.0 if np.isinf(low) and np.quantile(y, 0.005) >= 0 else low
         room = np.minimum(y - low, high - y)
         if np.isinf(low) or not (room > 0).any():
-            return [cls()]
+            return cls()
         softness = np.quantile(room[room > 0], 0.02) * (2 if (room <= 0).any() else 0.5)
         if np.isinf(high):
-            return [cls(), cls(float(low), None, float(softness))]
-        return [cls(), cls(float(low), float(high), float(max(softness, (high - low) / 100)))]
+            return cls(float(low), None, float(softness))
+        return cls(float(low), float(high), float(max(softness, (high - low) / 100)))
 
     @property
     def is_identity(self) -> bool:
@@ -55,7 +53,7 @@ class Warp:
         if self.low is None:
             return z
         if self.high is None:
-            bent = np.clip(z, 0, np.maximum(self(largest), 0) + HEADROOM)
+            bent = np.clip(z, 0, np.maximum(self(largest), 0) + self.headroom)
             return self.low + self.softness * (np.sinh(bent) + np.cosh(bent) * (z - bent))
         width = (self.high - self.low) / self.softness
         half = np.clip(z, -np.arcsinh(width) - 1, np.arcsinh(width) + 1) / 2

@@ -14,7 +14,7 @@ from fewbayes.methods.forecasting.series import Array, Indices
 
 NORMAL_95, NORMAL_75, MEAN_ABSOLUTE = 1.645, 0.6745, 0.78
 OWN_FACTOR, OWN_CORE, SHARED_CORE = 1.05, 0.45, 0.4  # before any backtest
-OWN_PRIOR_COUNT, SHARED_PRIOR_COUNT = 100.0, 8.0  # how many independent errors those are worth
+OWN_PRIOR_COUNT, SHARED_PRIOR_COUNT = 200.0, 12.0  # how many independent errors those are worth
 LEAST_SHARED_FACTOR = 0.9
 OUTLYING = 4
 

@@ -12,7 +12,7 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Array, Indices, Mask, Panel, group_sums, log_gamma
 
 FEW_VALUES = 10  # of a column with more, only the least and the greatest are tried
-LEAST_EVIDENCE = 3  # a log Bayes factor that Kass and Raftery (1995) call strong, after allowing for the search
+LEAST_EVIDENCE = 3  # a log Bayes factor that Kass and Raftery (1995) call strong
 SHARES = np.linspace(0.05, 1, 20)
 
 
@@ -26,24 +26,24 @@ class Closures:
     columns: Indices
     values: Array
     shares: Array  # of tasks that obey each
-    # A day of the calendar that the user's own columns have always marked too. Where those are known, they rule.
+    # Days of the calendar that the user's columns have always marked too. Where those are known, they rule.
     is_implied: Mask
     user_columns: int  # those of the calendar come after them
 
     @classmethod
-    def fit(cls, panel: Panel, varying: Indices, calendar: Indices, user_columns: int) -> Self:
-        """`varying` and `calendar` are the user's columns and the calendar's that may mean closed."""
-        found = _closing_values(panel, varying)
+    def fit(cls, panel: Panel, of_user: Mask, of_calendar: Mask) -> Self:
+        """The masks say which of the user's columns, and then of the calendar's, may mean closed."""
+        found = _closing_values(panel, np.flatnonzero(of_user))
         marked = np.any([panel.x[:, column] == value for column, value, _ in found], 0)
-        of_calendar = _closing_values(panel, calendar)
+        days = _closing_values(panel, len(of_user) + np.flatnonzero(of_calendar))
         is_implied = [False] * len(found) + [
-            bool(np.all(marked | (panel.x[:, column] != value) | (panel.y != 0))) for column, value, _ in of_calendar
+            bool(np.all(marked | (panel.x[:, column] != value) | (panel.y != 0))) for column, value, _ in days
         ]
-        columns, values, shares = np.reshape(found + of_calendar, (-1, 3)).T
-        return cls(columns.astype(np.int64), values, shares, np.array(is_implied, bool), user_columns)
+        columns, values, shares = np.reshape(found + days, (-1, 3)).T
+        return cls(columns.astype(np.int64), values, shares, np.array(is_implied, bool), len(of_user))
 
     def of(self, history: Panel, rows: Panel) -> Closed:
-        """Where a column that may mean closed is unknown, a row is as likely closed as its task's past ones."""
+        """A row whose column is unknown is as likely to be closed as its task's past ones were."""
         if not len(self.columns):
             return Closed(np.zeros(len(history.y), bool), np.zeros(len(rows.y)))
         past, coming = (np.isclose(each.x[:, self.columns], self.values) for each in (history, rows))
@@ -84,7 +84,7 @@ def _closing_values(panel: Panel, columns: Indices) -> list[tuple[int, float, fl
 
 
 def _log_ratios(panel: Panel, matches: Mask, others: Mask) -> Array:
-    """(tasks, candidates); how much likelier its matching rows are if a task obeys than if they are like `others`."""
+    """(tasks, candidates); the log Bayes factor that a task obeys, against its rows being like `others`."""
     is_zero, others = (panel.y == 0)[:, None], others.reshape(len(others), -1)
     count, zeros, other_count, other_zeros = (
         group_sums(panel.task, each) for each in (matches, matches & is_zero, others, others & is_zero)

@@ -3,19 +3,21 @@
 import numpy as np
 import torch
 
-from fewbayes.methods.forecasting.columns import Outcomes
-from fewbayes.methods.forecasting.effects import Link
+from fewbayes.methods.forecasting.baseline import Quantiles
+from fewbayes.methods.forecasting.effects.link import Link
+from fewbayes.methods.forecasting.effects.outcomes import Outcomes
 from fewbayes.methods.forecasting.forecast import KNOTS
 from fewbayes.methods.forecasting.series import Array
 
-MIDDLE, ONE_DEVIATION = len(KNOTS) // 2, round(1 / (KNOTS[1] - KNOTS[0]))
+CENSORING_ROUNDS = 4
 LEVELS = torch.special.ndtr(torch.tensor(KNOTS)).numpy()
 MASSES = np.diff(torch.special.ndtr(torch.tensor((KNOTS[1:] + KNOTS[:-1]) / 2)).numpy(), prepend=0, append=1)
 
 
-def with_effects(quantiles: Array, shares: Array, outcomes: Outcomes, link: Link) -> tuple[Array, Array]:
+def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[Array, Array]:
     """Quantiles (rows, scenarios, KNOTS), and the variance's shares (own or shared, 3, rows)."""
-    middle = quantiles[:, MIDDLE]
+    quantiles, shares = baseline
+    middle = quantiles[:, len(KNOTS) // 2]
     offsets = quantiles - middle[:, None]
     variance = offsets**2 @ MASSES
     size = abs(middle) if link.multiplies else np.ones(len(middle))
@@ -27,7 +29,10 @@ def with_effects(quantiles: Array, shares: Array, outcomes: Outcomes, link: Link
         # Poisson noise grows only as the root of the level.
         poisson = np.clip(link.step * middle / (variance + 1e-300), 0, 1)[:, None]
         stretch = np.sqrt(poisson * factors + (1 - poisson) * factors**2)
-        centres, errors = middle[:, None] * factors, (size[:, None] * factors)[..., None] * np.expm1(errors)[:, None]
+        centres, errors = (
+            middle[:, None] * factors,
+            (size[:, None] * factors)[..., None] * np.expm1(errors)[:, None],
+        )
     else:
         centres, errors, stretch = middle[:, None] + outcomes.scenarios, errors[:, None], np.ones((1, 1))
     spread = np.sign(KNOTS) * np.hypot(stretch[..., None] * offsets[:, None], errors)
@@ -35,15 +40,17 @@ def with_effects(quantiles: Array, shares: Array, outcomes: Outcomes, link: Link
     return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)
 
 
-def censored(quantiles: Array, low: float) -> Array:
-    """Moves each forecast (..., KNOTS) so that it keeps its mean once all that lies below `low` is `low`."""
-    mean = np.maximum(quantiles @ MASSES, low)
-    for _ in range(CENSOR):
-        is_above = quantiles > low
-        excess = np.maximum(quantiles, low) @ MASSES - mean
-        quantiles = quantiles - (excess / np.maximum(is_above @ MASSES, 0.02))[..., None]
+def censored(quantiles: Array, floor: float) -> Array:
+    """Each forecast (..., KNOTS) as that of a latent value, which is seen as `floor` where it lies below.
+
+    Newton's steps find the latent centre that gives the same mean. Without them a slow mover's would swell.
+    """
+    mean = np.maximum(quantiles @ MASSES, floor)
+    for _ in range(CENSORING_ROUNDS):
+        excess = np.maximum(quantiles, floor) @ MASSES - mean
+        quantiles = quantiles - (excess / np.maximum((quantiles > floor) @ MASSES, MASSES[0]))[..., None]
     return quantiles
-CENSOR=4
+
 
 def mixed(quantiles: Array, chance_of_zero: Array) -> Array:
     """(rows, KNOTS), from equally likely scenarios (rows, scenarios, KNOTS) and a chance of exactly zero."""

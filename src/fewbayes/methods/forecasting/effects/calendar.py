@@ -11,51 +11,51 @@ from fewbayes.methods.forecasting.series import Array, Indices, Mask
 
 # Runs of days, counted from a holiday, that have one effect. People prepare for longer than they recover.
 AROUND = ((0, 0), (-1, -1), (1, 1), (-3, -2), (2, 3), (-7, -4))
-FEWEST_MONTHS = 3  # in fewer, the days of the month are not told from chance
+FEWEST_MONTHS = 2  # a day of the month must recur to be told from chance
+MONTH_DAYS = 31 + 2  # by their numbers, and the last two as such
 ANY_HOLIDAY = ""  # stands in for one that the history does not show
 
 
 @dataclass(frozen=True)
 class Calendar:
-    step: float  # in days
-    has_weekdays: bool
-    has_month_days: bool
-    place: str | None  # whose public holidays count
-    holidays: tuple[str, ...]
+    """Its columns are the weekdays, the days of the month, and then each holiday's runs of days."""
+
+    step: float = 1.0  # in days
+    has_weekdays: bool = False
+    has_month_days: bool = False
+    place: str | None = None  # whose public holidays count
+    holidays: tuple[str, ...] = ()
 
     @classmethod
     def fit(cls, days: Array, step: float, place: str | None) -> Self:
         span, names = np.ptp(days), sorted({name for _, name in _holidays_near(days, place)})
         has_month_days = step < UNITS["month"] / 2 and span >= FEWEST_MONTHS * UNITS["month"]
         holidays = (ANY_HOLIDAY, *names) if names else ()
-        return cls(step, bool(step <= 1 and span >= 14), bool(has_month_days), place, holidays)
-
-    @classmethod
-    def without_dates(cls) -> Self:
-        return cls(1.0, False, False, None, ())
+        return cls(step, bool(step <= 1 and span >= 2 * UNITS["week"]), bool(has_month_days), place, holidays)
 
     @property
-    def widths(self) -> list[int]:
-        """Of each run of columns that are alike. A step longer than a day has more than one window."""
-        windows = len(self._windows(np.zeros(0, np.int64)))
-        return [7] * self.has_weekdays + [1] * windows * (33 * self.has_month_days + len(AROUND) * len(self.holidays))
+    def width(self) -> int:
+        return len(self.may_close)
 
     @property
     def may_close(self) -> Mask:
         """Which columns may mark days without business: all but the days of the month."""
         windows = len(self._windows(np.zeros(0, np.int64)))
-        counts = 7 * self.has_weekdays, 33 * windows * self.has_month_days, windows * len(AROUND) * len(self.holidays)
+        of_holidays = windows * len(AROUND) * len(self.holidays)
+        counts = 7 * self.has_weekdays, windows * MONTH_DAYS * self.has_month_days, of_holidays
         return np.repeat([True, False, True], counts)
 
     def columns(self, days: Array) -> Array:
         """(rows, columns); how many days of each kind a row's step holds."""
-        if not (self.widths and len(days)):
-            return np.empty((len(days), sum(self.widths)))
+        if not (self.width and len(days)):
+            return np.empty((len(days), self.width))
         distinct, place = np.unique(np.floor(days + 1e-6).astype(np.int64), return_inverse=True)
         windows = self._windows(distinct)
         parts = [(distinct % 7)[:, None] == np.arange(7)] * self.has_weekdays
         for marked in self._marked_days(distinct):
-            parts += [marked.searchsorted(last, "right") - marked.searchsorted(first) for first, last in windows]
+            parts += [
+                marked.searchsorted(last, "right") - marked.searchsorted(first) for first, last in windows
+            ]
         return np.column_stack(parts).astype(float)[place]
 
     def _windows(self, days: Indices) -> list[tuple[Indices, Indices]]:
@@ -74,9 +74,14 @@ class Calendar:
         """For each kind of day, those of that kind, in order."""
         kinds: list[Indices] = []
         if self.has_month_days:
-            months = np.unique(days.astype("datetime64[D]").astype("datetime64[M]")[:, None] + np.arange(-1, 2))
+            months = np.unique(
+                days.astype("datetime64[D]").astype("datetime64[M]")[:, None] + np.arange(-1, 2)
+            )
             first, following = _day_numbers(months), _day_numbers(months + 1)
-            kinds += [(first + day)[first + day < following] for day in range(31)] + [following - 1, following - 2]
+            kinds += [(first + day)[first + day < following] for day in range(31)] + [
+                following - 1,
+                following - 2,
+            ]
         found = _holidays_near(days.astype(float), self.place) if self.holidays else []
         for holiday in self.holidays:
             own = np.array([day for day, name in found if holiday in (name, ANY_HOLIDAY)], np.int64)

@@ -1,0 +1,115 @@
+"""A forecaster of format 2, as the nearest one of today.
+
+Its regression and its forest are left out, and the ways in which its shared path went on are averaged. Where
+it had views with and without the other columns, all now share one effect, scaled by the weight of the former.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewbayes.methods.forecasting import Forecaster
+from fewbayes.methods.forecasting.baseline import Baseline
+from fewbayes.methods.forecasting.blend import Blend
+from fewbayes.methods.forecasting.clock import Clock
+from fewbayes.methods.forecasting.effects.calendar import Calendar
+from fewbayes.methods.forecasting.effects.closures import Closures
+from fewbayes.methods.forecasting.effects.link import Bends, Link
+from fewbayes.methods.forecasting.effects.trend import Effects
+from fewbayes.methods.forecasting.season import HEIGHTS, Season
+from fewbayes.methods.forecasting.series import Array
+from fewbayes.methods.forecasting.shared_path import AHEAD, SharedPath
+from fewbayes.methods.forecasting.state_space import StateSpace
+from fewbayes.methods.forecasting.view import View
+from fewbayes.methods.forecasting.volatility import Volatility
+from fewbayes.methods.forecasting.warp import Warp
+from fewbayes.methods.forecasting.widths import Widths
+from fewbayes.methods.gp.basis import RANK_PIECES, Basis
+
+# Constants of format 2.
+_HEADROOM, _SQUARE_OVER_ABSOLUTE, _PATH_PRIOR = 1.5, 1.7, np.array([0.6, 0.23, 0.13, 0.04])
+_ENDLESS = 1e9  # a prior weight, or a range, that no task's labels move or leave
+
+
+def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecaster:
+    old = _with_arrays(header, tensors)
+    baselines, none = [_baseline(old, blend) for blend in old["blends"]], np.zeros(0)
+    closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
+    effects, blind = (_effects(old), baselines[0]) if len(baselines) > 1 else (None, None)
+    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, False, blind)
+
+
+def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(stored, dict):
+        return {name: _with_arrays(each, tensors) for name, each in stored.items()}
+    if isinstance(stored, list):
+        return [_with_arrays(each, tensors) for each in stored]
+    return tensors[stored].numpy() if isinstance(stored, str) else stored
+
+
+def _baseline(old: dict[str, Any], blend: dict[str, Any]) -> Baseline:
+    weights = blend["weights"]
+    views = tuple(_view(each, weights.sum((0, 1))) for each in old["views"][: len(weights)])
+    warps, widths = tuple(view.warp for view in views), tuple(Widths(**each) for each in blend["widths"])
+    joined = Blend(warps, widths, weights.sum((1, 2)), 0.0, 1.0, blend["checked"])
+    return Baseline(old["window"], old["smallest"], views, joined)
+
+
+def _view(old: dict[str, Any], ways: Array) -> View:
+    path, season, volatility = old["path"], old["season"], old["state_space"]["volatility"]
+    trends, doubts = path["trends"], (ways + _PATH_PRIOR) / 2
+    variances = path["variances"].copy()
+    variances[0] += (doubts @ (trends - doubts @ trends) ** 2)[-len(AHEAD) :]
+    volatility = volatility | {"intercept": volatility["intercept"] + np.log(_SQUARE_OVER_ABSOLUTE) / 2}
+    one_height = {
+        "cycle": np.zeros(len(season["frequencies"]), np.int64),
+        "heights": 1.0 * (HEIGHTS == 1)[None],
+    }
+    return View(
+        Warp(**old["warp"], headroom=_HEADROOM),
+        old["loading_power"],
+        SharedPath(
+            path["time"], ways @ trends, variances, path["crowd"], path["frequencies"], path["amplitudes"]
+        ),
+        Season(
+            **season | one_height | {"pooling": _ENDLESS, "volatility": Volatility(**season["volatility"])}
+        ),
+        StateSpace(Volatility(**volatility), old["state_space"]["prior"], _ENDLESS),
+        old["scatter"],
+    )
+
+
+def _effects(old: dict[str, Any]) -> Effects:
+    weights, first = old["blends"][-1]["weights"].sum((1, 2)), len(old["blends"][0]["weights"])
+    # An effect on the logit of a bounded target neither adds nor multiplies.
+    usable = [at for at in range(first, len(weights)) if old["views"][at]["warp"]["high"] is None]
+    view = old["views"][max(usable, key=lambda at: weights[at])]
+    columns, floors, softness, coefficients = (
+        view["effects"][name] for name in ("columns", "floors", "softness", "coefficients")
+    )
+    count, none = len(columns), torch.zeros(0, dtype=torch.int64)
+    basis = Basis(
+        chosen=torch.from_numpy(columns),
+        rank_knots=torch.linspace(-_ENDLESS, _ENDLESS, RANK_PIECES + 1, dtype=torch.float64).repeat(count, 1),
+        rank_slopes=torch.zeros(count, RANK_PIECES, dtype=torch.float64),
+        rank_shift=torch.zeros(count, dtype=torch.float64),
+        curved=none,
+        cycles=none,
+        factors=torch.stack([1 + torch.arange(count), torch.zeros(count, dtype=torch.int64)]),
+    )
+    return Effects(
+        link=Link(view["warp"]["low"] is not None, 0.0),
+        bends=Bends(columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)),
+        basis=basis,
+        mean=weights[first:].sum() * coefficients,
+        root=np.zeros((count, 1)),
+        group=np.zeros(count, np.int64),
+        departures=np.full(1, _ENDLESS**-2),
+        rate=1.0,
+        noise=1.0,
+        frequencies=np.zeros(0),
+        amplitudes=np.zeros(0),
+        moves=np.zeros((2, count)),
+    )

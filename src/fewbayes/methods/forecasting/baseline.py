@@ -1,0 +1,58 @@
+"""The forecaster of bare series: its views, and the blend of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fewbayes.methods.forecasting.backtests import run_backtests
+from fewbayes.methods.forecasting.blend import Blend, Forecasts
+from fewbayes.methods.forecasting.series import Array, Panel
+from fewbayes.methods.forecasting.view import History, View
+from fewbayes.methods.forecasting.warp import Warp
+from fewbayes.methods.forecasting.widths import Widths
+
+
+class Quantiles(NamedTuple):
+    values: Array  # (rows, KNOTS)
+    shares: Array  # (own or shared, 3, rows); of the variance, as a `Forecast` has them
+
+
+@dataclass(frozen=True)
+class Baseline:
+    window: int  # how many of a task's last times are looked at
+    smallest: float  # a small value of the target, which keeps the size of a task of zeros finite
+    views: tuple[View, ...]
+    blend: Blend
+
+    @classmethod
+    def fit(cls, panel: Panel, warp: Warp, periods: Array, window: int, rng: np.random.Generator) -> Self:
+        sizes = abs(panel.y[panel.y != 0])
+        smallest = float(np.quantile(sizes, 0.02 if panel.y.min() >= 0 else 0.9)) / 2 if len(sizes) else 1.0
+        # The views differ in both ways at once. All four combinations gained 0.2%, for twice the time.
+        kinds = (Warp(), True), (warp, False)
+
+        def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
+            history = History.of(known, window, smallest)
+            return _forecasts([View.fit(history, *kind, periods)[0] for kind in kinds], history, rows)
+
+        history = History.of(panel, window, smallest)
+        views, steps = zip(*(View.fit(history, *kind, periods) for kind in kinds), strict=True)
+        widths = Widths.untested(len(panel.y) - len(history.last), len(np.unique(panel.time)))
+        blend = Blend.untested(tuple(view.warp for view in views), widths)
+        task, place = np.nonzero(np.any(steps, 0))
+        times = history.cells.series(panel.y).time[task, place]
+        tests = run_backtests(panel, (task, times), refit_and_forecast, rng)
+        return cls(window, smallest, views, blend.tested(tests) if tests else blend)
+
+    def forecast(self, known: Panel, rows: Panel) -> Quantiles:
+        history = History.of(known, self.window, self.smallest)
+        return Quantiles(*self.blend.quantiles(_forecasts(self.views, history, rows)))
+
+
+def _forecasts(views: Sequence[View], history: History, rows: Panel) -> Forecasts:
+    last = history.last[rows.task]
+    rows = rows._replace(time=np.maximum(rows.time, last + 1e-3))
+    moments = [view.forecast(history, rows) for view in views]
+    return Forecasts.of(moments, rows.time - last, history.largest[rows.task])

@@ -1,0 +1,1 @@
+"""What the other columns and the calendar do to a series: to its labels, and to its forecast."""
