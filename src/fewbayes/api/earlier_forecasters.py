@@ -100,7 +100,7 @@ def _effects(old: dict[str, Any]) -> Effects:
         factors=torch.stack([1 + torch.arange(count), torch.zeros(count, dtype=torch.int64)]),
     )
     return Effects(
-        link=Link(view["warp"]["low"] is not None, 0.0),
+        link=Link(view["warp"]["low"] is not None, 0.0, view["warp"]["softness"]),
         bends=Bends(columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)),
         basis=basis,
         mean=weights[first:].sum() * coefficients,

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fewbayes.api.earlier_forecasters import as_forecaster
 from fewbayes.api.network_priors import as_process_prior
 from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.data.shared_effects import stored_level
@@ -37,6 +38,11 @@ def _from_format_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored
     effect_count = problem.pop("shared_effects", 0)
     coding = header["coding"] | {"effects": effects, "problem": problem, "later_features": []}
     header = header | {"coding": coding, "settings": header["settings"] | shares}
+    if (outlook := header["outlook"]) and outlook["forecaster"]:
+        forecaster, arrays = as_forecaster(outlook["forecaster"], under("outlook", tensors)).stored()
+        header = header | {"outlook": outlook | {"forecaster": forecaster}}
+        kept = {name: tensor for name, tensor in tensors.items() if not name.startswith("outlook.")}
+        tensors = kept | prefixed("outlook", arrays)
     if header["method"] != "hierarchical-gp":
         return header, tensors
     time = problem.get("time") if problem["kind"] == "regression" else None

@@ -295,8 +295,9 @@ class Preprocessor:
     @cached_property
     def covariates(self) -> Indices:
         """The features that the forecaster takes."""
+        assert isinstance(self.schema, TableSchema)
         others = [*time_features(self.schema), *self.later_features]
-        return np.setdiff1d(np.arange(self.problem.features), others)
+        return np.setdiff1d(np.arange(self.schema.width), others)
 
     def for_labels(self, values: NDArray[Any], x: Tensor, where: Callable[[int], str]) -> "Preprocessor":
         """For a task with these labels. A stated kind refuses those outside it, and an inferred one copes."""

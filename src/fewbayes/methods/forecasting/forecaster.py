@@ -61,7 +61,7 @@ class Forecaster:
         misses_year = clock.is_date and clock.step < YEAR / 1.9 and np.ptp(panel.time) < FEWEST_CYCLES * YEAR
         calendar = Calendar.fit(panel.time, clock.step, setting.holidays) if clock.is_date else Calendar()
         panel = _dated(panel, clock, calendar)
-        varies = np.diff(panel.x, axis=0)[~starts(panel.task)[1:]].any(0)
+        varies = np.count_nonzero(np.diff(panel.x, axis=0)[~starts(panel.task)[1:]], 0) > 0
         closures = Closures.fit(panel, varies[:columns], calendar.may_close)
         panel = panel.take(~closures.of(panel, panel.take(slice(0))).labels)
         warp = Warp.suiting(panel.y, *support.ends)
@@ -107,7 +107,7 @@ class Forecaster:
             scenarios, shares = with_effects(bare, found, self.effects.link)
         values = mixed(scenarios if self.floor is None else censored(scenarios, self.floor), closed.chance)
         if self.blind and self.effects and (lacks := np.isnan(rows.x[:, self.effects.used]).any(1)).any():
-            values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(lacks))
+            values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(np.flatnonzero(lacks)))
         return Quantiles(values, shares)
 
     def summary(self) -> list[str]:

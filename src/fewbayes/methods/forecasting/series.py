@@ -38,7 +38,7 @@ class Panel(NamedTuple):
     def latest(self, count: float) -> "Panel":
         """The rows of each task's last so many times, of a sorted panel."""
         number = np.cumsum(starts(self.time))
-        return self.take(number[self.last_rows][self.task] - number < count)
+        return self.take(np.flatnonzero(number[self.last_rows][self.task] - number < count))
 
     def filled(self) -> "Panel":
         """A sorted panel, with an unknown value taken from the task's last known one, or its next."""

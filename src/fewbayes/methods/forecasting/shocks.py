@@ -14,6 +14,7 @@ from fewbayes.methods.forecasting.series import (
     Panel,
     Series,
     changes,
+    group_sums,
     log_gamma,
     smoothed,
     starts,
@@ -39,10 +40,10 @@ def since_launch(panel: Panel) -> Panel:
 
     Unlike other labels before a step, those zeros say nothing about the season or the noise.
     """
-    is_zero, labels = panel.y == 0, np.bincount(panel.task)
+    is_zero, labels = panel.y == 0, np.bincount(panel.task).astype(float)
     others = np.cumsum(~is_zero)
     is_before = others == (others - ~is_zero)[starts(panel.task)][panel.task]
-    before, zeros = (np.bincount(panel.task, each) for each in (is_before, is_zero))
+    before, zeros = (group_sums(panel.task, each) for each in (is_before, is_zero))
     after = labels - before
     # One chance of a zero before the step and another after it, against one throughout.
     odds = _log_chance(before, before) + _log_chance(zeros - before, after) - _log_chance(zeros, labels)

@@ -47,13 +47,13 @@ class Closures:
         if not len(self.columns):
             return Closed(np.zeros(len(history.y), bool), np.zeros(len(rows.y)))
         past, coming = (np.isclose(each.x[:, self.columns], self.values) for each in (history, rows))
-        ratios = _log_ratios(history, past, ~past.any(1))
+        ratios = _log_ratios(history, past, past.sum(1, keepdims=True) == 0)
         obeys = ratios + np.log(self.shares) > np.log(1 - self.shares + 1e-9)
         past, coming = past & obeys[history.task], coming & obeys[rows.task]
         is_own, is_unknown = self.columns < self.user_columns, np.isnan(rows.x[:, self.columns])
         is_closed = (coming & (~self.is_implied | is_unknown.any(1, keepdims=True))).any(1)
-        ordinary = ~past[:, ~is_own].any(1)
-        counts = group_sums(history.task, np.column_stack([past & ordinary[:, None], ordinary]))
+        ordinary = ~past[:, ~is_own].any(1, keepdims=True)
+        counts = group_sums(history.task, np.column_stack([past & ordinary, ordinary]))
         rates = (counts[:, :-1] / np.maximum(counts[:, -1:], 1))[rows.task]
         # A task needs a label to be forecast from, even if all of its days were closed.
         labels = past.any(1) & (np.bincount(history.task, ~past.any(1)) > 0)[history.task]
@@ -85,7 +85,7 @@ def _closing_values(panel: Panel, columns: Indices) -> list[tuple[int, float, fl
 
 def _log_ratios(panel: Panel, matches: Mask, others: Mask) -> Array:
     """(tasks, candidates); the log Bayes factor that a task obeys, against its rows being like `others`."""
-    is_zero, others = (panel.y == 0)[:, None], others.reshape(len(others), -1)
+    is_zero = (panel.y == 0)[:, None]
     count, zeros, other_count, other_zeros = (
         group_sums(panel.task, each) for each in (matches, matches & is_zero, others, others & is_zero)
     )

@@ -18,16 +18,19 @@ class Link:
 
     multiplies: bool
     step: float  # between the values that the target can take, or 0
+    softness: float = 0.0  # in files of format 2, effects only add to values well below this
 
-    def removed(self, y: Array, effect: Array) -> Array:
-        return y * np.exp(-effect) if self.multiplies else y - effect
+    def applied(self, y: Array, effect: Array) -> Array:
+        if not self.multiplies:
+            return y + effect
+        return y * np.exp(effect) + (np.hypot(y, self.softness) - abs(y)) * np.sinh(effect)
 
     def linearised(self, panel: Panel, effect: Array) -> tuple[Array, Array]:
         """The baseline on the effect's scale, and how fast it falls as the effect rises.
 
         An offset keeps zeros finite, and lets a slow mover's counts act by their mean.
         """
-        baseline, labels = self.removed(panel.y, effect), np.bincount(panel.task)
+        baseline, labels = self.applied(panel.y, -effect), np.bincount(panel.task)
         if not self.multiplies:
             return baseline, np.ones(len(baseline))
         baseline = np.maximum(baseline, 0)

@@ -23,18 +23,16 @@ def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[A
     size = abs(middle) if link.multiplies else np.ones(len(middle))
     parts = shares * variance + outcomes.unknown * size**2
     parts[:, 0] += outcomes.error * size**2
-    errors = np.sqrt(outcomes.error.sum(0))[:, None] * KNOTS
+    errors = np.sqrt(outcomes.error.sum(0))[:, None, None] * KNOTS
+    centres, stretch = link.applied(middle[:, None], outcomes.scenarios), np.ones((1, 1))
     if link.multiplies:
         factors = np.exp(outcomes.scenarios)
+        if link.softness:
+            factors = np.hypot(centres, link.softness) / np.hypot(middle, link.softness)[:, None]
         # Poisson noise grows only as the root of the level.
         poisson = np.clip(link.step * middle / (variance + 1e-300), 0, 1)[:, None]
         stretch = np.sqrt(poisson * factors + (1 - poisson) * factors**2)
-        centres, errors = (
-            middle[:, None] * factors,
-            (size[:, None] * factors)[..., None] * np.expm1(errors)[:, None],
-        )
-    else:
-        centres, errors, stretch = middle[:, None] + outcomes.scenarios, errors[:, None], np.ones((1, 1))
+        errors = centres[..., None] * np.expm1(errors)
     spread = np.sign(KNOTS) * np.hypot(stretch[..., None] * offsets[:, None], errors)
     total = parts.sum((0, 1))
     return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)

@@ -94,7 +94,7 @@ class Effects:
             covariance: Array = np.linalg.inv(gram + prior).astype(float)
             strengths = strengths + np.vecdot(covariance, (pull - (strengths - 1) @ prior)[:, None])
         effect = np.vecdot(by_group, strengths[panel.task])
-        return Past(primitives, strengths, covariance, effect, self.link.removed(panel.y, effect))
+        return Past(primitives, strengths, covariance, effect, self.link.applied(panel.y, -effect))
 
 
 def regression_sums(task: Indices, design: Array, target: Array, weights: Array) -> tuple[Array, Array]:
