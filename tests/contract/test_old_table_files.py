@@ -116,10 +116,10 @@ def test_a_model_of_a_table_predicts_as_it_did(record):
     slack = (
         0.01 if kind == "classification" else 2e-4
     )  # wide logits are integrated more finely than they were
-    if then["horizon"] and record.parts[-3] == "format-2":  # forecasters have lost some of their models since
+    if then["horizon"] and record.parts[-3] == "format-2":  # whose forecasters had a model more
         for name, numbers in now.items():
             earlier = np.array(then["predictions"][name])
-            assert (abs(numbers - earlier) < (earlier[:, -1:] - earlier[:, -2:-1]) / 3.29 / 4).all(), name
+            assert (abs(numbers - earlier)[:, :2] < earlier[:, 1:2] / 4).all(), name
         return
     for name, numbers in now.items():
         np.testing.assert_allclose(numbers, then["predictions"][name], rtol=2e-3, atol=slack, err_msg=name)

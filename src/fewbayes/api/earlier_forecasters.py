@@ -1,6 +1,6 @@
 """A forecaster of format 2, as the nearest one of today.
 
-Its regression and its forest are left out, and the ways in which its shared path went on are averaged. Where
+Its forest's weight goes to the other two models, and the ways in which its shared path went on are averaged. Where
 it had views with and without the other columns, all now share one effect, scaled by the weight of the former.
 """
 
@@ -14,6 +14,7 @@ from fewbayes.methods.forecasting import Forecaster
 from fewbayes.methods.forecasting.baseline import Baseline
 from fewbayes.methods.forecasting.blend import Blend
 from fewbayes.methods.forecasting.clock import Clock
+from fewbayes.methods.forecasting.direct import DirectRegression
 from fewbayes.methods.forecasting.effects.calendar import Calendar
 from fewbayes.methods.forecasting.effects.closures import Closures
 from fewbayes.methods.forecasting.effects.link import Bends, Link
@@ -30,6 +31,7 @@ from fewbayes.methods.gp.basis import RANK_PIECES, Basis
 
 # Constants of format 2.
 _HEADROOM, _SQUARE_OVER_ABSOLUTE, _PATH_PRIOR = 1.5, 1.7, np.array([0.6, 0.23, 0.13, 0.04])
+_OF_THE_PAST = 12  # coefficients of its regression; the others were of columns
 _ENDLESS = 1e9  # a prior weight, or a range, that no task's labels move or leave
 
 
@@ -38,7 +40,7 @@ def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecas
     baselines, none = [_baseline(old, blend) for blend in old["blends"]], np.zeros(0)
     closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
     effects, blind = (_effects(old), baselines[0]) if len(baselines) > 1 else (None, None)
-    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, False, blind)
+    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, 0.0, False, blind)
 
 
 def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
@@ -51,14 +53,15 @@ def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
 
 def _baseline(old: dict[str, Any], blend: dict[str, Any]) -> Baseline:
     weights = blend["weights"]
-    views = tuple(_view(each, weights.sum((0, 1))) for each in old["views"][: len(weights)])
+    views = tuple(_view(each, weights.sum((0, 1)), weights.sum((0, 2))) for each in old["views"][: len(weights)])
     warps, widths = tuple(view.warp for view in views), tuple(Widths(**each) for each in blend["widths"])
-    joined = Blend(warps, widths, weights.sum((1, 2)), 0.0, 1.0, blend["checked"])
+    joined = Blend(warps, widths, weights.sum((1, 2)), 0.0, blend["checked"])
     return Baseline(old["window"], old["smallest"], views, joined)
 
 
-def _view(old: dict[str, Any], ways: Array) -> View:
+def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
     path, season, volatility = old["path"], old["season"], old["state_space"]["volatility"]
+    regression = old["regression"]
     trends, doubts = path["trends"], (ways + _PATH_PRIOR) / 2
     variances = path["variances"].copy()
     variances[0] += (doubts @ (trends - doubts @ trends) ** 2)[-len(AHEAD) :]
@@ -77,6 +80,7 @@ def _view(old: dict[str, Any], ways: Array) -> View:
             **season | one_height | {"pooling": _ENDLESS, "volatility": Volatility(**season["volatility"])}
         ),
         StateSpace(Volatility(**volatility), old["state_space"]["prior"], _ENDLESS),
+        DirectRegression(regression["coefficients"][:_OF_THE_PAST], regression["furthest"], float(models[1] + models[2] / 2)),
         old["scatter"],
     )
 

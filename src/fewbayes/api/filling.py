@@ -122,5 +122,4 @@ def extended(fitted: Fitted, table: Table, horizon: int | None) -> Table:
 
 
 def _history(tasks: TableTasks) -> Panel:
-    """With the method's outliers, which may be a step or a holiday. The forecaster tells spikes itself."""
     return timed(panel_of(tasks.inputs, tasks.task, tasks.values).take(tasks.counted & (tasks.sides == 0)))

@@ -12,7 +12,7 @@ from torch import nn
 from fewbayes.api import preparation
 from fewbayes.api.auto import choice as auto
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook
+from fewbayes.api.forecasting import Outlook, series_of
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
 from fewbayes.api.prior_learning import learn_prior, learning, with_outlook
@@ -244,12 +244,10 @@ def learn_one_task(
     """From a stated prior. Without a method, `auto` picks one."""
     if data.is_qualified and (method is None or method._traits.models_tables):
         return _with_qualified_labels(data, method or auto.for_tasks(data), run, head)
-    data, preprocessor = preparation.for_one_task(data, method, run.seed)
+    given, (data, preprocessor) = data, preparation.for_one_task(data, method, run.seed)
     for line in kind_lines(preprocessor.target, data):
         inform(line)
     inputs = Inputs(preprocessor.training_inputs(data))
-    if data.table and forecasts:
-        inputs = preprocessor.read(data.table)._replace(x=inputs.x)
     calibration = Calibration.none()
     if method is None:
         classes = preprocessor.own_classes(data.y) if preprocessor.problem.classes else ()
@@ -258,7 +256,8 @@ def learn_one_task(
     auto.check_suits(method, preprocessor.problem, related=False)
     outlook = Outlook() if forecasts else None
     fitted = replace(Fitted.untrained(method, preprocessor, run), calibration=calibration, outlook=outlook)
-    return condition(fitted, None, Examples(inputs, data.y, data.table), head)
+    series = series_of(given, preprocessor) if forecasts else None
+    return condition(fitted, None, Examples(inputs, data.y, data.table), head, series)
 
 
 def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: Head) -> Posterior:

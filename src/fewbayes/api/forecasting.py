@@ -11,6 +11,7 @@ from torch import Tensor
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Inputs, Preprocessor
+from fewbayes.data.training_data import TrainingData
 from fewbayes.methods.forecasting import Forecaster, Panel, Setting
 
 # Labels that make a task's own past a better guide than the other tasks; and any guide, off a calendar.
@@ -27,6 +28,14 @@ def panel_of(inputs: Inputs, task: NDArray[np.int64], values: NDArray[Any] | Non
 
 def timed(panel: Panel) -> Panel:
     return panel.take(~np.isnan(panel.time))
+
+
+def series_of(data: TrainingData, preprocessor: Preprocessor) -> Panel:
+    """With the method's outliers, which may be a step or a holiday. The forecaster tells spikes itself."""
+    assert data.table is not None
+    inputs = preprocessor.read(data.table)
+    copies = preprocessor.copies(data.table, inputs.x, data.y)
+    return timed(panel_of(inputs, data.task_numbers, data.y).take(~copies))
 
 
 @one_thread_in_numpy_too()
@@ -64,7 +73,6 @@ class Outlook:
 
     @classmethod
     def learn(cls, labelled: Panel, preprocessor: Preprocessor, seed: int) -> "Outlook | None":
-        labelled = timed(labelled)
         if (forecaster := fit_forecaster(labelled, preprocessor, seed)) is None:
             return None
         is_grid = len(np.unique(labelled.time)) <= 1.5 * np.bincount(labelled.task).max()

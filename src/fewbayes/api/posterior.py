@@ -260,10 +260,10 @@ def _check_head(method: Method, head: Head) -> None:
 
 
 @torch.no_grad()
-def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) -> Posterior:
-    """The posterior after these examples too."""
+def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head, series: Panel | None = None) -> Posterior:
+    """The posterior after these examples too. `series` is the same by time, if outliers have left `new`."""
     _check_head(fitted.method, head)
-    history = _history(before.history if before else None, new, fitted.preprocessor.problem)
+    history = _joined(before.history if before else None, series or _series(new, fitted.preprocessor.problem))
     if new.table:
         task = np.zeros(len(new.values), np.int64)
         new = new.rows(
@@ -321,11 +321,17 @@ def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head) 
     return Posterior(fitted, belief)
 
 
-def _history(earlier: Panel | None, new: Examples, problem: Problem) -> Panel | None:
+def _series(examples: Examples, problem: Problem) -> Panel | None:
+    if examples.inputs.times is None or problem.kind != "regression":
+        return None
+    is_value = problem.size_and_side(examples.inputs.x)[1].numpy() == 0
+    task = np.zeros(len(examples.values), np.int64)
+    return timed(panel_of(examples.inputs, task, examples.values).take(is_value))
+
+
+def _joined(earlier: Panel | None, later: Panel | None) -> Panel | None:
     """The latest labels in order of time, so that a stream's posterior does not grow without end."""
-    if new.inputs.times is None or problem.kind != "regression":
+    if later is None:
         return earlier
-    is_value = problem.size_and_side(new.inputs.x)[1].numpy() == 0
-    panel = timed(panel_of(new.inputs, np.zeros(len(new.values), np.int64), new.values).take(is_value))
-    panel = Panel._make(map(np.concatenate, zip(earlier, panel, strict=True))) if earlier else panel
+    panel = Panel._make(map(np.concatenate, zip(earlier, later, strict=True))) if earlier else later
     return panel.take(np.argsort(panel.time, kind="stable")[-_LONGEST_HISTORY:])

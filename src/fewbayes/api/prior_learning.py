@@ -13,7 +13,7 @@ from fewbayes.api import preparation, warm_start
 from fewbayes.api.auto import choice as auto
 from fewbayes.api.auto.challenge import challenger
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook, panel_of
+from fewbayes.api.forecasting import Outlook, series_of
 from fewbayes.api.slips import note_slips
 from fewbayes.api.storage import plain_settings, tensors_of
 from fewbayes.api.summary import held_out_lines, kind_lines
@@ -133,13 +133,7 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
 
 
 def with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
-    assert data.table is not None
-    assert data.task is not None
-    inputs = fitted.preprocessor.read(data.table)
-    labelled = panel_of(inputs, data.task, data.y).take(
-        ~fitted.preprocessor.copies(data.table, inputs.x, data.y)
-    )
-    outlook = Outlook.learn(labelled, fitted.preprocessor, fitted.run.seed)
+    outlook = Outlook.learn(series_of(data, fitted.preprocessor), fitted.preprocessor, fitted.run.seed)
     lines = outlook.forecaster.summary() if outlook and outlook.forecaster else ()
     return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from panels import grid
 
-from fewbayes.methods.forecasting import KNOTS, Forecaster, Panel
+from fewbayes.methods.forecasting import KNOTS, Forecaster, Panel, Setting
 
 
 def panel(values, first=0):
@@ -11,7 +11,7 @@ def panel(values, first=0):
 
 
 def forecast(past, steps):
-    forecaster = Forecaster.fit(panel(past), is_date=False)
+    forecaster = Forecaster.fit(panel(past), Setting())
     return forecaster.forecast(panel(past), panel(np.zeros((len(past), steps)), past.shape[1]))
 
 
@@ -33,7 +33,7 @@ def test_a_short_task_borrows_the_season_of_the_others():
     rng = np.random.default_rng(0)
     season = np.tile(rng.normal(0, 5, 7), 8)
     values = rng.normal(0, 10, (12, 1)) + season + rng.normal(0, 0.3, (12, 56))
-    forecaster = Forecaster.fit(panel(values[1:, :49]), is_date=False)
+    forecaster = Forecaster.fit(panel(values[1:, :49]), Setting())
     found = forecaster.forecast(panel(values[:1, 46:49], 46), panel(values[:1, 49:], 49))
     assert abs(at_score(found, 0, 1) - values[:1, 49:]).mean() < 0.6
 

@@ -35,10 +35,10 @@ class Baseline:
 
         def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
             history = History.of(known, window, smallest)
-            return _forecasts([View.fit(history, *kind, periods)[0] for kind in kinds], history, rows)
+            return _forecasts([View.fit(history, *kind, periods, rng)[0] for kind in kinds], history, rows)
 
         history = History.of(panel, window, smallest)
-        views, steps = zip(*(View.fit(history, *kind, periods) for kind in kinds), strict=True)
+        views, steps = zip(*(View.fit(history, *kind, periods, rng) for kind in kinds), strict=True)
         widths = Widths.untested(len(panel.y) - len(history.last), len(np.unique(panel.time)))
         blend = Blend.untested(tuple(view.warp for view in views), widths)
         task, place = np.nonzero(np.any(steps, 0))

@@ -1,4 +1,4 @@
-"""One distribution from the views. Backtests set how long slopes last, and the width by steps ahead."""
+"""One distribution from the views. Backtests set its width by steps ahead."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -13,15 +13,12 @@ from fewbayes.methods.forecasting.widths import Errors, Widths
 
 WARP_PRIOR = 1.5  # the odds of a warped view
 TEMPERING = 0.15  # of a task's evidence for each view, since an average of views beats the likelier one
-LASTING, LASTING_DEVIATION = 0.9, 0.25  # the prior on the share of a task's expected growth that comes about
-LASTING_OPTIONS, SHARPNESS = np.linspace(0, 1.4, 8), 3.0
 
 
 class Forecasts(NamedTuple):
     """Each of `Moments` for every view, with the views first; and two things about each row."""
 
     centre: Array
-    growth: Array
     own: Array
     shared: Array
     evidence: Array
@@ -30,8 +27,8 @@ class Forecasts(NamedTuple):
 
     @classmethod
     def of(cls, views: list[Moments], ahead: Array, largest: Array) -> Self:
-        centre, growth, own, shared, evidence = (np.array(each) for each in zip(*views, strict=True))
-        return cls(centre, growth, own, shared, evidence, ahead, largest)
+        centre, own, shared, evidence = (np.array(each) for each in zip(*views, strict=True))
+        return cls(centre, own, shared, evidence, ahead, largest)
 
 
 class Backtests(NamedTuple):
@@ -49,19 +46,18 @@ class Blend:
     widths: tuple[Widths, ...]
     weights: Array  # (views,); before a task's own evidence
     tempering: float
-    lasting: float
     checked: float  # the most steps ahead that a backtest went
 
     @classmethod
     def untested(cls, warps: tuple[Warp, ...], widths: Widths) -> Self:
         weights = np.array([1.0 if warp.is_identity else WARP_PRIOR for warp in warps])
-        return cls(warps, (widths,) * len(warps), weights / weights.sum(), TEMPERING, LASTING, 0.0)
+        return cls(warps, (widths,) * len(warps), weights / weights.sum(), TEMPERING, 0.0)
 
     def tested(self, tests: Backtests) -> Self:
         forecasts, weight = tests.forecasts, tests.weight / tests.weight.sum()
         own_count = _independent(tests.origin * (tests.task.max() + 1) + tests.task)
         shared_count = _independent(tests.origin[np.unique(tests.date, return_index=True)[1]])
-        blend = replace(self, lasting=self._lasting(tests, own_count), checked=float(forecasts.ahead.max()))
+        blend = replace(self, checked=float(forecasts.ahead.max()))
         centre = blend._centre(forecasts)
         common = blend._ends(forecasts.ahead), tests.date, weight, own_count, shared_count
         widths = [
@@ -86,17 +82,6 @@ class Blend:
         # Only the first view has a shared trend, and so only it can tell how errors go together.
         return np.einsum("vr,vrk->rk", weights, quantiles), shares[0]
 
-    def _lasting(self, tests: Backtests, count: float) -> float:
-        """A posterior mean, with a power of the backtests' error in place of a likelihood."""
-        quantiles = self.quantiles(tests.forecasts)[0]
-        # A mistyped outcome, or one large task, would drown the differences.
-        truth = np.clip(tests.truth, quantiles[:, 0], quantiles[:, -1])
-        weight = tests.weight / (np.ptp(quantiles[:, abs(KNOTS) <= 1], axis=1) + 1e-300)
-        centres = [replace(self, lasting=each)._centre(tests.forecasts) for each in LASTING_OPTIONS]
-        logs = -SHARPNESS * np.sqrt(count) * np.log(abs(np.array(centres) - truth) @ weight + 1e-9)
-        logs -= ((LASTING_OPTIONS - LASTING) / LASTING_DEVIATION) ** 2 / 2
-        return float(np.average(LASTING_OPTIONS, weights=np.exp(logs - logs.max())))
-
     def _weights(self, forecasts: Forecasts) -> Array:
         """(views, rows)."""
         evidence = self.tempering * (forecasts.evidence - forecasts.evidence.max(0))
@@ -104,9 +89,8 @@ class Blend:
         return weights / weights.sum(0)
 
     def _centre(self, forecasts: Forecasts) -> Array:
-        warped = forecasts.centre + (self.lasting - 1) * forecasts.growth
         centres = [
-            warp.inverse(each, forecasts.largest) for warp, each in zip(self.warps, warped, strict=True)
+            warp.inverse(each, forecasts.largest) for warp, each in zip(self.warps, forecasts.centre, strict=True)
         ]
         return (self._weights(forecasts) * centres).sum(0)
 

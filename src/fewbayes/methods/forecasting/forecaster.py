@@ -48,6 +48,7 @@ class Forecaster:
     effects: Effects | None
     baseline: Baseline
     floor: float | None  # below which the target cannot lie
+    grain: float  # between the values that it can take, or 0
     misses_year: bool  # whether the history was too short to show a yearly season
     blind: Baseline | None = None  # in a file of format 2, it forecasts the rows that lack a column
 
@@ -71,7 +72,7 @@ class Forecaster:
         )
         panel = panel._replace(y=effects.of(panel).baseline if effects else panel.y, x=panel.x[:, :0])
         baseline = Baseline.fit(panel, Warp.suiting(panel.y, *support.ends), clock.periods, window, rng)
-        return cls(clock, calendar, closures, effects, baseline, support.low, bool(misses_year))
+        return cls(clock, calendar, closures, effects, baseline, support.low, support.step, bool(misses_year))
 
     @property
     def end(self) -> float:
@@ -105,7 +106,7 @@ class Forecaster:
             bare = self.baseline.forecast(known._replace(y=past.baseline), rows)
             found = outcomes(self.effects, past, known, rows, self.clock.periods)
             scenarios, shares = with_effects(bare, found, self.effects.link)
-        values = mixed(scenarios if self.floor is None else censored(scenarios, self.floor), closed.chance)
+        values = mixed(scenarios if self.floor is None else censored(scenarios, self.floor, self.grain), closed.chance)
         if self.blind and self.effects and (lacks := np.isnan(rows.x[:, self.effects.used]).any(1)).any():
             values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(np.flatnonzero(lacks)))
         return Quantiles(values, shares)

@@ -1,6 +1,6 @@
 """What all tasks share on a date, and where that may go next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 
 AHEAD = np.concatenate([np.arange(1.0, 16), np.geomspace(16, 1e5, 60)])
+STEADINESS = 30  # one series has too few errors for its latest ones to say much about its scale
 POPULATED = 1 / 3  # of the most tasks at any time; with fewer, the path is mostly their noise
 
 
@@ -74,8 +75,8 @@ def _populated_times(tasks: Series) -> tuple[Array, Array]:
 def _continued(path: Series, crowd: Array) -> tuple[Array, Array]:
     """The known values followed by their forecasts, and the variances of those."""
     populated = path.last(max(len(crowd) - int(np.argmax(crowd >= POPULATED * crowd.max())), 4))
-    calm = without_shocks(populated, Volatility.fit(populated))
-    belief = StateSpace.fit(calm.series).belief(calm.series)
-    mean, _, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
+    calm = without_shocks(populated, Volatility.fit(populated), np.ones(1))
+    belief = replace(StateSpace.fit(calm.series), steadiness=STEADINESS).belief(calm.series)
+    mean, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
     variances[0] += calm.variance
     return np.r_[path.values[0], mean], variances

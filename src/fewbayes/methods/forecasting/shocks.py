@@ -22,10 +22,11 @@ from fewbayes.methods.forecasting.series import (
 from fewbayes.methods.forecasting.volatility import Volatility
 
 SPIKE, STEP, LAUNCH = 4.0, 4.5, 1.0  # the first two in standard errors, and the last as a log Bayes factor
-FAT_TAILS = 5.0  # a level that wanders also jumps at times, which is no shock; this multiplies its variance
+FAT_TAILS = 7.0  # multiplies the variance of a pure random walk, whose occasional jumps are no shocks
 LEAST_SHARE = 0.01  # of a change's variance that is noise, and that is the level's
 LARGEST_SHARE = 0.05  # of the changes that may be shocks
 MOST_SHOCKS = 8
+LAG = 4
 PRIOR_CHANGES = 3  # how many of a task's own changes the other tasks are worth
 
 
@@ -57,14 +58,15 @@ def _log_chance(zeros: Array, labels: Array) -> Array:
     return log_gamma(zeros + 0.5) + log_gamma(labels - zeros + 0.5) - log_gamma(labels + 1) - np.log(np.pi)
 
 
-def without_shocks(series: Series, volatility: Volatility) -> Calm:
+def without_shocks(series: Series, volatility: Volatility, active: Array) -> Calm:
+    """`active` is the share of each task's labels that are not zero."""
     values, steps = series.values.copy(), np.zeros_like(series.seen)
     variance, expected = np.zeros(len(values)), volatility.expected(series.size)
     tasks, places = np.flatnonzero(series.seen.sum(1) > 2), np.arange(values.shape[1])
     for _ in range(MOST_SHOCKS):
         if not len(tasks):
             break
-        sizes, variances, unsure = _shocks(series.holding(values).take(tasks), expected[tasks])
+        sizes, variances, unsure = _shocks(series.holding(values).take(tasks), expected[tasks], active[tasks])
         odds = sizes**2 / variances - np.array([SPIKE, STEP])[:, None, None] ** 2
         odds = odds.transpose(1, 0, 2).reshape(len(tasks), -1)
         found = np.flatnonzero(odds.max(1) > 0)
@@ -78,18 +80,19 @@ def without_shocks(series: Series, volatility: Volatility) -> Calm:
     return Calm(series.holding(values), steps, variance)
 
 
-def _shocks(series: Series, expected: Array) -> tuple[Array, Array, Array]:
+def _shocks(series: Series, expected: Array, active: Array) -> tuple[Array, Array, Array]:
     """The size of a spike and of a step at each label, and their variances if there is none; each is
     (2, tasks, length). Last comes the variance that a step there would leave in the last level."""
     gaps, seen = np.maximum(series.gaps, 1), series.seen
-    drift, noise, wander = (each[:, None] for each in _local_level(series, expected))
+    drift, noise, wander = (each[:, None] for each in _local_level(series, expected, active))
     values = (series.values - drift * series.time) * seen
     ratio = wander / noise
     rate = (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2  # the Kalman filter's steady gain
     before, of_before = _level_before(values, seen, rate, noise)
     after, of_after = (each[:, ::-1] for each in _level_before(values[:, ::-1], seen[:, ::-1], rate, noise))
-    of_before = of_before + FAT_TAILS * wander * gaps
-    of_after = of_after + FAT_TAILS * wander * np.roll(gaps, -1, 1)
+    jumps = wander * FAT_TAILS ** (wander / (wander + 2 * noise))
+    of_before = of_before + jumps * gaps
+    of_after = of_after + jumps * np.roll(gaps, -1, 1)
     between = 1 / (1 / of_before + 1 / of_after)
     spike = values - between * (before / of_before + after / of_after)
     onward = 1 / (1 / noise + 1 / of_after)
@@ -106,17 +109,30 @@ def _level_before(values: Array, seen: Mask, rate: Array, noise: Array) -> tuple
     return sums / (weights + 1e-300), rate * noise * (1 + forgotten) / (1 - forgotten + 1e-12)
 
 
-def _local_level(series: Series, expected: Array) -> tuple[Array, Array, Array]:
-    """Each task's drift, and the variances of its noise and of its level's changes, by moments."""
+def _local_level(series: Series, expected: Array, active: Array) -> tuple[Array, Array, Array]:
+    """Each task's drift, and the variances of its noise and of its level's changes.
+
+    A change over several labels holds as much noise as one over a single label, and more of the level.
+    """
     gaps, moves = series.gaps, changes(series.values)
-    real, count = gaps > 0, (series.gaps > 0).sum(1)
-    tasks, roots = np.arange(len(moves)), np.sqrt(np.maximum(gaps, 1))
-    # A shock must not be its own measure, so the largest changes count only as much as the next largest.
-    largest = np.minimum(2 + (LARGEST_SHARE * count).astype(int), count - 1)
-    limit = np.sort(abs(moves) / roots)[tasks, -1 - largest][:, None] * roots
-    drift = np.clip(moves, -limit, limit).sum(1) / gaps.sum(1)
-    moves = np.clip(moves - drift[:, None] * gaps, -limit, limit) * real / roots
-    squares = np.vecdot(moves, moves) + PRIOR_CHANGES * np.pi / 2 * expected**2
-    share = np.clip(-np.vecdot(moves[:, 1:], moves[:, :-1]) / squares, LEAST_SHARE, (1 - LEAST_SHARE) / 2)
-    total = squares / (count + PRIOR_CHANGES)
-    return drift, share * total, (1 - 2 * share) * total
+    drift = _drawn_in(moves, gaps > 0, active, 2).sum(1) / gaps.sum(1)
+    values, squares = series.values - drift[:, None] * series.time, []
+    for lag in (1, lags := min(LAG, gaps.shape[1] - 1)):
+        moves = (values[:, lag:] - values[:, :-lag]) / np.sqrt(np.maximum(gaps[:, lag:], 1))
+        real = series.seen[:, :-lag]
+        total = np.sum(_drawn_in(moves, real, active, 1 + lag) ** 2, 1)
+        # The prior is a random walk, as volatile as other tasks are.
+        prior = np.pi / 2 * expected**2 if lag == 1 else squares[0] * lag
+        squares.append((total + PRIOR_CHANGES * prior) / (real.sum(1) + PRIOR_CHANGES))
+    share = np.clip((squares[1] / squares[0] - 1) / (lags - 1), LEAST_SHARE, 1 - LEAST_SHARE)
+    # Where most labels are zero, any other is far from them, and only one far from its like is a shock.
+    return drift, (1 - share) / 2 * squares[0] / active, share * squares[0] / active
+
+
+def _drawn_in(moves: Array, real: Mask, active: Array, fewest: int) -> Array:
+    """A shock must not be its own measure, so the largest changes count only as much as the next largest."""
+    moves, count = moves * real, real.sum(1)
+    most = np.maximum(2 * LARGEST_SHARE * count, np.minimum(2, count // 2))
+    largest = np.minimum(fewest + LARGEST_SHARE * count * active, most).astype(int)
+    limit = np.sort(abs(moves))[np.arange(len(moves)), -1 - largest][:, None]
+    return np.clip(moves, -limit, limit)

@@ -62,17 +62,15 @@ class Belief(NamedTuple):
     evidence: Array  # (tasks,); the log density of the labels, each weighted by its recency
     recency: Array  # (tasks, length)
 
-    def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array, Array]:
-        """The mean (rows,), the slope's part in it, and the variances (3, rows) of the state, of shocks to
-        come and of noise."""
+    def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array]:
+        """The mean (rows,), and the variances (3, rows) of the state, of shocks to come and of noise."""
         distinct, places = np.unique(ahead, return_inverse=True)
         steps = Transition(*(each[places] for each in GRID.over(distinct[:, None])))
-        state = State(*(each[task] for each in self.state))
-        means, *parts = state.predict(steps)
+        means, *parts = State(*(each[task] for each in self.state)).predict(steps)
         weights, scaled = self.weights[task], (self.weights * self.scales)[task]
         mean, variances = np.vecdot(weights, means), np.array([np.vecdot(scaled, part) for part in parts])
         variances[0] += np.vecdot(weights, (means - mean[:, None]) ** 2)
-        return mean, np.vecdot(weights, state.slope * steps.carried), variances
+        return mean, variances
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from fewbayes.methods.forecasting.effects.outcomes import Outcomes
 from fewbayes.methods.forecasting.forecast import KNOTS
 from fewbayes.methods.forecasting.series import Array
 
-CENSORING_ROUNDS = 4
+BISECTIONS = 12
 LEVELS = torch.special.ndtr(torch.tensor(KNOTS)).numpy()
 MASSES = np.diff(torch.special.ndtr(torch.tensor((KNOTS[1:] + KNOTS[:-1]) / 2)).numpy(), prepend=0, append=1)
+BETWEEN = np.diff(LEVELS) / np.ptp(LEVELS)
 
 
 def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[Array, Array]:
@@ -38,16 +39,25 @@ def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[A
     return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)
 
 
-def censored(quantiles: Array, floor: float) -> Array:
-    """Each forecast (..., KNOTS) as that of a latent value, which is seen as `floor` where it lies below.
+def censored(quantiles: Array, floor: float, step: float) -> Array:
+    """Each forecast (..., KNOTS) as that of a latent value, which is seen rounded, and never below `floor`.
 
-    Newton's steps find the latent centre that gives the same mean. Without them a slow mover's would swell.
+    Bisection finds the latent centre that keeps the mean, since the views forecast what is seen.
     """
-    mean = np.maximum(quantiles @ MASSES, floor)
-    for _ in range(CENSORING_ROUNDS):
-        excess = np.maximum(quantiles, floor) @ MASSES - mean
-        quantiles = quantiles - (excess / np.maximum((quantiles > floor) @ MASSES, MASSES[0]))[..., None]
-    return quantiles
+    shifts, is_near = np.zeros(quantiles.shape[:-1]), quantiles[..., 0] < floor + step
+    latent = quantiles[is_near] - floor
+    mean, reach, shift = (latent[:, 1:] + latent[:, :-1]) / 2 @ BETWEEN, latent[:, -1] - latent[:, 0] + step, np.zeros(len(latent))
+    for halving in range(1, BISECTIONS + 1):
+        shift += reach / 2**halving * np.sign(mean - _mean_seen(latent + shift[:, None], step))
+    shifts[is_near] = shift
+    return quantiles + shifts[..., None]
+
+
+def _mean_seen(quantiles: Array, step: float) -> Array:
+    """With the latent value spread evenly between one knot and the next, and a floor of 0."""
+    nearest = np.maximum((quantiles / step).round() * step if step else quantiles, 0)
+    integral = nearest * (quantiles - nearest / 2)
+    return np.diff(integral) / (np.diff(quantiles) + 1e-300) @ BETWEEN
 
 
 def mixed(quantiles: Array, chance_of_zero: Array) -> Array:

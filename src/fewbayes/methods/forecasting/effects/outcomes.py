@@ -62,7 +62,7 @@ def _course(series: Series, periods: Array, task: Indices, time: Array) -> tuple
     season = replace(Season.unlearnt(series, periods), volatility=VOLATILITY, pooling=1.0).belief(series)
     series = season.removed_from(series).last(WINDOW)
     belief = StateSpace.unlearnt(VOLATILITY).belief(series)
-    mean, _, variances = belief.forecast(task, np.maximum(time - series.time[task, -1], 1e-3))
+    mean, variances = belief.forecast(task, np.maximum(time - series.time[task, -1], 1e-3))
     ordered, count = np.sort(np.where(series.seen, series.values, np.inf)), series.seen.sum(1, keepdims=True)
     shape = np.take_along_axis(ordered, (count * (np.arange(SCENARIOS) + 0.5) / SCENARIOS).astype(int), 1)
     shape = (shape - shape.mean(1, keepdims=True)) / (shape.std(1, keepdims=True) + 1e-9)
