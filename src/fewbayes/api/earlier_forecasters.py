@@ -17,6 +17,7 @@ from fewbayes.methods.forecasting.clock import Clock
 from fewbayes.methods.forecasting.direct import DirectRegression
 from fewbayes.methods.forecasting.effects.calendar import Calendar
 from fewbayes.methods.forecasting.effects.closures import Closures
+from fewbayes.methods.forecasting.effects.course import Course
 from fewbayes.methods.forecasting.effects.link import Bends, Link
 from fewbayes.methods.forecasting.effects.trend import Effects
 from fewbayes.methods.forecasting.season import HEIGHTS, Season
@@ -39,8 +40,12 @@ def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecas
     old = _with_arrays(header, tensors)
     baselines, none = [_baseline(old, blend) for blend in old["blends"]], np.zeros(0)
     closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
-    effects, blind = (_effects(old), baselines[0]) if len(baselines) > 1 else (None, None)
-    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, 0.0, False, blind)
+    effects, blind = (
+        (_effects(old, baselines[0].views[0]), baselines[0]) if len(baselines) > 1 else (None, None)
+    )
+    return Forecaster(
+        Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, 0.0, False, blind
+    )
 
 
 def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
@@ -53,7 +58,9 @@ def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
 
 def _baseline(old: dict[str, Any], blend: dict[str, Any]) -> Baseline:
     weights = blend["weights"]
-    views = tuple(_view(each, weights.sum((0, 1)), weights.sum((0, 2))) for each in old["views"][: len(weights)])
+    views = tuple(
+        _view(each, weights.sum((0, 1)), weights.sum((0, 2))) for each in old["views"][: len(weights)]
+    )
     warps, widths = tuple(view.warp for view in views), tuple(Widths(**each) for each in blend["widths"])
     joined = Blend(warps, widths, weights.sum((1, 2)), 0.0, blend["checked"])
     return Baseline(old["window"], old["smallest"], views, joined)
@@ -80,12 +87,16 @@ def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
             **season | one_height | {"pooling": _ENDLESS, "volatility": Volatility(**season["volatility"])}
         ),
         StateSpace(Volatility(**volatility), old["state_space"]["prior"], _ENDLESS),
-        DirectRegression(regression["coefficients"][:_OF_THE_PAST], regression["furthest"], float(models[1] + models[2] / 2)),
+        DirectRegression(
+            regression["coefficients"][:_OF_THE_PAST],
+            regression["furthest"],
+            float(models[1] + models[2] / 2),
+        ),
         old["scatter"],
     )
 
 
-def _effects(old: dict[str, Any]) -> Effects:
+def _effects(old: dict[str, Any], plain: View) -> Effects:
     weights, first = old["blends"][-1]["weights"].sum((1, 2)), len(old["blends"][0]["weights"])
     # An effect on the logit of a bounded target neither adds nor multiplies.
     usable = [at for at in range(first, len(weights)) if old["views"][at]["warp"]["high"] is None]
@@ -115,5 +126,6 @@ def _effects(old: dict[str, Any]) -> Effects:
         noise=1.0,
         frequencies=np.zeros(0),
         amplitudes=np.zeros(0),
+        course=Course(plain.season, plain.state_space),
         moves=np.zeros((2, count)),
     )

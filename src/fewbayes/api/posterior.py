@@ -260,7 +260,9 @@ def _check_head(method: Method, head: Head) -> None:
 
 
 @torch.no_grad()
-def condition(fitted: Fitted, before: Belief | None, new: Examples, head: Head, series: Panel | None = None) -> Posterior:
+def condition(
+    fitted: Fitted, before: Belief | None, new: Examples, head: Head, series: Panel | None = None
+) -> Posterior:
     """The posterior after these examples too. `series` is the same by time, if outliers have left `new`."""
     _check_head(fitted.method, head)
     history = _joined(before.history if before else None, series or _series(new, fitted.preprocessor.problem))

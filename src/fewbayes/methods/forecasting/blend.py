@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.forecast import KNOTS
 from fewbayes.methods.forecasting.series import Array, Indices
 from fewbayes.methods.forecasting.view import Moments
 from fewbayes.methods.forecasting.warp import Warp
@@ -90,7 +89,8 @@ class Blend:
 
     def _centre(self, forecasts: Forecasts) -> Array:
         centres = [
-            warp.inverse(each, forecasts.largest) for warp, each in zip(self.warps, forecasts.centre, strict=True)
+            warp.inverse(each, forecasts.largest)
+            for warp, each in zip(self.warps, forecasts.centre, strict=True)
         ]
         return (self._weights(forecasts) * centres).sum(0)
 

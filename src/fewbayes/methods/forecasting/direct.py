@@ -61,7 +61,9 @@ class DirectRegression:
         task, origin, later = _pairs(series, rng)
         past, time = Summaries.at(series, volatility, task, origin), series.time[task, later]
         ahead, age = time - series.time[task, origin], series.time.max() - time
-        weight = 0.5 ** (age / max(np.ptp(series.time), 1) / HALF_LIFE_SHARE) * past.labels / (past.labels + 2)
+        weight = (
+            0.5 ** (age / max(np.ptp(series.time), 1) / HALF_LIFE_SHARE) * past.labels / (past.labels + 2)
+        )
         furthest, root = float(ahead.max(initial=2)), np.sqrt(np.maximum(ahead, 1))
         design = past.design(ahead, furthest) / root[:, None]
         target = (series.values[task, later] - past.level) / past.scale / root
@@ -69,7 +71,9 @@ class DirectRegression:
         for _ in range(5):
             weighted = design.T * (weight / np.maximum(abs(target - design @ coefficients), 0.5))
             gram = weighted @ design
-            coefficients = np.linalg.solve(gram + np.diag(shrinkage * gram.diagonal() + 1e-6), weighted @ target)
+            coefficients = np.linalg.solve(
+                gram + np.diag(shrinkage * gram.diagonal() + 1e-6), weighted @ target
+            )
         return cls(coefficients, furthest)
 
     def predict(self, series: Series, volatility: Array, task: Indices, ahead: Array) -> Array:

@@ -104,9 +104,11 @@ class Forecaster:
         else:
             past = self.effects.of(known)
             bare = self.baseline.forecast(known._replace(y=past.baseline), rows)
-            found = outcomes(self.effects, past, known, rows, self.clock.periods)
+            found = outcomes(self.effects, past, known, rows)
             scenarios, shares = with_effects(bare, found, self.effects.link)
-        values = mixed(scenarios if self.floor is None else censored(scenarios, self.floor, self.grain), closed.chance)
+        values = mixed(
+            scenarios if self.floor is None else censored(scenarios, self.floor, self.grain), closed.chance
+        )
         if self.blind and self.effects and (lacks := np.isnan(rows.x[:, self.effects.used]).any(1)).any():
             values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(np.flatnonzero(lacks)))
         return Quantiles(values, shares)

@@ -78,20 +78,14 @@ class Season:
     volatility: Volatility
 
     @classmethod
-    def unlearnt(cls, series: Series, periods: Array) -> Self:
-        """With every cycle that the series are long enough for, and a spectrum that falls as 1 / order²."""
+    def fit(cls, series: Series, periods: Array) -> Self:
         frequencies, cycle, order = spectrum(periods, np.ptp(series.time, axis=1).max())
         half_life = float(max(REMEMBERED_CYCLES / frequencies.min(initial=np.inf), REMEMBERED_STEPS))
         heights = np.tile(HEIGHT_PRIOR / HEIGHT_PRIOR.sum(), (cycle.max(initial=-1) + 1, 1))
         volatility = Volatility.fit(series)
-        return cls(frequencies, cycle, 0.3 / order**2, heights, 1.0, 0.7, POOLING, half_life, volatility)
-
-    @classmethod
-    def fit(cls, series: Series, periods: Array) -> Self:
-        season = cls.unlearnt(series, periods)
-        if not len(cycle := season.cycle):
+        season = cls(frequencies, cycle, 0.3 / order**2, heights, 1.0, 0.7, POOLING, half_life, volatility)
+        if not len(cycle):
             return season
-        order = spectrum(periods, np.ptp(series.time, axis=1).max())[2]
         some = series.take(np.argsort(-series.seen.sum(1), kind="stable")[:MOST_TASKS])
         table, recency, _ = season._regression(some)
         found, labels = season._first_round(table), recency.sum(1) + 1e-9
@@ -100,7 +94,7 @@ class Season:
             squares = found.mean[:, 1:] ** 2 * np.tile(season.variances, 2) / used
             learnt = 1 - np.diagonal(found.covariance, axis1=1, axis2=2)[:, 1:] / used
             squares, learnt = (each.reshape(-1, len(order)).sum(0) for each in (squares, learnt))
-            # Harmonics of one cycle lend each other strength.
+            # Harmonics of one cycle lend each other strength, about a spectrum that falls as 1 / order².
             height = np.bincount(cycle, squares * order**2) / (np.bincount(cycle, learnt) + 0.5)
             heights = season._height_weights(found.evidence).sum(0) * (1 - 1 / len(labels)) + HEIGHT_PRIOR
             season = replace(

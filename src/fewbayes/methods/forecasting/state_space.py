@@ -80,13 +80,9 @@ class StateSpace:
     steadiness: float  # how many of the latest errors a task's usual scale is worth
 
     @classmethod
-    def unlearnt(cls, volatility: Volatility) -> Self:
-        return cls(volatility, GRID_PRIOR, STEADINESS)
-
-    @classmethod
     def fit(cls, series: Series) -> Self:
         """Expectation-maximisation of the prior, which one task alone leaves as it is."""
-        unlearnt = cls.unlearnt(Volatility.fit(series))
+        unlearnt = cls(Volatility.fit(series), GRID_PRIOR, STEADINESS)
         likelihood, prior = unlearnt.belief(series).weights / GRID_PRIOR, GRID_PRIOR
         others = 1 - 1 / len(likelihood)
         for _ in range(40):

@@ -54,7 +54,9 @@ class View:
     scatter: float  # the variance among rows of one task and time
 
     @classmethod
-    def fit(cls, history: History, warp: Warp, shares_trend: bool, periods: Array, rng: np.random.Generator) -> tuple[Self, Mask]:
+    def fit(
+        cls, history: History, warp: Warp, shares_trend: bool, periods: Array, rng: np.random.Generator
+    ) -> tuple[Self, Mask]:
         """Also returns where the series have steps, as (tasks, length)."""
         rows, cells = history.rows, history.cells
         # On the plain scale a large task feels more of the shared path; a warp sees to that itself.

@@ -12,12 +12,13 @@ import torch
 
 from fewbayes.core.batches import Problem
 from fewbayes.methods.forecasting.effects.calendar import Calendar
+from fewbayes.methods.forecasting.effects.course import Course
 from fewbayes.methods.forecasting.effects.errors import ErrorModel
 from fewbayes.methods.forecasting.effects.link import Bends, Link
-from fewbayes.methods.forecasting.effects.trend import Effects, regression_sums, task_surprises
+from fewbayes.methods.forecasting.effects.trend import Effects, regression_sums, sources, task_surprises
 from fewbayes.methods.forecasting.season import harmonics, spectrum
-from fewbayes.methods.forecasting.series import Array, Indices, Panel, starts
-from fewbayes.methods.gp.basis import Basis
+from fewbayes.methods.forecasting.series import Array, Cells, Indices, Panel, starts
+from fewbayes.methods.gp.basis import Basis, Shape
 from fewbayes.methods.gp.terms import basis_for
 
 ROUNDS, SCALE_ROUNDS = 5, 2
@@ -69,6 +70,8 @@ def fit_effects(
     kept, group = _groups(basis, mean, gram[:-1, :-1])
     if not len(kept):
         return None
+    behind = sources(basis)[basis.factors.numpy()[:, kept]]
+    of_user = kept[np.isin(behind, range(x.shape[1] - calendar.width)).any(0)]
     effects = Effects(
         link=link,
         bends=bends,
@@ -81,6 +84,7 @@ def fit_effects(
         noise=float(np.median(errors.noise)),
         frequencies=frequencies,
         amplitudes=(of_others * sizes)[1:],
+        course=Course.fit(Cells(panel, len(panel.y)).series(design[:, of_user] @ mean[of_user]), periods),
         moves=np.zeros(0),
     )
     departures = _departures(panel.task, effects.by_group(white[:, count + kept]), white @ to_residuals)
@@ -93,8 +97,11 @@ def _groups(basis: Basis, mean: Array, gram: Array) -> tuple[Indices, Indices]:
     group = of_term[basis.term.numpy()]
     effects = mean * (group == np.arange(group.max() + 1)[:, None])
     signal = np.vecdot(effects @ gram, effects)
-    kept = np.flatnonzero(signal[group] > LEAST_SIGNAL)
-    return kept, np.minimum(np.argsort(np.argsort(-signal)), MOST_GROUPS - 1)[group[kept]]
+    # Among the many days of the calendar, one must beat what the best of so many idle ones reaches by chance.
+    is_day = (basis.shapes[basis.term] == Shape.DAY).numpy()
+    kept = np.flatnonzero(signal[group] > LEAST_SIGNAL + is_day * 2 * np.log(max(is_day.sum(), 1)))
+    rank = np.unique(np.argsort(np.argsort(-signal))[group[kept]], return_inverse=True)[1]
+    return kept, np.minimum(rank, MOST_GROUPS - 1)
 
 
 def _departures(task: Indices, by_group: Array, residuals: Array) -> Array:

@@ -46,7 +46,11 @@ def censored(quantiles: Array, floor: float, step: float) -> Array:
     """
     shifts, is_near = np.zeros(quantiles.shape[:-1]), quantiles[..., 0] < floor + step
     latent = quantiles[is_near] - floor
-    mean, reach, shift = (latent[:, 1:] + latent[:, :-1]) / 2 @ BETWEEN, latent[:, -1] - latent[:, 0] + step, np.zeros(len(latent))
+    mean, reach, shift = (
+        (latent[:, 1:] + latent[:, :-1]) / 2 @ BETWEEN,
+        latent[:, -1] - latent[:, 0] + step,
+        np.zeros(len(latent)),
+    )
     for halving in range(1, BISECTIONS + 1):
         shift += reach / 2**halving * np.sign(mean - _mean_seen(latent + shift[:, None], step))
     shifts[is_near] = shift

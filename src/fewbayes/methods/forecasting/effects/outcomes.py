@@ -1,23 +1,12 @@
-"""The effects that rows to forecast may meet.
+"""The effects that rows to forecast may meet: those of known columns, and scenarios for the others."""
 
-What unknown columns have added to a task's past is a series too. It is forecast, so that a price stays near
-its last value and the weather keeps its season, and then it is averaged over.
-"""
-
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from fewbayes.methods.forecasting.effects.course import SCENARIOS
 from fewbayes.methods.forecasting.effects.trend import Effects, Past, task_averages
-from fewbayes.methods.forecasting.season import Season
-from fewbayes.methods.forecasting.series import Array, Cells, Indices, Panel, Series, group_sums
-from fewbayes.methods.forecasting.state_space import WINDOW, StateSpace
-from fewbayes.methods.forecasting.volatility import Volatility
-
-SCENARIOS = 20  # one for each twentieth, which is what a 90% interval leaves at either end
-# A vague guess at how far an effect moves in a step, as a share of its range.
-VOLATILITY = Volatility(np.log(0.03), 0.0, np.zeros(2), 0.5)
+from fewbayes.methods.forecasting.series import Array, Cells, Panel, group_sums
 
 
 class Outcomes(NamedTuple):
@@ -26,7 +15,7 @@ class Outcomes(NamedTuple):
     unknown: Array  # (own or shared, 3, rows); the scenarios' variance, split as that of a forecast is
 
 
-def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel, periods: Array) -> Outcomes:
+def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outcomes:
     usual = group_sums(history.task, past.primitives) / np.bincount(history.task)[:, None]
     is_unknown = np.isnan(rows.x) & np.isin(np.arange(rows.x.shape[1]), effects.used)
     primitives = np.where(effects.primitives_of(is_unknown), usual[rows.task], effects.primitives(rows.x))
@@ -43,7 +32,7 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel, periods:
         without = np.where(effects.primitives_of(columns), usual[own.task], past.primitives[is_own])
         without = np.vecdot(effects.by_group(effects.design(without)), past.strengths[own.task])
         series = Cells(own.in_order(), len(own.y)).series(past.effect[is_own] - without)
-        drawn, variances = _course(series, periods, task, rows.time[wanted])
+        drawn, variances = effects.course.scenarios(series, task, rows.time[wanted])
         together, whole = effects.moves @ columns[effects.used]
         share = together / (whole + 1e-300)
         scenarios[wanted] += drawn
@@ -53,18 +42,3 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel, periods:
     of_strengths = np.einsum("rg,rgh,rh->r", by_group, past.covariance[rows.task], by_group)
     of_coefficients = np.sum(((change * strengths[:, effects.group]) @ effects.root) ** 2, 1)
     return Outcomes(scenarios, np.array([of_strengths, of_coefficients]), unknown)
-
-
-def _course(series: Series, periods: Array, task: Indices, time: Array) -> tuple[Array, Array]:
-    """Scenarios with a forecast's mean and variance, and with the shape of the past; and the variances."""
-    scale = np.ptp(series.values, axis=1)
-    series = series.holding(series.values / np.where(scale > 0, scale, 1)[:, None])
-    season = replace(Season.unlearnt(series, periods), volatility=VOLATILITY, pooling=1.0).belief(series)
-    series = season.removed_from(series).last(WINDOW)
-    belief = StateSpace.unlearnt(VOLATILITY).belief(series)
-    mean, variances = belief.forecast(task, np.maximum(time - series.time[task, -1], 1e-3))
-    ordered, count = np.sort(np.where(series.seen, series.values, np.inf)), series.seen.sum(1, keepdims=True)
-    shape = np.take_along_axis(ordered, (count * (np.arange(SCENARIOS) + 0.5) / SCENARIOS).astype(int), 1)
-    shape = (shape - shape.mean(1, keepdims=True)) / (shape.std(1, keepdims=True) + 1e-9)
-    drawn = (mean + season.at(task, time))[:, None] + np.sqrt(variances.sum(0))[:, None] * shape[task]
-    return drawn * scale[task, None], variances * scale[task] ** 2

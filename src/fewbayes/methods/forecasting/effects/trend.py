@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from fewbayes.methods.forecasting.effects.course import Course
 from fewbayes.methods.forecasting.effects.link import Bends, Link
 from fewbayes.methods.forecasting.season import harmonics, trust_in
 from fewbayes.methods.forecasting.series import Array, Indices, Mask, Panel, group_sums, smoothed, starts
@@ -43,6 +44,7 @@ class Effects:
     noise: float  # the variance of a typical task's surprises
     frequencies: Array  # of the season that tasks share, which is no part of the effect
     amplitudes: Array
+    course: Course
     moves: Array  # (2, used); the variance of changes in each one's effect: what tasks share, and all
 
     @cached_property
@@ -52,9 +54,7 @@ class Effects:
 
     @cached_property
     def _sources(self) -> Indices:
-        """The panel's column behind each primitive; -1 for the constant."""
-        chosen = self.basis.chosen.numpy()
-        return np.r_[-1, np.repeat(chosen[self.basis.curved.numpy()], PER_CURVE), chosen]
+        return sources(self.basis)
 
     def primitives(self, x: Array) -> Array:
         bent = torch.from_numpy(self.bends(np.nan_to_num(x)))
@@ -95,6 +95,12 @@ class Effects:
             strengths = strengths + np.vecdot(covariance, (pull - (strengths - 1) @ prior)[:, None])
         effect = np.vecdot(by_group, strengths[panel.task])
         return Past(primitives, strengths, covariance, effect, self.link.applied(panel.y, -effect))
+
+
+def sources(basis: Basis) -> Indices:
+    """The panel's column behind each primitive; -1 for the constant."""
+    chosen = basis.chosen.numpy()
+    return np.r_[-1, np.repeat(chosen[basis.curved.numpy()], PER_CURVE), chosen]
 
 
 def regression_sums(task: Indices, design: Array, target: Array, weights: Array) -> tuple[Array, Array]:
