@@ -1,4 +1,4 @@
-"""Forecasts heed what the planner knows: other columns, sudden changes and the calendar. Effects are planted."""
+"""Forecasts find what is planted: effects of other columns, sudden changes and the calendar."""
 
 import holidays
 import numpy as np

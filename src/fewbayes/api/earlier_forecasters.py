@@ -1,7 +1,7 @@
 """A forecaster of format 2, as the nearest one of today.
 
-Its forest's weight goes to the other two models, and the ways in which its shared path went on are averaged. Where
-it had views with and without the other columns, all now share one effect, scaled by the weight of the former.
+Its forest's weight goes to the other two models, and the ways in which its shared path went on are averaged.
+Where it had views with and without the other columns, all now share one effect, times the former's weight.
 """
 
 from typing import Any

@@ -11,6 +11,7 @@ from fewbayes.api.checking import checked_rows, note_suspects
 from fewbayes.api.contrast import contrast
 from fewbayes.api.filling import beside, extended, predict_tasks
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.parts import ForecastPart
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.storage import save_model
@@ -84,7 +85,9 @@ class Prior:
         """
         tasks = TableTasks.of_given(self._fitted, extended(self._fitted, self._table(table), horizon))
         prediction = predict_tasks(tasks)
-        note_suspects(tasks)
+        # The method's view of a label says little about a forecast, which weighs the labels itself.
+        if not all(isinstance(part, ForecastPart) for part in prediction._parts):
+            note_suspects(tasks)
         return prediction
 
     def fill(

@@ -2,7 +2,8 @@
 
 What the other columns and the calendar do is taken out first (`effects`), which leaves a `baseline`. That is
 split into a path that all tasks share, each task's season, its `shocks`, and a remainder that a `state_space`
-model and a `direct` regression forecast. This is done in two views, which `blend` joins and `backtests` calibrate.
+model and a `direct` regression forecast. This is done in two views, which `blend` joins and `backtests`
+calibrate.
 
 The constants without another source were chosen by `python benchmarks/competitions.py --sets M1` and
 `python benchmarks/accuracy --set tuning --situations future`.

@@ -35,7 +35,7 @@ class Baseline:
 
         def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
             history = History.of(known, window, smallest)
-            return _forecasts([View.fit(history, *kind, periods, rng)[0] for kind in kinds], history, rows)
+            return _forecasts([view.as_of(history, periods) for view in views], history, rows)
 
         history = History.of(panel, window, smallest)
         views, steps = zip(*(View.fit(history, *kind, periods, rng) for kind in kinds), strict=True)

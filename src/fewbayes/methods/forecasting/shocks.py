@@ -116,7 +116,7 @@ def _local_level(series: Series, expected: Array, active: Array) -> tuple[Array,
     """
     gaps, moves = series.gaps, changes(series.values)
     drift = _drawn_in(moves, gaps > 0, active, 2).sum(1) / gaps.sum(1)
-    values, squares = series.values - drift[:, None] * series.time, []
+    values, squares = series.values - drift[:, None] * series.time, list[Array]()
     for lag in (1, lags := min(LAG, gaps.shape[1] - 1)):
         moves = (values[:, lag:] - values[:, :-lag]) / np.sqrt(np.maximum(gaps[:, lag:], 1))
         real = series.seen[:, :-lag]

@@ -1,13 +1,13 @@
 """One view of a panel: warped target = loading × (shared path + own season + remainder)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fewbayes.methods.forecasting.direct import DirectRegression
 from fewbayes.methods.forecasting.season import Season
-from fewbayes.methods.forecasting.series import Array, Cells, Mask, Panel
+from fewbayes.methods.forecasting.series import Array, Cells, Mask, Panel, Series
 from fewbayes.methods.forecasting.shared_path import SharedPath
 from fewbayes.methods.forecasting.shocks import without_shocks
 from fewbayes.methods.forecasting.state_space import StateSpace
@@ -72,9 +72,18 @@ class View:
         regression = DirectRegression.fit(calm.series, state_space.volatility.of(calm.series), rng)
         return cls(warp, power, path, season, state_space, regression, cells.scatter(values)), calm.steps
 
+    def as_of(self, history: History, periods: Array) -> Self:
+        """For a backtest. The path must not know what came later, and the few other numbers hardly can."""
+        series = self._series(history)
+        return replace(self, path=SharedPath.fit(series, periods, bool(np.isfinite(self.path.crowd).all())))
+
+    def _series(self, history: History) -> Series:
+        loading = np.exp(self.loading_power * history.size)
+        return history.cells.series(self.warp(history.rows.y) / loading[history.rows.task], history.size)
+
     def forecast(self, history: History, rows: Panel) -> Moments:
         task, last, loading = rows.task, history.last[rows.task], np.exp(self.loading_power * history.size)
-        series = history.cells.series(self.warp(history.rows.y) / loading[history.rows.task], history.size)
+        series = self._series(history)
         series = series.holding(series.values - self.path.at(series.time))
         season = self.season.belief(series)
         calm = without_shocks(season.removed_from(series), self.state_space.volatility, history.active)

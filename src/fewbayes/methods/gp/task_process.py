@@ -22,6 +22,7 @@ INDUCING_POINTS = 256
 # From this many examples, a task is summarised by inducing points. `fill` batches tasks between powers of
 # two, so no batch straddles it.
 LARGE_TASK = 512
+_WORTH_KEEPING = 24  # examples, below which solving again is as quick as looking for changes
 _TRACE = 1e-7  # about the root of float64's rounding
 
 
@@ -122,28 +123,43 @@ class Exact:
 
     def __init__(self, examples: KernelInputs) -> None:
         self.inducing, self._kernel = examples, examples.covariance(examples)
+        self._last_left_out: Tensor | None = None  # its two arguments and its two results
 
     def condition(self, precision: Tensor, residual: Tensor) -> Conditioned:
-        weight = precision.sqrt()
-        whitener, log_det_ratio = _inverse_cholesky(
-            weight[..., None] * self._kernel * weight[..., None, :], weight
-        )
-        white = (whitener * residual[..., None, :]).sum(-1)
-        return Conditioned(
-            (whitener * white[..., None]).sum(-2), whitener, white.square().sum(-1), log_det_ratio
-        )
+        return _conditioned(self._kernel, precision, residual)
 
     def estimate(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         variance = self._kernel.diagonal(dim1=-2, dim2=-1)
         return moments(*self.condition(precision, residual)[:2], self._kernel, variance)
 
     def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        # A row with next to no precision gets a trace of it, so that one formula serves for all.
-        least = precision.maximum(_TRACE / self._kernel.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30))
-        residual = residual * (precision / least)
-        alpha, whitener, *_ = self.condition(least, residual)
-        total = 1 / whitener.square().sum(-2)
-        return residual - alpha * total, (total - 1 / least).clamp(min=0)
+        """Rounds of this leave most tasks as they were, so only those that changed are solved again."""
+        precision, residual, _ = torch.broadcast_tensors(precision, residual, self._kernel[..., 0])
+        given, last = torch.stack([precision, residual]), self._last_left_out
+        if last is None or last.shape[1:] != precision.shape or precision.shape[-1] < _WORTH_KEEPING:
+            found = torch.stack(_left_out(self._kernel, precision, residual))
+        else:
+            changed, found = (given != last[:2]).any(0).any(-1), last[2:].clone()
+            kernel = self._kernel.expand(*precision.shape, -1)[changed]
+            found[:, changed] = torch.stack(_left_out(kernel, *given[:, changed]))
+        self._last_left_out = torch.cat([given, found])
+        return found[0], found[1]
+
+
+def _conditioned(kernel: Tensor, precision: Tensor, residual: Tensor) -> Conditioned:
+    weight = precision.sqrt()
+    whitener, log_det_ratio = _inverse_cholesky(weight[..., None] * kernel * weight[..., None, :], weight)
+    white = (whitener * residual[..., None, :]).sum(-1)
+    return Conditioned((whitener * white[..., None]).sum(-2), whitener, white.square().sum(-1), log_det_ratio)
+
+
+def _left_out(kernel: Tensor, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    # A row with next to no precision gets a trace of it, so that one formula serves for all.
+    least = precision.maximum(_TRACE / kernel.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30))
+    residual = residual * (precision / least)
+    alpha, whitener, *_ = _conditioned(kernel, least, residual)
+    total = 1 / whitener.square().sum(-2)
+    return residual - alpha * total, (total - 1 / least).clamp(min=0)
 
 
 class Sparse:
