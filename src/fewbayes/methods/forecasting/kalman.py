@@ -78,10 +78,7 @@ def run_filter(dynamics: Dynamics, gaps: Array, values: Array) -> tuple[State, A
     `values` is (tasks, length), and the level's prior is flat. An entry whose gap is zero must repeat the
     one before it, and is passed over.
     """
-    if (gaps == gaps[0]).all():
-        steps, covariance = _gains_of_one_calendar(dynamics, gaps[0].tobytes())
-    else:
-        steps, covariance = _gains(dynamics, gaps)
+    steps, covariance = _shared_gains(dynamics, gaps)
     labels = values.T[..., None]
     errors = labels - steps[2] * np.concatenate([labels[:1], labels[:-1]])
     level, slope = labels[0] + np.zeros_like(dynamics.noise), np.zeros_like(errors[0])
@@ -99,9 +96,22 @@ def run_filter(dynamics: Dynamics, gaps: Array, values: Array) -> tuple[State, A
     )
 
 
-def _gains(dynamics: Dynamics, gaps: Array) -> tuple[Array, Array]:
-    """All that depends on the times alone: six arrays for each step, and the last state's covariance."""
-    steps = np.empty((6, gaps.shape[1], len(gaps), len(dynamics.noise)))
+def _shared_gains(dynamics: Dynamics, gaps: Array) -> tuple[Array, Array]:
+    """Six arrays for each step, and the last state's covariance. Tasks with the same gaps share the work."""
+    if (gaps == gaps[0]).all():
+        steps = _gains_of_one_calendar(dynamics, gaps[0].tobytes())
+    elif np.isin(gaps, (0, 1)).all():  # whole steps, from unlike starts
+        whole = _gains_of_one_calendar(dynamics, np.r_[0, np.ones(gaps.shape[1] - 1)].tobytes())[:, :, 0]
+        places = (gaps.cumsum(1) * gaps).astype(int)
+        return whole[:6, places.T], whole[6:, places[:, -1]]
+    else:
+        steps = _gains(dynamics, gaps)
+    return steps[:6], steps[6:, -1]
+
+
+def _gains(dynamics: Dynamics, gaps: Array) -> Array:
+    """All that depends on the times alone: for each step, six arrays and then the state's covariance."""
+    steps = np.empty((9, gaps.shape[1], len(gaps), len(dynamics.noise)))
     distinct, places = np.unique(gaps, return_inverse=True)
     transitions = np.array(dynamics.over(distinct[:, None]))
     cross = np.zeros(steps.shape[2:])
@@ -118,10 +128,10 @@ def _gains(dynamics: Dynamics, gaps: Array) -> tuple[Array, Array]:
         level = level + step.carried * (cross + moved) + step.level_shock - level_gain * new_level
         cross = step.slope_kept * moved + step.cross_shock - level_gain * new_slope
         slope = step.slope_kept**2 * slope + step.slope_shock - slope_gain * new_slope
-        steps[:, at] = *step[:3], level_gain, slope_gain, total
-    return steps, np.array([level, cross, slope])
+        steps[:, at] = *step[:3], level_gain, slope_gain, total, level, cross, slope
+    return steps
 
 
 @lru_cache(maxsize=8)
-def _gains_of_one_calendar(dynamics: Dynamics, gaps: bytes) -> tuple[Array, Array]:
+def _gains_of_one_calendar(dynamics: Dynamics, gaps: bytes) -> Array:
     return _gains(dynamics, np.frombuffer(gaps)[None])
