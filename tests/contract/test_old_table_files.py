@@ -34,6 +34,14 @@ def monthly():
     return table.assign(month=table["month"].dt.strftime("%Y-%m-%d")).round(1)
 
 
+def promoted():
+    """With a column whose effect multiplies, and which is unknown beyond the table."""
+    table = monthly()
+    promotion = (np.random.default_rng(2).random(len(table)) < 0.25).astype(int)
+    table.insert(2, "promotion", promotion)
+    return table.assign(revenue=(table["revenue"] * 1.8**promotion).round(1))
+
+
 def crossed():
     rng, (rater, film) = np.random.default_rng(0), panels.grid(30, 18)
     score = rng.normal(0, 1, 30)[rater] + rng.normal(0, 2, 18)[film] + rng.normal(0, 0.5, len(film))
@@ -70,6 +78,7 @@ NESTED = {"task": ["ward", "patient"]}
 TABLES = {
     "untidy": (untidy, {"kind": "regression"}),
     "forecaster": (monthly, {"time": "month"}),
+    "forecaster-with-column": (promoted, {"time": "month"}),
     "crossed": (crossed, {}),
     "crossed-maml": (crossed, {"method": "maml"}),
     "crossed-classes": (lambda: cut(crossed(), [0], ["no", "yes"]), {}),

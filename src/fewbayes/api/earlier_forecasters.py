@@ -1,16 +1,17 @@
 """A forecaster of format 2, as the nearest one of today.
 
 Its forest's weight goes to the other two models, and the ways in which its shared path went on are averaged.
-Where it had views with and without the other columns, all now share one effect, times the former's weight.
+Each of its views that took the other columns had an effect of its own, and so becomes a member of a mixture.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewbayes.methods.forecasting import Forecaster
+from fewbayes.methods.forecasting import Forecaster, Mixture
 from fewbayes.methods.forecasting.baseline import Baseline
 from fewbayes.methods.forecasting.blend import Blend
 from fewbayes.methods.forecasting.clock import Clock
@@ -36,16 +37,21 @@ _OF_THE_PAST = 12  # coefficients of its regression; the others were of columns
 _ENDLESS = 1e9  # a prior weight, or a range, that no task's labels move or leave
 
 
-def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecaster:
+def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecaster | Mixture:
     old = _with_arrays(header, tensors)
-    baselines, none = [_baseline(old, blend) for blend in old["blends"]], np.zeros(0)
-    closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
-    effects, blind = (
-        (_effects(old, baselines[0].views[0]), baselines[0]) if len(baselines) > 1 else (None, None)
-    )
-    return Forecaster(
-        Clock(**old["clock"]), Calendar(), closures, effects, baselines[-1], None, 0.0, False, blind
-    )
+    blind, informed, views = old["blends"][0], old["blends"][-1], old["views"]
+    bare = range(len(blind["warps"]))
+    members = [_member(old, blind, bare, None)]
+    if len(views) == len(bare):
+        return members[0]
+    members.append(_member(old, informed, bare, None))
+    for at in range(len(bare), len(views)):
+        # An effect on the logit of a bounded target neither adds nor multiplies, so the plain one stands in.
+        with_effect = views[at if views[at]["warp"]["high"] is None else len(bare)]
+        members.append(_member(old, informed, [at], _effects(with_effect, members[0].baseline.views[0])))
+    shares = informed["weights"].sum((1, 2))
+    weights = np.array([[0, shares[bare].sum(), *shares[len(bare) :]], np.eye(len(members))[0]])
+    return Mixture(tuple(members), views[-1]["effects"]["columns"], weights)
 
 
 def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
@@ -56,14 +62,16 @@ def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
     return tensors[stored].numpy() if isinstance(stored, str) else stored
 
 
-def _baseline(old: dict[str, Any], blend: dict[str, Any]) -> Baseline:
-    weights = blend["weights"]
-    views = tuple(
-        _view(each, weights.sum((0, 1)), weights.sum((0, 2))) for each in old["views"][: len(weights)]
-    )
-    warps, widths = tuple(view.warp for view in views), tuple(Widths(**each) for each in blend["widths"])
-    joined = Blend(warps, widths, weights.sum((1, 2)), 0.0, blend["checked"])
-    return Baseline(old["window"], old["smallest"], views, joined)
+def _member(
+    old: dict[str, Any], blend: dict[str, Any], places: Sequence[int], effects: Effects | None
+) -> Forecaster:
+    weights, none = blend["weights"], np.zeros(0)
+    views = tuple(_view(old["views"][at], weights.sum((0, 1)), weights.sum((0, 2))) for at in places)
+    warps, widths = tuple(view.warp for view in views), tuple(Widths(**blend["widths"][at]) for at in places)
+    joined = Blend(warps, widths, weights.sum((1, 2))[list(places)] + 1e-300, 0.0, blend["checked"])
+    baseline = Baseline(old["window"], old["smallest"], views, joined)
+    closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
+    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baseline, None, 0.0, False)
 
 
 def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
@@ -96,11 +104,7 @@ def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
     )
 
 
-def _effects(old: dict[str, Any], plain: View) -> Effects:
-    weights, first = old["blends"][-1]["weights"].sum((1, 2)), len(old["blends"][0]["weights"])
-    # An effect on the logit of a bounded target neither adds nor multiplies.
-    usable = [at for at in range(first, len(weights)) if old["views"][at]["warp"]["high"] is None]
-    view = old["views"][max(usable, key=lambda at: weights[at])]
+def _effects(view: dict[str, Any], plain: View) -> Effects:
     columns, floors, softness, coefficients = (
         view["effects"][name] for name in ("columns", "floors", "softness", "coefficients")
     )
@@ -118,7 +122,7 @@ def _effects(old: dict[str, Any], plain: View) -> Effects:
         link=Link(view["warp"]["low"] is not None, 0.0, view["warp"]["softness"]),
         bends=Bends(columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)),
         basis=basis,
-        mean=weights[first:].sum() * coefficients,
+        mean=coefficients,
         root=np.zeros((count, 1)),
         group=np.zeros(count, np.int64),
         departures=np.full(1, _ENDLESS**-2),

@@ -12,7 +12,8 @@ from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Inputs, Preprocessor
 from fewbayes.data.training_data import TrainingData
-from fewbayes.methods.forecasting import Forecaster, Panel, Setting
+from fewbayes.methods.forecasting import Forecaster, Mixture, Panel, Setting
+from fewbayes.methods.forecasting.storage import packed, unpacked
 
 # Labels that make a task's own past a better guide than the other tasks; and any guide, off a calendar.
 _LONG, _SHORT = 12, 4
@@ -68,7 +69,7 @@ def _is_dated(preprocessor: Preprocessor) -> bool:
 class Outlook:
     """A method learns to fill gaps, and knows nothing of times later than its training rows."""
 
-    forecaster: Forecaster | None = None  # None for one task, whose own history then makes one
+    forecaster: Forecaster | Mixture | None = None  # None for one task, whose own history then makes one
     has_calendar: bool = True  # whether tasks are seen at the same times
 
     @classmethod
@@ -90,10 +91,11 @@ class Outlook:
         return (rows.time > last[rows.task]) & (labels >= needed)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        header, tensors = self.forecaster.stored() if self.forecaster else (None, {})
+        tensors: dict[str, Tensor] = {}
+        header = packed(self.forecaster, "forecaster", tensors)
         return {"forecaster": header, "has_calendar": self.has_calendar}, tensors
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any], tensors: dict[str, Tensor]) -> "Outlook":
-        forecaster = saved["forecaster"] and Forecaster.restore(saved["forecaster"], tensors)
-        return cls(forecaster, bool(saved["has_calendar"]))
+        kind = Mixture if "members" in (saved["forecaster"] or ()) else Forecaster
+        return cls(unpacked(kind, saved["forecaster"], tensors), bool(saved["has_calendar"]))

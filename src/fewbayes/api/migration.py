@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from fewbayes.api.earlier_forecasters import as_forecaster
+from fewbayes.api.forecasting import Outlook
 from fewbayes.api.network_priors import as_process_prior
 from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.data.shared_effects import stored_level
@@ -39,8 +40,9 @@ def _from_format_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored
     coding = header["coding"] | {"effects": effects, "problem": problem, "later_features": []}
     header = header | {"coding": coding, "settings": header["settings"] | shares}
     if (outlook := header["outlook"]) and outlook["forecaster"]:
-        forecaster, arrays = as_forecaster(outlook["forecaster"], under("outlook", tensors)).stored()
-        header = header | {"outlook": outlook | {"forecaster": forecaster}}
+        forecaster = as_forecaster(outlook["forecaster"], under("outlook", tensors))
+        outlook, arrays = Outlook(forecaster, outlook["has_calendar"]).stored()
+        header = header | {"outlook": outlook}
         kept = {name: tensor for name, tensor in tensors.items() if not name.startswith("outlook.")}
         tensors = kept | prefixed("outlook", arrays)
     if header["method"] != "hierarchical-gp":

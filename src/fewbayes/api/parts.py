@@ -25,7 +25,7 @@ from fewbayes.likelihoods.categorical import drawn_classes
 from fewbayes.likelihoods.restricted import restricted
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.tabulated import Tabulated
-from fewbayes.methods.forecasting import KNOTS, Forecast, Forecaster, Panel
+from fewbayes.methods.forecasting import KNOTS, Forecast, Forecaster, Mixture, Panel
 
 _FUNCTIONS = 256  # drawn to find how a task's rows move together
 
@@ -167,7 +167,7 @@ class ForecastPart(Part):
 
     @classmethod
     def of(
-        cls, fitted: Fitted, forecaster: Forecaster, history: Panel, rows: Panel, places: Indices
+        cls, fitted: Fitted, forecaster: Forecaster | Mixture, history: Panel, rows: Panel, places: Indices
     ) -> "ForecastPart":
         preprocessor, forecast = fitted.preprocessor, forecaster.forecast(history, rows)
         if forecast.unchecked.any():
@@ -175,7 +175,7 @@ class ForecastPart(Part):
                 "Some rows lie further ahead than backtests on this data could check, so their intervals "
                 "are extrapolated, and may not hold the truth as often as they claim."
             )
-        if forecaster.misses_year and forecast.ahead.max() * forecaster.clock.step >= 7:
+        if forecast.misses_year:
             preprocessor.note(
                 "The history is too short to show a yearly season, so the forecasts and their intervals "
                 "leave out any such season."

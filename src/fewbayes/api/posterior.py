@@ -35,7 +35,7 @@ from fewbayes.data.preprocessor import Classes, Examples, Inputs, classes_in, la
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.methods.base import Method, Traits
-from fewbayes.methods.forecasting import Forecaster, Panel
+from fewbayes.methods.forecasting import Forecaster, Mixture, Panel
 
 _LONGEST_HISTORY = 4000
 
@@ -97,7 +97,7 @@ class Posterior:
         return Prediction(parts, PredictedRows(given, preprocessor, labelled or history))
 
     @cached_property
-    def _forecaster(self) -> Forecaster | None:
+    def _forecaster(self) -> Forecaster | Mixture | None:
         """The prior's; or, for a task that stands alone, one fitted when it is first needed."""
         outlook, history = self._fitted.outlook, self._belief.history
         assert outlook is not None

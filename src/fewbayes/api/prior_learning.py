@@ -28,6 +28,7 @@ from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration, Trial
 from fewbayes.methods.base import Method, Model
 from fewbayes.methods.episodic import TASKS_PER_STEP
+from fewbayes.methods.forecasting import Forecaster
 from fewbayes.training.history import History
 from fewbayes.training.interruption import make_interruptible
 from fewbayes.training.processes import join_team
@@ -134,7 +135,7 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
 
 def with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
     outlook = Outlook.learn(series_of(data, fitted.preprocessor), fitted.preprocessor, fitted.run.seed)
-    lines = outlook.forecaster.summary() if outlook and outlook.forecaster else ()
+    lines = outlook.forecaster.summary() if outlook and isinstance(outlook.forecaster, Forecaster) else ()
     return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))
 
 

@@ -37,3 +37,16 @@ def test_irregular_steps_give_the_gaussian_process_with_the_same_covariance(pers
     exact = gain @ values, (covariance[12:, 12:] - gain @ covariance[:12, 12:]).diagonal()
     found = forecast(one_model(noise, persistence, level, slope, decay), times, values, ahead)
     np.testing.assert_allclose(found, exact, rtol=1e-4)
+
+
+def test_tasks_that_start_at_unlike_times_are_filtered_as_each_is_alone():
+    dynamics, rng, ahead = one_model(0.5, 0.3, 0.2, 0.1, 0.2), np.random.default_rng(0), np.array([2.0])
+    places = np.maximum(np.arange(9), np.array([[0], [4], [8]]))
+    values = np.take_along_axis(rng.normal(size=(3, 9)), places, 1)
+    state = run_filter(dynamics, np.diff(places, prepend=places[:, :1]).astype(float), values)[0]
+    mean, *variances = state.predict(dynamics.over(ahead[:, None]))
+    alone = [
+        forecast(dynamics, np.arange(first, 9.0), values[task, first:], ahead)
+        for task, first in enumerate((0, 4, 8))
+    ]
+    np.testing.assert_allclose(np.hstack([mean, sum(variances)]), np.array(alone)[..., 0])

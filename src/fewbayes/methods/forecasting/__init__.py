@@ -11,6 +11,7 @@ The constants without another source were chosen by `python benchmarks/competiti
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
 from fewbayes.methods.forecasting.forecaster import Forecaster, Setting
+from fewbayes.methods.forecasting.mixture import Mixture
 from fewbayes.methods.forecasting.series import Panel
 
-__all__ = ["KNOTS", "Forecast", "Forecaster", "Panel", "Setting"]
+__all__ = ["KNOTS", "Forecast", "Forecaster", "Mixture", "Panel", "Setting"]

@@ -18,6 +18,7 @@ class Forecast:
 
     quantiles: Array  # (rows, KNOTS)
     unchecked: Mask  # further ahead than backtests could check
+    misses_year: bool  # whether a yearly season could matter this far ahead, and the history cannot show one
     task: Indices
     time: Array
     ahead: Array  # steps after the task's last label

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from torch import Tensor
 
 from fewbayes.likelihoods.support import Support
 from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
-from fewbayes.methods.forecasting.clock import YEAR, Clock
+from fewbayes.methods.forecasting.clock import UNITS, YEAR, Clock
 from fewbayes.methods.forecasting.effects.calendar import Calendar
 from fewbayes.methods.forecasting.effects.closures import Closures
 from fewbayes.methods.forecasting.effects.fitting import fit_effects
@@ -21,7 +20,6 @@ from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
 from fewbayes.methods.forecasting.season import FEWEST_CYCLES
 from fewbayes.methods.forecasting.series import Indices, Panel, starts
 from fewbayes.methods.forecasting.shocks import since_launch
-from fewbayes.methods.forecasting.storage import packed, unpacked
 from fewbayes.methods.forecasting.warp import Warp
 
 MOST_TASKS, MOST_ROWS = 400, 40_000  # to learn from
@@ -50,7 +48,6 @@ class Forecaster:
     floor: float | None  # below which the target cannot lie
     grain: float  # between the values that it can take, or 0
     misses_year: bool  # whether the history was too short to show a yearly season
-    blind: Baseline | None = None  # in a file of format 2, it forecasts the rows that lack a column
 
     @classmethod
     def fit(cls, panel: Panel, setting: Setting, seed: int = 0) -> Self:
@@ -93,7 +90,9 @@ class Forecaster:
             quantiles[chosen], shares[..., chosen] = self._forecast_some(*dated)
         time = self.clock.steps(rows.time)
         ahead = time - self.clock.steps(history.time[history.last_rows])[task]
-        return Forecast(quantiles, ahead > self.baseline.blend.checked + 0.5, task, time, ahead, *shares)
+        unchecked = ahead > self.baseline.blend.checked + 0.5
+        misses_year = self.misses_year and ahead.max(initial=0) * self.clock.step >= UNITS["week"]
+        return Forecast(quantiles, unchecked, bool(misses_year), task, time, ahead, *shares)
 
     def _forecast_some(self, known: Panel, rows: Panel) -> Quantiles:
         closed = self.closures.of(known, rows)
@@ -106,12 +105,8 @@ class Forecaster:
             bare = self.baseline.forecast(known._replace(y=past.baseline), rows)
             found = outcomes(self.effects, past, known, rows)
             scenarios, shares = with_effects(bare, found, self.effects.link)
-        values = mixed(
-            scenarios if self.floor is None else censored(scenarios, self.floor, self.grain), closed.chance
-        )
-        if self.blind and self.effects and (lacks := np.isnan(rows.x[:, self.effects.used]).any(1)).any():
-            values[lacks], shares[..., lacks] = self.blind.forecast(known, rows.take(np.flatnonzero(lacks)))
-        return Quantiles(values, shares)
+        scenarios = scenarios if self.floor is None else censored(scenarios, self.floor, self.grain)
+        return Quantiles(mixed(scenarios, closed.chance), shares)
 
     def summary(self) -> list[str]:
         waves = [each.frequencies for view in self.baseline.views for each in (view.path, view.season)]
@@ -126,14 +121,6 @@ class Forecaster:
         if not (steps := round(self.baseline.blend.checked)):
             return [*lines, "There are too few times to check forecasts by backtests."]
         return [*lines, f"Their widths were set by backtests up to {steps} step{'s' * (steps != 1)} ahead."]
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        tensors: dict[str, Tensor] = {}
-        return packed(self, "forecaster", tensors), tensors
-
-    @classmethod
-    def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
-        return unpacked(cls, header, tensors)
 
 
 def _dated(panel: Panel, clock: Clock, calendar: Calendar) -> Panel:

@@ -134,7 +134,9 @@ class Exact:
 
     def left_out(self, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         """Rounds of this leave most tasks as they were, so only those that changed are solved again."""
-        precision, residual, _ = torch.broadcast_tensors(precision, residual, self._kernel.diagonal(0, -2, -1))
+        precision, residual, _ = torch.broadcast_tensors(
+            precision, residual, self._kernel.diagonal(0, -2, -1)
+        )
         given, last = torch.stack([precision, residual]), self._last_left_out
         if last is None or last.shape[1:] != precision.shape or precision.shape[-1] < _WORTH_KEEPING:
             found = torch.stack(_left_out(self._kernel, precision, residual))
