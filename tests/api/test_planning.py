@@ -29,7 +29,7 @@ def forecast(table, mean, sold, ahead, unknown=(), **options):
         )
         return truth.join(alone.predict(given[later]).to_frame()), None, given
     prior = fewbayes.fit(given, task="shop", target="sold", time="date", steps=1, **options)
-    return truth.join(prior.fill(given)[["prediction", "lower", "upper"]]), prior, given
+    return truth.join(prior.fill(given)[["prediction", "std", "lower", "upper"]]), prior, given
 
 
 def relative_error(rows):
@@ -131,15 +131,17 @@ def test_the_total_allows_for_an_unknown_column_that_shops_share():
     assert total.std[0] / total.mean[0] == pytest.approx(0.2, rel=0.3)
 
 
-@pytest.mark.parametrize("marks", [(1, 0), ("open", "shut"), (8.5, 0.0)])
-def test_a_closed_day_is_zero_and_does_not_widen_the_others(marks):
+@pytest.mark.parametrize(
+    ("marks", "kind"), [((1, 0), "count"), (("open", "shut"), "amount"), ((8.5, 0.0), "regression")]
+)
+def test_a_closed_day_is_zero_and_does_not_widen_the_others(marks, kind):
     table, rng = shops(6, 130)
     is_closed = rng.random(len(table)) < 0.12
     table["state"] = np.where(is_closed, marks[1], marks[0])
     mean = table["level"] * np.where(table["date"].dt.day_of_week == 5, 1.4, 1) * ~is_closed
-    rows, prior, given = forecast(table, mean, rng.poisson(mean), 14)
+    rows, prior, given = forecast(table, mean, rng.poisson(mean), 14, kind=kind)
     closed, others = rows[rows["mean"] == 0], rows[rows["mean"] > 0]
-    assert (closed[["prediction", "upper"]] == 0).all(axis=None)
+    assert (closed[["prediction", "std", "upper"]] == 0).all(axis=None)
     assert relative_error(others) < 0.03
     assert width(others) < 1.25 * 3.29 * np.sqrt(others["mean"]).mean()
     unknown = prior.fill(given.dropna(), horizon=14)
@@ -297,3 +299,10 @@ def test_effects_are_saved_and_a_posterior_gives_what_the_prior_does(tmp_path):
     prior.adapt(own.dropna()).save(tmp_path / "shop.fewbayes")
     alone = fewbayes.load(tmp_path / "shop.fewbayes").predict(own[-10:]).to_frame()
     np.testing.assert_allclose(alone, prior.fill(given).loc[alone.index, alone.columns], rtol=1e-5, atol=1e-9)
+
+
+def test_labels_without_noise_give_their_effect_exactly():
+    table, rng = shops(5, 70)
+    table["promo"], table["idle"] = rng.integers(0, 2, len(table)), rng.lognormal(size=len(table))
+    mean = table["level"] * 2 ** table["promo"]
+    assert relative_error(forecast(table, mean, mean, 5)[0]) < 0.002

@@ -31,7 +31,7 @@ def _look_counted(values: Floats) -> bool:
     """Prices in round tens are whole too, but are amounts."""
     if len(values) < FEWEST_TO_TELL or values.min() < 0 or values.max() > 2**53 or not is_whole(values):
         return False
-    return bool(np.mean(values[values > 0] % 10 == 0) < 0.5) if values.any() else False
+    return bool(values.max() > 0.5 and np.mean(values[values > 0] % 10 == 0) < 0.5)
 
 
 def stray_negatives(values: Floats) -> NDArray[np.bool_]:

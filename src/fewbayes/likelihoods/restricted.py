@@ -74,7 +74,7 @@ class Restricted(Discretised):
 
     @cached_property
     def epistemic_share(self) -> Tensor:
-        return self.base.epistemic / (self.base.epistemic + self.base.aleatoric)
+        return self.base.epistemic / (self.base.epistemic + self.base.aleatoric).clamp(min=_TINY)
 
     @property
     def is_finite(self) -> bool:

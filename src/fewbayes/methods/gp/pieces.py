@@ -13,7 +13,10 @@ from torch import Tensor
 
 from fewbayes.core.episodes import Groups, Indices
 
-_LONGEST, _MOST_NUMBERS = 192, 2**21
+_LONGEST = 192
+_MOST_NUMBERS = (
+    2**18
+)  # in a batch; with more, its matrices outgrow the processor's cache, and a fit is slower
 _OVERHEAD = 2**15  # numbers of padding that cost as much as a further batch
 
 

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from fewbayes.methods.forecasting.season import Season
-from fewbayes.methods.forecasting.series import Array, Indices, Series
+from fewbayes.methods.forecasting.series import Array, Cells, Indices, Panel, Series, starts
 from fewbayes.methods.forecasting.state_space import WINDOW, StateSpace
 from fewbayes.methods.forecasting.volatility import Volatility
 
@@ -36,7 +36,7 @@ class Course:
     def scenarios(self, series: Series, task: Indices, time: Array) -> tuple[Array, Array]:
         """(rows, SCENARIOS), with a forecast's mean and variance and the past's shape; and the variances."""
         series, scale = _in_its_range(series)
-        season = self.season.belief(series)
+        season, lowest = self.season.belief(series), series.values.min(1)
         series = season.removed_from(series).last(WINDOW)
         ahead = np.maximum(time - series.time[task, -1], 1e-3)
         mean, variances = self.state_space.belief(series).forecast(task, ahead)
@@ -45,7 +45,18 @@ class Course:
         shape = np.take_along_axis(ordered, places.astype(int), 1)
         shape = (shape - shape.mean(1, keepdims=True)) / (shape.std(1, keepdims=True) + 1e-9)
         drawn = (mean + season.at(task, time))[:, None] + np.sqrt(variances.sum(0))[:, None] * shape[task]
+        # Beyond the range that was seen an effect grows as a logarithm, so that its mean stays finite.
+        inside = np.clip(drawn, lowest[task, None], lowest[task, None] + 1)
+        drawn = inside + np.sign(drawn - inside) * np.log1p(abs(drawn - inside))
         return drawn * scale[task, None], variances * scale[task] ** 2
+
+
+def by_row(panel: Panel, values: Array) -> Series:
+    """Rows of one task and time are spread over their step, since their columns may well differ."""
+    cell = np.cumsum(starts(panel.task) | starts(panel.time)) - 1
+    later_rows = np.cumsum(np.bincount(cell))[cell] - 1 - np.arange(len(cell))
+    spread = panel._replace(time=panel.time - later_rows / np.bincount(cell)[cell])
+    return Cells(spread.in_order(), len(cell)).series(values[np.lexsort((spread.time, spread.task))])
 
 
 def _in_its_range(series: Series) -> tuple[Series, Array]:

@@ -14,6 +14,7 @@ from fewbayes.methods.forecasting.series import Array, Indices, Panel, group_sum
 
 TAILS = 4  # the degrees of freedom of the dates' shocks
 ROUNDS = 3
+LEAST_NOISE = 1e-4  # as a share of the variance before any effect is known
 
 
 class ErrorModel(NamedTuple):
@@ -23,6 +24,7 @@ class ErrorModel(NamedTuple):
     noise: Array  # (tasks,)
     trust: Array  # (rows,)
     shocks: Array  # (dates,); their variances
+    floor: float  # of any variance, so that labels without noise still give a proper posterior
 
     @classmethod
     def first_guess(cls, panel: Panel, surprises: Array, rate: float) -> Self:
@@ -36,6 +38,7 @@ class ErrorModel(NamedTuple):
             noise,
             (~starts(panel.task)).astype(float),
             np.full(date.max() + 1, np.median(noise)),
+            LEAST_NOISE * float(np.median(noise)),
         )
 
     def whitened(self, columns: Array) -> Array:
@@ -47,8 +50,7 @@ class ErrorModel(NamedTuple):
         return np.sqrt(weights)[:, None] * (columns - shared[self.date])
 
     def improved(self, residuals: Array) -> Self:
-        task, date, rate, noise, trust, shocks = self
-        floor = 1e-6 * np.median(noise)
+        task, date, rate, noise, trust, shocks, floor = self
         for _ in range(ROUNDS):
             weights = trust / noise[task]
             information = np.bincount(date, weights) + 1 / shocks

@@ -12,12 +12,12 @@ import torch
 
 from fewbayes.core.batches import Problem
 from fewbayes.methods.forecasting.effects.calendar import Calendar
-from fewbayes.methods.forecasting.effects.course import Course
+from fewbayes.methods.forecasting.effects.course import Course, by_row
 from fewbayes.methods.forecasting.effects.errors import ErrorModel
 from fewbayes.methods.forecasting.effects.link import Bends, Link
 from fewbayes.methods.forecasting.effects.trend import Effects, regression_sums, sources, task_surprises
 from fewbayes.methods.forecasting.season import harmonics, spectrum
-from fewbayes.methods.forecasting.series import Array, Cells, Indices, Panel, starts
+from fewbayes.methods.forecasting.series import Array, Indices, Panel, starts
 from fewbayes.methods.gp.basis import Basis, Shape
 from fewbayes.methods.gp.terms import basis_for
 
@@ -84,7 +84,7 @@ def fit_effects(
         noise=float(np.median(errors.noise)),
         frequencies=frequencies,
         amplitudes=(of_others * sizes)[1:],
-        course=Course.fit(Cells(panel, len(panel.y)).series(design[:, of_user] @ mean[of_user]), periods),
+        course=Course.fit(by_row(panel, design[:, of_user] @ mean[of_user]), periods),
         moves=np.zeros(0),
     )
     departures = _departures(panel.task, effects.by_group(white[:, count + kept]), white @ to_residuals)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbayes.methods.forecasting.effects.course import SCENARIOS
+from fewbayes.methods.forecasting.effects.course import SCENARIOS, by_row
 from fewbayes.methods.forecasting.effects.trend import Effects, Past, task_averages
-from fewbayes.methods.forecasting.series import Array, Cells, Panel, group_sums
+from fewbayes.methods.forecasting.series import Array, Panel, group_sums
 
 
 class Outcomes(NamedTuple):
@@ -31,7 +31,7 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outco
         own = history.take(is_own := np.isin(history.task, tasks))
         without = np.where(effects.primitives_of(columns), usual[own.task], past.primitives[is_own])
         without = np.vecdot(effects.by_group(effects.design(without)), past.strengths[own.task])
-        series = Cells(own.in_order(), len(own.y)).series(past.effect[is_own] - without)
+        series = by_row(own, past.effect[is_own] - without)
         drawn, variances = effects.course.scenarios(series, task, rows.time[wanted])
         together, whole = effects.moves @ columns[effects.used]
         share = together / (whole + 1e-300)
