@@ -11,7 +11,6 @@ from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
 from fewbayes.methods.forecasting.clock import UNITS, YEAR, Clock
 from fewbayes.methods.forecasting.effects.calendar import Calendar
 from fewbayes.methods.forecasting.effects.closures import Closures
-from fewbayes.methods.forecasting.effects.fitting import fit_effects
 from fewbayes.methods.forecasting.effects.link import Link
 from fewbayes.methods.forecasting.effects.mixing import censored, mixed, with_effects
 from fewbayes.methods.forecasting.effects.outcomes import outcomes
@@ -51,6 +50,9 @@ class Forecaster:
 
     @classmethod
     def fit(cls, panel: Panel, setting: Setting, seed: int = 0) -> Self:
+        # It loads SciPy, which is slow, and a saved model forecasts without that.
+        from fewbayes.methods.forecasting.effects.fitting import fit_effects
+
         rng, panel, support = np.random.default_rng(seed), panel.in_order(), setting.support
         clock, columns = Clock.fit(panel, setting.is_date), panel.x.shape[1]
         cycles = clock.periods[clock.periods < np.ptp(clock.steps(panel.time))]

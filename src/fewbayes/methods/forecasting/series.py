@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 
@@ -44,8 +43,13 @@ class Panel(NamedTuple):
         """A sorted panel, with an unknown value taken from the task's last known one, or its next."""
         if not np.isnan(self.x).any():
             return self
-        by_task = pd.DataFrame(self.x).groupby(self.task).ffill().groupby(self.task)
-        return self._replace(x=by_task.bfill().fillna(0).to_numpy())
+        x, places = self.x, np.arange(len(self.x))[:, None]
+        before = np.maximum.accumulate(np.where(np.isnan(x), 0, places))
+        after = np.minimum.accumulate(np.where(np.isnan(x), len(x) - 1, places)[::-1])[::-1]
+        for source in (before, after):
+            same_task = self.task[source] == self.task[:, None]
+            x = np.where(np.isnan(x) & same_task, np.take_along_axis(self.x, source, 0), x)
+        return self._replace(x=np.nan_to_num(x))
 
 
 def starts(keys: NDArray[Any]) -> Mask:

@@ -18,12 +18,16 @@ from fewbayes.methods.forecasting.effects.link import Bends, Link
 from fewbayes.methods.forecasting.effects.trend import Effects, regression_sums, sources, task_surprises
 from fewbayes.methods.forecasting.season import harmonics, spectrum
 from fewbayes.methods.forecasting.series import Array, Indices, Panel, starts
-from fewbayes.methods.gp.basis import Basis, Shape
+from fewbayes.methods.gp.basis import Shape
 from fewbayes.methods.gp.terms import basis_for
+from fewbayes.methods.gp.trend import Trend
+from fewbayes.methods.gp.trend_fitting import TrendFitting
+from fewbayes.methods.gp.trend_sums import TrendSums
 
 ROUNDS, SCALE_ROUNDS = 5, 2
 FIRST_RATE = 0.5
 LEAST_SIGNAL = 1.0  # a group whose effect is smaller than its standard error is left out
+FALSE_DAYS = 0.1  # a bound on the chance that any idle day of the calendar is kept
 MOST_GROUPS = 24  # with strengths of their own; the weakest share the last
 DEPARTURE, PRIOR_TASKS = 0.1**2, 2  # the prior on the variance of strengths, and how many tasks it is worth
 
@@ -32,10 +36,6 @@ def fit_effects(
     panel: Panel, link: Link, periods: Array, categories: Sequence[tuple[int, int]], calendar: Calendar
 ) -> Effects | None:
     """The panel's last columns are the calendar's. None if no column shows an effect."""
-    # SciPy is slow to import, and a saved model forecasts without it.
-    from fewbayes.methods.gp.trend_fitting import TrendFitting
-    from fewbayes.methods.gp.trend_sums import TrendSums
-
     values = link.linearised(panel, np.zeros(len(panel.y)))[0]
     within = values - (np.bincount(panel.task, values) / np.bincount(panel.task))[panel.task]
     if not (spread := within.std()) > 1e-9 * abs(values).max():
@@ -62,12 +62,12 @@ def fit_effects(
         gram = white.T @ white
         solved = np.linalg.solve(gram[:count, :count] + np.eye(count), gram[:count, count:])
         gram = gram[count:, count:] - gram[count:, :count] @ solved
-        sums = TrendSums(torch.from_numpy(gram)[None], x.new_zeros(1, 0, len(gram)), [])
-        trend = fitting.fitted(trend, sums, trend.keys, SCALE_ROUNDS)
+        trend = _fitted(fitting, trend, gram)
         mean = trend.mean[0].numpy()
         of_others = solved[:, -1] - solved[:, :-1] @ mean
         errors = errors.improved(columns @ (to_residuals := np.r_[-of_others, -mean, 1]))
-    kept, group = _groups(basis, mean, gram[:-1, :-1])
+    trend, kept, group = _without_idle_groups(fitting, trend, gram)
+    mean = trend.mean[0].numpy()
     if not len(kept):
         return None
     behind = sources(basis)[basis.factors.numpy()[:, kept]]
@@ -91,17 +91,35 @@ def fit_effects(
     return replace(effects, departures=departures, moves=_moves(effects, design[:, kept], panel, errors.date))
 
 
-def _groups(basis: Basis, mean: Array, gram: Array) -> tuple[Indices, Indices]:
-    """The coefficients of each column or pair that shows an effect, and the group of each."""
-    of_term = np.unique(basis.term_blocks.numpy(), axis=0, return_inverse=True)[1].ravel()
-    group = of_term[basis.term.numpy()]
-    effects = mean * (group == np.arange(group.max() + 1)[:, None])
-    signal = np.vecdot(effects @ gram, effects)
-    # Among the many days of the calendar, one must beat what the best of so many idle ones reaches by chance.
-    is_day = (basis.shapes[basis.term] == Shape.DAY).numpy()
-    kept = np.flatnonzero(signal[group] > LEAST_SIGNAL + is_day * 2 * np.log(max(is_day.sum(), 1)))
+def _fitted(fitting: TrendFitting, trend: Trend, gram: Array) -> Trend:
+    no_levels = torch.zeros(1, 0, len(gram), dtype=torch.float64)
+    return fitting.fitted(
+        trend, TrendSums(torch.from_numpy(gram)[None], no_levels, []), trend.keys, SCALE_ROUNDS
+    )
+
+
+def _without_idle_groups(fitting: TrendFitting, trend: Trend, gram: Array) -> tuple[Trend, Indices, Indices]:
+    """Also the coefficients of each column or pair that is left, and the group of each.
+
+    The weaker half of the idle ones goes at a time, since columns that coincide share one effect among them.
+    """
+    basis = fitting.basis
+    group = np.unique(basis.term_blocks.numpy(), axis=0, return_inverse=True)[1].ravel()[basis.term.numpy()]
+    members = group == np.arange(group.max() + 1)[:, None]
+    is_day = members @ (basis.shapes[basis.term] == Shape.DAY).numpy()
+    needed = np.where(is_day, 2 * np.log(max(is_day.sum(), 1) / FALSE_DAYS), LEAST_SIGNAL)
+    is_left = np.ones(len(members), bool)
+    while True:
+        effects = trend.mean[0].numpy() * members
+        signal = np.vecdot(effects @ gram[:-1, :-1], effects)
+        if not (is_idle := is_left & (signal < needed)).any():
+            break
+        is_left &= ~(is_idle & (signal <= np.median(signal[is_idle])))
+        has_say = np.r_[is_left[group], True]
+        trend = _fitted(fitting, trend, gram * np.outer(has_say, has_say))
+    kept = np.flatnonzero(is_left[group])
     rank = np.unique(np.argsort(np.argsort(-signal))[group[kept]], return_inverse=True)[1]
-    return kept, np.minimum(rank, MOST_GROUPS - 1)
+    return trend, kept, np.minimum(rank, MOST_GROUPS - 1)
 
 
 def _departures(task: Indices, by_group: Array, residuals: Array) -> Array:
