@@ -11,7 +11,7 @@ OUTLYING = 8
 CALMEST = 0.3  # added to a task's relative variance, so that one calm task does not make the path alone
 
 
-def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
+def chained_changes(tasks: Series, active: Array, time: Array, crowd: Array) -> Array:
     """The path whose changes best match the tasks', so that it does not jump when a task comes or goes."""
     if len(time) < 2:
         return np.full(1, tasks.values[:, 0].mean())
@@ -22,16 +22,18 @@ def chained_changes(tasks: Series, time: Array, crowd: Array) -> Array:
         changes(tasks.values)[task, later],
         volatility[task] * np.sqrt(np.maximum(gaps[task, later], 1)),
     )
+    # Where most labels are zero, any other is many times the typical change away, and yet no outlier.
+    limit = OUTLYING * scale / active[task] ** 2
     precision = 1 / ((scale / np.median(volatility)) ** 2 + CALMEST)
     slopes = sparse.diags_array(1 / np.diff(time)) @ _differences(len(time))
     penalty = 1e-4 * slopes.T @ slopes + 1e-9 * sparse.eye_array(len(time))
     # A lone task's outliers are left in, for the season's own robust fit to find.
     residuals = moves * (np.median(crowd) >= 2)
     for _ in range(4):
-        weighted = design.T * (precision / np.maximum(abs(residuals) / (OUTLYING * scale), 1) ** 2)
+        weighted = design.T * (precision / np.maximum(abs(residuals) / limit, 1) ** 2)
         path = spsolve((weighted @ design + penalty).tocsc(), weighted @ moves)
         earlier, residuals = residuals, moves - design @ path
-        if max(abs(residuals / scale).max(initial=0), abs(earlier / scale).max(initial=0)) <= OUTLYING:
+        if (np.maximum(abs(residuals), abs(earlier)) <= limit).all():
             break
     return path + np.mean(tasks.holding(tasks.values - np.interp(tasks.time, time, path)).recent_median())
 

@@ -64,8 +64,7 @@ class Forecaster:
         varies = np.count_nonzero(np.diff(panel.x, axis=0)[~starts(panel.task)[1:]], 0) > 0
         closures = Closures.fit(panel, varies[:columns], calendar.may_close)
         panel = panel.take(~closures.of(panel, panel.take(slice(0))).labels)
-        warp = Warp.suiting(panel.y, *support.ends)
-        link = Link(warp.low == 0 and warp.high is None, support.step)
+        link = Link(Warp.floor_of(panel.y, support.ends[0]) == 0 and support.high is None, support.step)
         effects = (
             fit_effects(panel, link, clock.periods, setting.categories, calendar) if varies.any() else None
         )

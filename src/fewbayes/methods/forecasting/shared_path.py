@@ -28,16 +28,16 @@ class SharedPath:
     amplitudes: Array
 
     @classmethod
-    def fit(cls, tasks: Series, periods: Array, has_trend: bool) -> Self:
+    def fit(cls, tasks: Series, active: Array, periods: Array, has_trend: bool) -> Self:
         # SciPy is slow to import, and a saved model forecasts without it.
         from fewbayes.methods.forecasting.chaining import chained_changes
 
         time, crowd = _populated_times(tasks)
-        path = Series.single(time, chained_changes(tasks, time, crowd))
+        path = Series.single(time, chained_changes(tasks, active, time, crowd))
         season = Season.fit(path, periods).belief(path)
         # Nothing tells a lone task from the path, so the task keeps all but the season.
         if has_trend and np.median(crowd) >= 2:
-            trend, variances = _continued(season.removed_from(path), crowd)
+            trend, variances = _continued(season.removed_from(path), crowd, active)
         else:
             trend, variances = np.zeros(1 + len(AHEAD)), np.zeros((3, len(AHEAD)))
             time, crowd = time[-1:], np.full(1, np.inf)
@@ -72,10 +72,10 @@ def _populated_times(tasks: Series) -> tuple[Array, Array]:
     return time[:length], crowd[:length].astype(float)
 
 
-def _continued(path: Series, crowd: Array) -> tuple[Array, Array]:
+def _continued(path: Series, crowd: Array, active: Array) -> tuple[Array, Array]:
     """The known values followed by their forecasts, and the variances of those."""
     populated = path.last(max(len(crowd) - int(np.argmax(crowd >= POPULATED * crowd.max())), 4))
-    calm = without_shocks(populated, Volatility.fit(populated), np.ones(1))
+    calm = without_shocks(populated, Volatility.fit(populated), active.mean(keepdims=True))
     belief = replace(StateSpace.fit(calm.series), steadiness=STEADINESS).belief(calm.series)
     mean, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
     variances[0] += calm.variance

@@ -63,7 +63,7 @@ class View:
         power = max(Volatility.fit(cells.series(rows.y, history.size)).exponent, 0.0) * warp.is_identity
         values = warp(rows.y) / np.exp(power * history.size)[rows.task]
         series = cells.series(values, history.size)
-        path = SharedPath.fit(series, periods, shares_trend)
+        path = SharedPath.fit(series, history.active, periods, shares_trend)
         series = series.holding(series.values - path.at(series.time))
         season = Season.fit(series, periods)
         series = season.belief(series).removed_from(series)
@@ -75,7 +75,10 @@ class View:
     def as_of(self, history: History, periods: Array) -> Self:
         """For a backtest. The path must not know what came later, and the few other numbers hardly can."""
         series = self._series(history)
-        return replace(self, path=SharedPath.fit(series, periods, bool(np.isfinite(self.path.crowd).all())))
+        return replace(
+            self,
+            path=SharedPath.fit(series, history.active, periods, bool(np.isfinite(self.path.crowd).all())),
+        )
 
     def _series(self, history: History) -> Series:
         loading = np.exp(self.loading_power * history.size)

@@ -23,14 +23,20 @@ class Warp:
     @classmethod
     def suiting(cls, y: Array, low: float, high: float) -> Self:
         """The identity, unless the labels have an end."""
-        low = 0.0 if np.isinf(low) and np.quantile(y, 0.005) >= 0 else low
+        low = cls.floor_of(y, low)
         room = np.minimum(y - low, high - y)
-        if np.isinf(low) or not (room > 0).any():
+        # Where most labels lie on the end, a warp would only keep the others from counting by their mean.
+        if np.isinf(low) or np.mean(room > 0) < 0.5:
             return cls()
         softness = np.quantile(room[room > 0], 0.02) * (2 if (room <= 0).any() else 0.5)
         if np.isinf(high):
             return cls(float(low), None, float(softness))
         return cls(float(low), float(high), float(max(softness, (high - low) / 100)))
+
+    @staticmethod
+    def floor_of(y: Array, low: float) -> float:
+        """The stated lower end, or else zero if next to no label is negative."""
+        return 0.0 if np.isinf(low) and np.quantile(y, 0.005) >= 0 else low
 
     @property
     def is_identity(self) -> bool:
