@@ -25,12 +25,17 @@ class Link:
             return y + effect
         return y * np.exp(effect) + (np.hypot(y, self.softness) - abs(y)) * np.sinh(effect)
 
+    def usual(self, task: Indices, effect: Array) -> Array:
+        """(tasks,); a factor counts from each task's average, so that its baseline keeps the target's size."""
+        return np.bincount(task, effect) / np.bincount(task) * self.multiplies
+
     def linearised(self, panel: Panel, effect: Array) -> tuple[Array, Array]:
         """The baseline on the effect's scale, and how fast it falls as the effect rises.
 
         An offset keeps zeros finite, and lets a slow mover's counts act by their mean.
         """
-        baseline, labels = self.applied(panel.y, -effect), np.bincount(panel.task)
+        baseline = self.applied(panel.y, self.usual(panel.task, effect)[panel.task] - effect)
+        labels = np.bincount(panel.task)
         if not self.multiplies:
             return baseline, np.ones(len(baseline))
         baseline = np.maximum(baseline, 0)

@@ -16,11 +16,11 @@ class Outcomes(NamedTuple):
 
 
 def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outcomes:
-    usual = group_sums(history.task, past.primitives) / np.bincount(history.task)[:, None]
+    average = group_sums(history.task, past.primitives) / np.bincount(history.task)[:, None]
     is_unknown = np.isnan(rows.x) & np.isin(np.arange(rows.x.shape[1]), effects.used)
-    primitives = np.where(effects.primitives_of(is_unknown), usual[rows.task], effects.primitives(rows.x))
+    primitives = np.where(effects.primitives_of(is_unknown), average[rows.task], effects.primitives(rows.x))
     design, strengths = effects.design(primitives), past.strengths[rows.task]
-    known = np.vecdot(effects.by_group(design), strengths)
+    known = np.vecdot(effects.by_group(design), strengths) - past.usual[rows.task]
     scenarios = np.repeat(known[:, None], SCENARIOS if is_unknown.any() else 1, 1)
     # The baseline's level has made up for any error in the effect on its last rows. Only a change can err.
     recent = task_averages(history.task, effects.design(past.primitives), min(effects.rate, 1))
@@ -29,7 +29,7 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outco
         wanted = (is_unknown == columns).all(1)
         tasks, task = np.unique(rows.task[wanted], return_inverse=True)
         own = history.take(is_own := np.isin(history.task, tasks))
-        without = np.where(effects.primitives_of(columns), usual[own.task], past.primitives[is_own])
+        without = np.where(effects.primitives_of(columns), average[own.task], past.primitives[is_own])
         without = np.vecdot(effects.by_group(effects.design(without)), past.strengths[own.task])
         series = by_row(own, past.effect[is_own] - without)
         drawn, variances = effects.course.scenarios(series, task, rows.time[wanted])

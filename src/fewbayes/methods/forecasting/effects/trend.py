@@ -28,7 +28,8 @@ class Past(NamedTuple):
     strengths: Array  # (tasks, groups)
     covariance: Array  # (tasks, groups, groups); of the strengths
     effect: Array  # (rows,)
-    baseline: Array  # (rows,); the labels without it
+    usual: Array  # (tasks,); the effect that the baseline includes
+    baseline: Array  # (rows,); the labels at that usual effect
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ class Effects:
             covariance: Array = np.linalg.inv(gram + prior).astype(float)
             strengths = strengths + np.vecdot(covariance, (pull - (strengths - 1) @ prior)[:, None])
         effect = np.vecdot(by_group, strengths[panel.task])
-        return Past(primitives, strengths, covariance, effect, self.link.applied(panel.y, -effect))
+        usual = self.link.usual(panel.task, effect)
+        baseline = self.link.applied(panel.y, usual[panel.task] - effect)
+        return Past(primitives, strengths, covariance, effect, usual, baseline)
 
 
 def sources(basis: Basis) -> Indices:
