@@ -30,8 +30,8 @@ class Baseline:
     def fit(cls, panel: Panel, warp: Warp, periods: Array, window: int, rng: np.random.Generator) -> Self:
         sizes = abs(panel.y[panel.y != 0])
         smallest = float(np.quantile(sizes, 0.02 if panel.y.min() >= 0 else 0.9)) / 2 if len(sizes) else 1.0
-        # The views differ in both ways at once. All four combinations gained 0.2%, for twice the time.
-        kinds = (Warp(), True), (warp, False)
+        # The views differ in both ways at once. All four combinations gained 0.1%, for twice the time.
+        kinds = (warp, True), (Warp(), False)
 
         def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
             history = History.of(known, window, smallest)

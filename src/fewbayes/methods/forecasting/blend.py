@@ -11,7 +11,7 @@ from fewbayes.methods.forecasting.warp import Warp
 from fewbayes.methods.forecasting.widths import Errors, Widths
 
 WARP_PRIOR = 1.5  # the odds of a warped view
-TEMPERING = 0.15  # of a task's evidence for each view, since an average of views beats the likelier one
+TEMPERING = 0.1  # of a task's evidence for each view, since an average of views beats the likelier one
 
 
 class Forecasts(NamedTuple):

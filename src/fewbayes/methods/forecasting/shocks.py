@@ -21,10 +21,10 @@ from fewbayes.methods.forecasting.series import (
 )
 from fewbayes.methods.forecasting.volatility import Volatility
 
-SPIKE, STEP, LAUNCH = 4.0, 4.5, 1.0  # the first two in standard errors, and the last as a log Bayes factor
+SPIKE, STEP, LAUNCH = 4.4, 4.5, 1.0  # the first two in standard errors, and the last as a log Bayes factor
 FAT_TAILS = 7.0  # multiplies the variance of a pure random walk, whose occasional jumps are no shocks
 LEAST_SHARE = 0.01  # of a change's variance that is noise, and that is the level's
-LARGEST_SHARE = 0.05  # of the changes that may be shocks
+LARGEST_SHARE = 0.04  # of the changes that may be shocks
 MOST_SHOCKS = 8
 LAG = 4
 PRIOR_CHANGES = 3  # how many of a task's own changes the other tasks are worth
