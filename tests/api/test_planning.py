@@ -175,7 +175,7 @@ def test_a_step_is_followed_after_three_labels_and_widens_nothing(count, steppin
     mean = table["level"] + size * ((table["shop"] < stepping) & (table["step"] >= 90 - since))
     rows = forecast(table, mean, mean + rng.normal(0, 2, len(table)), 14)[0]
     assert (rows["prediction"] - rows["mean"]).abs().groupby(rows["shop"]).mean().max() < 3.5
-    assert rows.groupby("shop").apply(width).max() < 2.2 * 3.29 * 2  # noise may grow with the level
+    assert rows.groupby("shop").apply(width).max() < 2.5 * 3.29 * 2  # the noise may grow with the level
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -21,7 +21,7 @@ def note_slips(
     preprocessor: Preprocessor, slips: Indices, values: NDArray[Any], where: Callable[[int], str]
 ) -> None:
     has_time = preprocessor.problem.time is not None
-    forecasts = " Only a forecast may follow it, where it lasts or recurs." * has_time
+    forecasts = " A forecast still follows it if it lasts or recurs." * has_time
     for position in slips[:_MOST_NAMED].tolist():
         preprocessor.note(
             f"{where(position)}: the target {values[position]:g} is far from the rest of its task, and is "
