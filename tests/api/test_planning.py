@@ -242,7 +242,8 @@ def test_a_holiday_and_the_day_before_it():
     days = pd.to_datetime(list(holidays.country_holidays("DE", years=range(2022, 2025))))
     is_holiday, is_eve = table["date"].isin(days), table["date"].isin(days - pd.Timedelta(days=1))
     mean = table["level"] * np.where(is_holiday, 0.3, np.where(is_eve, 1.6, 1))
-    rows = forecast(table, mean, rng.poisson(mean), 45, holidays="DE")[0]
+    rows, prior, _ = forecast(table, mean, rng.poisson(mean), 45, holidays="DE")
+    assert "with effects of public holidays." in prior.summary
     assert (rows["mean"] < 0.5 * rows["level"]).sum() == 2 * 4  # Good Friday and Easter Monday
     assert rows.groupby([is_holiday, is_eve]).apply(relative_error).max() < 0.08
     closed = forecast(table, mean * ~is_holiday, rng.poisson(mean * ~is_holiday), 45, holidays="DE")[0]

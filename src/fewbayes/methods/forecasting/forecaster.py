@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fewbayes.core.wording import joined
 from fewbayes.likelihoods.support import Support
 from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
 from fewbayes.methods.forecasting.clock import UNITS, YEAR, Clock
@@ -117,6 +118,13 @@ class Forecaster:
             if np.isclose(np.concatenate(waves), 1 / period).any()
         ]
         season = f"a season that repeats every {' and every '.join(cycles)}" if cycles else "no season"
+        used = (
+            np.r_[self.closures.columns, self.effects.used if self.effects else []]
+            - self.closures.user_columns
+        )
+        days = dict.fromkeys(kind for at, kind in enumerate(self.calendar.kinds) if at in used)
+        if days:
+            season = f"{season}, and " * bool(cycles) + f"effects of {joined(days)}"
         lines = [f"Forecasts go in steps of {self.clock.in_words(1)}, with {season}."]
         lines += ["The history is too short to show a yearly season."] * self.misses_year
         if not (steps := round(self.baseline.blend.checked)):

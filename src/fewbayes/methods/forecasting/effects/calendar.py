@@ -12,6 +12,7 @@ from fewbayes.methods.forecasting.series import Array, Indices, Mask
 # Runs of days, counted from a holiday, that have one effect. People prepare for longer than they recover.
 AROUND = ((0, 0), (-1, -1), (1, 1), (-3, -2), (2, 3), (-7, -4))
 FEWEST_MONTHS = 2  # a day of the month must recur to be told from chance
+WEEKDAY, MONTH_DAY, HOLIDAY = "the weekday", "the day of the month", "public holidays"
 MONTH_DAYS = 31 + 2  # by their numbers, and the last two as such
 ANY_HOLIDAY = ""  # stands in for one that the history does not show
 
@@ -35,15 +36,20 @@ class Calendar:
 
     @property
     def width(self) -> int:
-        return len(self.may_close)
+        return len(self.kinds)
 
     @property
     def may_close(self) -> Mask:
-        """Which columns may mark days without business: all but the days of the month."""
+        """Which columns may mark days without business."""
+        return np.isin(self.kinds, (WEEKDAY, HOLIDAY))
+
+    @property
+    def kinds(self) -> list[str]:
+        """Of each column."""
         windows = len(self._windows(np.zeros(0, np.int64)))
         of_holidays = windows * len(AROUND) * len(self.holidays)
         counts = 7 * self.has_weekdays, windows * MONTH_DAYS * self.has_month_days, of_holidays
-        return np.repeat([True, False, True], counts)
+        return [WEEKDAY] * counts[0] + [MONTH_DAY] * counts[1] + [HOLIDAY] * counts[2]
 
     def columns(self, days: Array) -> Array:
         """(rows, columns); how many days of each kind a row's step holds."""

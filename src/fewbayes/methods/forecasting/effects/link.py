@@ -26,7 +26,7 @@ class Link:
         return y * np.exp(effect) + (np.hypot(y, self.softness) - abs(y)) * np.sinh(effect)
 
     def usual(self, task: Indices, effect: Array) -> Array:
-        """(tasks,); a factor counts from each task's average, so that its baseline keeps the target's size."""
+        """(tasks,); a factor counts from each task's average, so that its baseline keeps its size."""
         return np.bincount(task, effect) / np.bincount(task) * self.multiplies
 
     def linearised(self, panel: Panel, effect: Array) -> tuple[Array, Array]:
