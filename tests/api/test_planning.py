@@ -229,10 +229,9 @@ def test_the_day_of_the_month_is_a_season(count, steps, day):
     assert rows.groupby(is_paid).apply(relative_error).max() < 0.07
 
 
-def test_shops_may_differ_in_their_pay_days():
+def test_shops_may_feel_pay_day_unequally():
     table, rng = shops(6, 400)
-    is_paid = table["date"].dt.day == np.where(table["shop"] < 2, 1, 25)
-    mean = table["level"] * np.where(is_paid, 2, 1)
+    mean = table["level"] * np.where(table["date"].dt.day == 25, 1.5 + 0.3 * table["shop"], 1)
     rows = forecast(table, mean, rng.poisson(mean), 31)[0]
     assert (rows["prediction"] / rows["mean"] - 1).abs().max() < 0.15
 
