@@ -73,7 +73,7 @@ class View:
         return cls(warp, power, path, season, state_space, regression, cells.scatter(values)), calm.steps
 
     def as_of(self, history: History, periods: Array) -> Self:
-        """For a backtest. The path must not know what came later, and the few other numbers hardly can."""
+        """For a backtest. Only the path is fitted again, since the rest is too few numbers to overfit."""
         series = self._series(history)
         return replace(
             self,
