@@ -69,13 +69,11 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
         if not tasks.labelled[rows].all()
     ]
     parts: list[Part] = []
-    with progress("Predicting", len(episodes)) as advance:
-        for batch in tasks.batches(episodes):
-            if len(batch[0].queries):
-                places = padded([place[each.queries] for each in batch])
-                parts.append(
-                    MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes).without_state()
-                )
+    for_method = [each for each in episodes if len(each.queries)]
+    with progress("Predicting", len(for_method)) as advance:
+        for batch in tasks.batches(for_method):
+            places = padded([place[each.queries] for each in batch])
+            parts.append(MethodPart.of(tasks.adapt(batch), inputs, places, batch[0].classes).without_state())
             advance(len(batch))
     if fitted.outlook and fitted.outlook.forecaster and len(later := np.flatnonzero(~is_method[blanks])):
         rows = asked.take(later)

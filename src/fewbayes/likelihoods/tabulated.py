@@ -41,7 +41,8 @@ class Tabulated(Discretised):
         """The quantiles at normal scores (..., some), which broadcast against (tasks, rows, some)."""
         place = ((scores + self.reach) / self._spacing).expand(*self.quantiles.shape[:-1], -1)
         knot = place.floor().clamp(0, self._rises.shape[-1] - 1).long()
-        return self.quantiles.gather(-1, knot) + (place - knot) * self.quantiles.diff().gather(-1, knot)
+        below, above = self.quantiles.gather(-1, knot), self.quantiles.gather(-1, knot + 1)
+        return below + (place - knot) * (above - below)
 
     def _score_of(self, y: Tensor, lowest: bool = False) -> tuple[Tensor, Tensor]:
         """The normal score of `y`, and the quantiles' slope there.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.core.wording import joined
+from fewbayes.core.wording import counted, joined
 from fewbayes.likelihoods.support import Support
 from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
 from fewbayes.methods.forecasting.clock import UNITS, YEAR, Clock
@@ -129,7 +129,7 @@ class Forecaster:
         lines += ["The history is too short to show a yearly season."] * self.misses_year
         if not (steps := round(self.baseline.blend.checked)):
             return [*lines, "There are too few times to check forecasts by backtests."]
-        return [*lines, f"Their widths were set by backtests up to {steps} step{'s' * (steps != 1)} ahead."]
+        return [*lines, f"Their widths were set by backtests up to {counted(steps, 'step')} ahead."]
 
 
 def _dated(panel: Panel, clock: Clock, calendar: Calendar) -> Panel:

@@ -47,13 +47,13 @@ def since_launch(panel: Panel) -> Panel:
     before, zeros = (group_sums(panel.task, each) for each in (is_before, is_zero))
     after = labels - before
     # One chance of a zero before the step and another after it, against one throughout.
-    odds = _log_chance(before, before) + _log_chance(zeros - before, after) - _log_chance(zeros, labels)
+    odds = log_chance(before, before) + log_chance(zeros - before, after) - log_chance(zeros, labels)
     # The step might have been at any label, which divides its odds by their number.
     is_launched = (after > 0) & (odds > np.log(labels) + LAUNCH)
     return panel.take(~(is_before & is_launched[panel.task]))
 
 
-def _log_chance(zeros: Array, labels: Array) -> Array:
+def log_chance(zeros: Array, labels: Array) -> Array:
     """Of a given sequence with so many zeros, under Jeffreys' prior on their rate."""
     return log_gamma(zeros + 0.5) + log_gamma(labels - zeros + 0.5) - log_gamma(labels + 1) - np.log(np.pi)
 

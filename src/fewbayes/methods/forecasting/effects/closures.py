@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Indices, Mask, Panel, group_sums, log_gamma
+from fewbayes.methods.forecasting.series import Array, Indices, Mask, Panel, group_sums
+from fewbayes.methods.forecasting.shocks import log_chance
 
 FEW_VALUES = 10  # of a column with more, only the least and the greatest are tried
 LEAST_EVIDENCE = 3  # a log Bayes factor that Kass and Raftery (1995) call strong
@@ -89,7 +90,6 @@ def _log_ratios(panel: Panel, matches: Mask, others: Mask) -> Array:
     count, zeros, other_count, other_zeros = (
         group_sums(panel.task, each) for each in (matches, matches & is_zero, others, others & is_zero)
     )
-    # Under Jeffreys' prior on the task's rate of zeros, the chance that so many further rows are all zero.
-    chance = log_gamma(other_zeros + zeros + 0.5) - log_gamma(other_zeros + 0.5)
-    chance -= log_gamma(other_count + zeros + 1) - log_gamma(other_count + 1)
+    # The chance that so many further rows are all zero, given the task's others.
+    chance = log_chance(other_zeros + zeros, other_count + zeros) - log_chance(other_zeros, other_count)
     return np.where(zeros == count, -chance, -np.inf)

@@ -55,8 +55,8 @@ def by_row(panel: Panel, values: Array) -> Series:
     """Rows of one task and time are spread over their step, since their columns may well differ."""
     cell = np.cumsum(starts(panel.task) | starts(panel.time)) - 1
     later_rows = np.cumsum(np.bincount(cell))[cell] - 1 - np.arange(len(cell))
-    spread = panel._replace(time=panel.time - later_rows / np.bincount(cell)[cell])
-    return Cells(spread.in_order(), len(cell)).series(values[np.lexsort((spread.time, spread.task))])
+    spread = panel._replace(time=panel.time - later_rows / np.bincount(cell)[cell], y=values).in_order()
+    return Cells(spread, len(cell)).series(spread.y)
 
 
 def _in_its_range(series: Series) -> tuple[Series, Array]:

@@ -23,7 +23,7 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outco
     known = np.vecdot(effects.by_group(design), strengths) - past.usual[rows.task]
     scenarios = np.repeat(known[:, None], SCENARIOS if is_unknown.any() else 1, 1)
     # The baseline's level has made up for any error in the effect on its last rows. Only a change can err.
-    recent = task_averages(history.task, effects.design(past.primitives), min(effects.rate, 1))
+    recent = task_averages(history.task, past.design, min(effects.rate, 1))
     change, unknown = design - recent[history.last_rows][rows.task], np.zeros((2, 3, len(known)))
     for columns in np.unique(is_unknown[is_unknown.any(1)], axis=0):
         wanted = (is_unknown == columns).all(1)

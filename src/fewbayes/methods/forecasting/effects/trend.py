@@ -25,6 +25,7 @@ class Past(NamedTuple):
     """The effects on some tasks' labelled rows."""
 
     primitives: Array  # (rows, primitives)
+    design: Array  # (rows, coefficients)
     strengths: Array  # (tasks, groups)
     covariance: Array  # (tasks, groups, groups); of the strengths
     effect: Array  # (rows,)
@@ -80,10 +81,12 @@ class Effects:
     def of(self, panel: Panel) -> Past:
         """The strengths come from Gauss-Newton steps of a robust regression for each task."""
         labels, prior = np.bincount(panel.task), np.diag(1 / self.departures)
-        by_group = self.by_group(self.design(primitives := self.primitives(panel.x)))
+        primitives = self.primitives(panel.x)
+        design = self.design(primitives)
+        by_group = self.by_group(design)
         strengths, weights = np.ones((len(labels), len(prior))), np.ones(len(panel.y))
         season = harmonics(panel.time, self.frequencies) @ self.amplitudes
-        design = task_surprises(panel.task, by_group, self.rate)
+        regressors = task_surprises(panel.task, by_group, self.rate)
         for _ in range(ROUNDS):
             values, slope = self.link.linearised(panel, np.vecdot(by_group, strengths[panel.task]))
             residuals = task_surprises(panel.task, values - slope * season, self.rate)
@@ -91,13 +94,13 @@ class Effects:
                 squares = np.bincount(panel.task, weights * residuals**2) + PRIOR_LABELS * self.noise
                 noise = (squares / (labels + PRIOR_LABELS))[panel.task]
                 weights = trust_in(residuals, noise)
-            gram, pull = regression_sums(panel.task, slope[:, None] * design, residuals, weights / noise)
+            gram, pull = regression_sums(panel.task, slope[:, None] * regressors, residuals, weights / noise)
             covariance: Array = np.linalg.inv(gram + prior).astype(float)
             strengths = strengths + np.vecdot(covariance, (pull - (strengths - 1) @ prior)[:, None])
         effect = np.vecdot(by_group, strengths[panel.task])
         usual = self.link.usual(panel.task, effect)
         baseline = self.link.applied(panel.y, usual[panel.task] - effect)
-        return Past(primitives, strengths, covariance, effect, usual, baseline)
+        return Past(primitives, design, strengths, covariance, effect, usual, baseline)
 
 
 def sources(basis: Basis) -> Indices:
