@@ -15,7 +15,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
 from fewbayes.core.threads import one_thread
 from fewbayes.data.imputation import VERSIONS
-from fewbayes.data.preprocessor import Classes
+from fewbayes.data.labels import Classes
 from fewbayes.likelihoods.base import Distribution, Predictive
 from fewbayes.methods.base import Context, Model, State
 
@@ -34,7 +34,7 @@ class Adapted:
     def without_slips(cls, fitted: Fitted, examples: Rows, classes: Classes, head: int = 0) -> "Adapted":
         """As `to`. Labels that the method took for slips do not count among the examples."""
         adapted = cls.to(fitted, examples, len(classes), head, names=fitted.names_of(classes))
-        if (wild := fitted.model.wild_examples(adapted.state)) is None:
+        if (wild := fitted.model.outlying_examples(adapted.state)) is None:
             return adapted
         believed = examples.mask & ~wild.cpu()
         return replace(adapted, counts=believed.sum(1), examples=examples._replace(mask=believed))

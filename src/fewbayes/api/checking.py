@@ -15,7 +15,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note, progress
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Classes, label_array
+from fewbayes.data.labels import Classes, label_array
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from fewbayes.data.preprocessor import Classes, Preprocessor
+from fewbayes.data.labels import Classes
+from fewbayes.data.preprocessor import Preprocessor
 
 
 def coefficient_table(

@@ -11,7 +11,7 @@ from fewbayes.api.parts import ForecastPart, MethodPart, Part
 from fewbayes.api.posterior import Posterior
 from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.api.prediction import Prediction
-from fewbayes.api.storage import Head
+from fewbayes.api.storage import HeadName
 from fewbayes.api.table_tasks import TableTasks, padded
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
@@ -91,7 +91,7 @@ def predict_tasks(tasks: TableTasks) -> Prediction:
 
 
 def blanks_of(
-    posterior: Posterior, table: Table, horizon: int | None = None, head: Head = None
+    posterior: Posterior, table: Table, horizon: int | None = None, head: HeadName = None
 ) -> Prediction:
     """The blank rows, from the posterior alone."""
     preprocessor, table = posterior._fitted.preprocessor, extended(posterior._fitted, table, horizon)

@@ -14,7 +14,8 @@ from fewbayes.core.precision import full_precision
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.data.columns.content_inference import with_classes
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Classes, Preprocessor
+from fewbayes.data.labels import Classes
+from fewbayes.data.preprocessor import Preprocessor
 from fewbayes.inference.calibration import Calibration
 from fewbayes.methods.base import Method, Model
 from fewbayes.training.run import Run

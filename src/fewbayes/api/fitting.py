@@ -16,7 +16,7 @@ from fewbayes.api.forecasting import Outlook, series_of
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
 from fewbayes.api.prior_learning import learn_prior, learning, with_outlook
-from fewbayes.api.storage import Head, load_model
+from fewbayes.api.storage import HeadName, load_model
 from fewbayes.api.summary import kind_lines
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.batches import Rows
@@ -33,7 +33,7 @@ from fewbayes.data.preprocessor import Examples, Inputs
 from fewbayes.data.task_sources import groups_of
 from fewbayes.data.training_data import TrainingData, read_training_data
 from fewbayes.inference.calibration import Calibration
-from fewbayes.likelihoods.torch_family import Family
+from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.base import Method
 from fewbayes.methods.registry import resolve
 from fewbayes.training.history import Callback, History
@@ -201,7 +201,7 @@ def adapt(
     seed: int = 0,
     steps: int | None = None,
     device: str | torch.device = "auto",
-    head: Head = None,
+    head: HeadName = None,
 ) -> Posterior:
     """Learn one task from a stated prior, with no related tasks.
 
@@ -239,7 +239,7 @@ def adapt(
 
 
 def learn_one_task(
-    data: TrainingData, method: Method | None, run: Run, head: Head = None, forecasts: bool = False
+    data: TrainingData, method: Method | None, run: Run, head: HeadName = None, forecasts: bool = False
 ) -> Posterior:
     """From a stated prior. Without a method, `auto` picks one."""
     if data.is_qualified and (method is None or method._traits.models_tables):
@@ -260,7 +260,7 @@ def learn_one_task(
     return condition(fitted, None, Examples(inputs, data.y, data.table), head, series)
 
 
-def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: Head) -> Posterior:
+def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: HeadName) -> Posterior:
     """Only the method for grouped tables has a likelihood for exposures, trials and limits."""
     data, preprocessor = preparation.for_one_task(data, method, run.seed)
     for line in kind_lines(preprocessor.target, data):
@@ -298,7 +298,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     network: nn.Module | None = None,
-    likelihood: Family | None = None,
+    likelihood: LikelihoodFunction | None = None,
     device: str | torch.device = "auto",
 ) -> Prior | Posterior:
     """Open a saved prior or posterior. Nothing in the file is run.

@@ -12,7 +12,7 @@ from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.preprocessor import Inputs, Preprocessor
 from fewbayes.data.training_data import TrainingData
-from fewbayes.methods.forecasting import Forecaster, Mixture, Panel, Setting
+from fewbayes.methods.forecasting import Forecaster, Mixture, Panel, SeriesTraits
 from fewbayes.methods.forecasting.storage import packed, unpacked
 
 # Labels that make a task's own past a better guide than the other tasks; and any guide, off a calendar.
@@ -48,7 +48,7 @@ def fit_forecaster(labelled: Panel, preprocessor: Preprocessor, seed: int) -> Fo
     return Forecaster.fit(labelled, _setting(preprocessor), seed)
 
 
-def _setting(preprocessor: Preprocessor) -> Setting:
+def _setting(preprocessor: Preprocessor) -> SeriesTraits:
     schema = preprocessor.schema
     assert isinstance(schema, TableSchema)
     assert schema.time is not None
@@ -57,7 +57,7 @@ def _setting(preprocessor: Preprocessor) -> Setting:
         for start, width in preprocessor.problem.categories
     )
     categories = [(int(run[0]), len(run)) for run in runs if len(run)]
-    return Setting(schema.time.is_date, preprocessor.target.possible, categories, schema.time.holidays)
+    return SeriesTraits(schema.time.is_date, preprocessor.target.possible, categories, schema.time.holidays)
 
 
 def _is_dated(preprocessor: Preprocessor) -> bool:

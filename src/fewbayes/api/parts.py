@@ -19,7 +19,8 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
 from fewbayes.core.randomness import SharedNormals
-from fewbayes.data.preprocessor import Classes, Inputs
+from fewbayes.data.labels import Classes
+from fewbayes.data.preprocessor import Inputs
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
 from fewbayes.likelihoods.categorical import drawn_classes
 from fewbayes.likelihoods.restricted import restricted

@@ -20,7 +20,7 @@ from fewbayes.api.parts import ForecastPart, MethodPart, Part
 from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.slips import note_slips, slips_for
-from fewbayes.api.storage import Belief, Head, save_model
+from fewbayes.api.storage import Belief, HeadName, save_model
 from fewbayes.api.suggestion import Chooser
 from fewbayes.core.arguments import share, whole_number
 from fewbayes.core.batches import Problem, Rows
@@ -31,7 +31,8 @@ from fewbayes.core.precision import full_precision
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays
-from fewbayes.data.preprocessor import Classes, Examples, Inputs, classes_in, label_array
+from fewbayes.data.labels import Classes, classes_in, label_array
+from fewbayes.data.preprocessor import Examples, Inputs
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.methods.base import Method, Traits
@@ -67,13 +68,13 @@ class Posterior:
         """Of the target, as `Prior.kind`."""
         return self._fitted.preprocessor.target.kind
 
-    def predict(self, rows: Any, *, head: Head = None) -> Prediction:
+    def predict(self, rows: Any, *, head: HeadName = None) -> Prediction:
         """Predict each row: a table (any target column is ignored), an array, or a list of texts."""
         return self._predict(self._fitted.preprocessor.open(rows, labelled=False), head, asks=True)
 
     @torch.no_grad()
     def _predict(
-        self, opened: Table | Arrays, head: Head, labelled: Table | None = None, asks: bool = False
+        self, opened: Table | Arrays, head: HeadName, labelled: Table | None = None, asks: bool = False
     ) -> Prediction:
         """With `asks`, a forecast from ambiguous rows is refused."""
         preprocessor, history = self._fitted.preprocessor, self._belief.history
@@ -121,7 +122,7 @@ class Posterior:
                     "whole table to the prior."
                 )
 
-    def update(self, examples: Any, *, head: Head = None) -> "Posterior":
+    def update(self, examples: Any, *, head: HeadName = None) -> "Posterior":
         """A new posterior, from these examples too. A new `head` starts a new task."""
         if head is None:
             head = self._head(None)
@@ -135,7 +136,7 @@ class Posterior:
         return condition(self._fitted, self._belief, new, head) if len(new.values) else self
 
     @torch.no_grad()
-    def draw(self, rows: Any, n: int, seed: int = 0, *, head: Head = None) -> NDArray[np.float64]:
+    def draw(self, rows: Any, n: int, seed: int = 0, *, head: HeadName = None) -> NDArray[np.float64]:
         """`n` whole functions, without noise: values (n, rows), or probabilities (n, rows, classes).
 
         The same seed gives the same functions, at whatever rows they are asked for.
@@ -147,7 +148,7 @@ class Posterior:
 
     @torch.no_grad()
     def suggest(
-        self, pool: Any, n: int = 1, strategy: str = "variance", *, seed: int = 0, head: Head = None
+        self, pool: Any, n: int = 1, strategy: str = "variance", *, seed: int = 0, head: HeadName = None
     ) -> pd.DataFrame:
         """The `n` rows of `pool` most worth labelling, best first, with their index and a `score`.
 
@@ -184,7 +185,7 @@ class Posterior:
             *found, self._fitted.preprocessor, self._classes(None), share(level, "The level")
         )
 
-    def weights(self, *, head: Head = None) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    def weights(self, *, head: HeadName = None) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
         """For `vi` and `vcl`: the mean and standard deviation of each of the network's parameters, by name.
 
         They are the network's own, so they act on inputs and targets after any standardising.
@@ -198,7 +199,7 @@ class Posterior:
         }
 
     @full_precision()
-    def modules(self, n: int = 1, *, seed: int = 0, head: Head = None) -> list[nn.Module]:
+    def modules(self, n: int = 1, *, seed: int = 0, head: HeadName = None) -> list[nn.Module]:
         """`n` copies of the network, in evaluation mode, each with one sample of the adapted weights.
 
         They act on inputs and targets after any standardising, and are not recalibrated.
@@ -217,7 +218,7 @@ class Posterior:
     def _traits(self) -> Traits:
         return self.method._traits
 
-    def _head(self, head: Head) -> Head:
+    def _head(self, head: HeadName) -> HeadName:
         heads = self._belief.heads
         if head is None and len(heads) == 1:
             return next(iter(heads))
@@ -226,10 +227,10 @@ class Posterior:
             raise InputError(f"There is no head {head!r}; pass head= one of {listing(heads)}.")
         return head
 
-    def _classes(self, head: Head) -> Classes:
+    def _classes(self, head: HeadName) -> Classes:
         return self._belief.heads[self._head(head)]
 
-    def _adapted(self, head: Head = None) -> Adapted:
+    def _adapted(self, head: HeadName = None) -> Adapted:
         state = self._fitted.model.at_head(
             self._belief.state, list(self._belief.heads).index(self._head(head))
         )
@@ -240,11 +241,11 @@ class Posterior:
         count = torch.tensor([belief.count - len(belief.slips)])
         return Adapted(self._fitted, state, count, len(self._classes(head)), examples)
 
-    def _chooser(self, seed: int, head: Head = None) -> Chooser:
+    def _chooser(self, seed: int, head: HeadName = None) -> Chooser:
         examples = self._belief.examples
         return Chooser(self._adapted(head), self._classes(head), examples[0] if examples else None, seed)
 
-    def _predict_tensor(self, x: Tensor, head: Head = None) -> Predictive:
+    def _predict_tensor(self, x: Tensor, head: HeadName = None) -> Predictive:
         """Calibrated and coded, for rows in an array's own units, and differentiable by them."""
         features = self._fitted.preprocessor.features
         if features:
@@ -252,16 +253,16 @@ class Posterior:
         return self._adapted(head).coded(x.to(self._fitted.preprocessor.problem.dtype)[None])
 
 
-def _check_head(method: Method, head: Head) -> None:
+def _check_head(method: Method, head: HeadName) -> None:
     if head is not None and not method._traits.heads:
         raise InputError(f"{method.name} has no heads; leave out head=, or use a method such as 'vcl'.")
-    if not isinstance(head, Head):
+    if not isinstance(head, HeadName):
         raise InputError(f"head is {head!r}; name a head by a string or a whole number.")
 
 
 @torch.no_grad()
 def condition(
-    fitted: Fitted, before: Belief | None, new: Examples, head: Head, series: Panel | None = None
+    fitted: Fitted, before: Belief | None, new: Examples, head: HeadName, series: Panel | None = None
 ) -> Posterior:
     """The posterior after these examples too. `series` is the same by time, if outliers have left `new`."""
     _check_head(fitted.method, head)

@@ -19,7 +19,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.columns.arrays import as_array
-from fewbayes.data.preprocessor import label_array
+from fewbayes.data.labels import label_array
 from fewbayes.likelihoods.base import NumericDistribution, mixed
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
 from fewbayes.likelihoods.counted import WHOLE

@@ -18,7 +18,8 @@ from fewbayes.data.columns.duplicates import duplicate_rows
 from fewbayes.data.columns.features import WEEKDAYS, Category, Date
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.imputation import Imputation
-from fewbayes.data.preprocessor import Classes, Preprocessor, Scaling, classes_in, refuse_outside
+from fewbayes.data.labels import Classes, classes_in, refuse_outside
+from fewbayes.data.preprocessor import Preprocessor, Scaling
 from fewbayes.data.shared_effects import SharedEffects
 from fewbayes.data.task_sources import pool_classes
 from fewbayes.data.training_data import TrainingData, time_features

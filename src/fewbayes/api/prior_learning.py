@@ -22,7 +22,7 @@ from fewbayes.core.precision import full_precision
 from fewbayes.core.tensor_file import digest
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.core.wording import counted
-from fewbayes.data.preprocessor import classes_in
+from fewbayes.data.labels import classes_in
 from fewbayes.data.task_sources import task_source
 from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration, Trial
@@ -89,9 +89,9 @@ def _trained(data: TrainingData, method: Method, run: Run, ways: int | None, sta
 
 def believed_rows(fitted: Fitted, data: TrainingData) -> TrainingData:
     """Without those that the model has just taken for slips, which are named."""
-    if fitted.model.wild_rows is None or data.family:
+    if fitted.model.outlying_rows is None or data.family:
         return data
-    wild = fitted.model.wild_rows.numpy()
+    wild = fitted.model.outlying_rows.numpy()
     note_slips(fitted.preprocessor, np.flatnonzero(wild), data.y, data.where)
     return data.rows(~wild)
 

@@ -43,13 +43,13 @@ def slips_for(
     is_needed = preprocessor.screens and not (method and method._traits.models_tables)
     if not (is_needed and isinstance(preprocessor.target, Regression) and len(values) >= _FEWEST_ROWS):
         return np.zeros(len(values), bool)
-    from fewbayes.methods.gp.learning import wild_labels  # it loads SciPy, which is slow
+    from fewbayes.methods.gp.learning import outlying_labels  # it loads SciPy, which is slow
 
     problem, y = preprocessor.problem, preprocessor.y(values, (), x)
     groups = Groups.by(
         x, y, pd.factorize(task)[0], None if problem.time is None else x[:, problem.time].numpy()
     )
     with one_thread_in_numpy_too():
-        slips = wild_labels(problem, groups).numpy()
+        slips = outlying_labels(problem, groups).numpy()
     note_slips(preprocessor, np.flatnonzero(slips), values, where)
     return slips

@@ -20,16 +20,17 @@ from fewbayes.core.feedback import is_first_process
 from fewbayes.core.permissions import permissions_from
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.core.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
-from fewbayes.data.preprocessor import Classes, Preprocessor
+from fewbayes.data.labels import Classes
+from fewbayes.data.preprocessor import Preprocessor
 from fewbayes.inference.calibration import Calibration
-from fewbayes.likelihoods.torch_family import Family
+from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.base import Method, State
 from fewbayes.methods.forecasting import Panel
 from fewbayes.methods.registry import stored_class, stored_name
 from fewbayes.networks.frozen import frozen_digest, frozen_weights, left_out
 from fewbayes.training.run import Run
 
-Head = str | int | None
+HeadName = str | int | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Belief:
     """What a posterior holds beyond its prior."""
 
     state: State
-    heads: dict[Head, Classes]  # in order of first use; a method without heads has one, None
+    heads: dict[HeadName, Classes]  # in order of first use; a method without heads has one, None
     count: int  # of examples seen
     examples: tuple[Tensor, Tensor] | None  # coded, for methods that refit
     log_jacobian: float = 0.0  # from the density of the coded examples to that of the user's
@@ -98,7 +99,10 @@ def _plain_belief(belief: Belief) -> dict[str, Any]:
 
 
 def load_model(
-    path: str | os.PathLike[str], network: nn.Module | None, likelihood: Family | None, device: str
+    path: str | os.PathLike[str],
+    network: nn.Module | None,
+    likelihood: LikelihoodFunction | None,
+    device: str,
 ) -> tuple[Fitted, Belief | None]:
     header, tensors = read_tensor_file(path, "model")
     try:
@@ -142,7 +146,9 @@ def load_model(
         raise InputError(f"{path} is damaged: it does not describe a model ({error!r}).") from error
 
 
-def _method(header: dict[str, Any], network: nn.Module | None, likelihood: Family | None) -> Method:
+def _method(
+    header: dict[str, Any], network: nn.Module | None, likelihood: LikelihoodFunction | None
+) -> Method:
     settings = header["settings"]
     if settings.get("network") is None and network is not None:
         raise InputError("it was made without a network of your own; leave out network=.")

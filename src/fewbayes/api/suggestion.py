@@ -13,7 +13,7 @@ from fewbayes.api.adapted import Adapted
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.core.feedback import note
 from fewbayes.core.precision import full_precision
-from fewbayes.data.preprocessor import Classes
+from fewbayes.data.labels import Classes
 from fewbayes.inference.acquisition.strategies import STRATEGIES, acquire, cover
 from fewbayes.likelihoods.base import Predictive
 

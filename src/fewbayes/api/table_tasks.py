@@ -21,7 +21,8 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.regular_table import RegularTable, regularised
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Classes, Inputs
+from fewbayes.data.labels import Classes
+from fewbayes.data.preprocessor import Inputs
 
 _ROWS_AT_ONCE = 16384
 

@@ -1,13 +1,12 @@
 """The translation between a user's rows and tensors, fixed when a model is made."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -31,54 +30,13 @@ from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.imputation import Imputation
+from fewbayes.data.labels import Classes, classes_in, label_array, refuse_above_trials, refuse_outside
 from fewbayes.data.shared_effects import FOLDS, Levels, SharedEffects
 from fewbayes.data.training_data import TrainingData, inputs_of, is_nothing, levels_of, time_features
 from fewbayes.likelihoods.base import Distribution, Predictive, Target
 from fewbayes.likelihoods.kinds import target_from_json
 from fewbayes.likelihoods.scaled import Scaled
 from fewbayes.likelihoods.support import Support
-
-Label = str | int | float | bool
-Classes = tuple[Label, ...]
-
-
-def refuse_outside(target: Target, values: NDArray[Any], where: Callable[[int], str]) -> None:
-    if (refused := target.refuses(values)).any():
-        first = int(refused.argmax())
-        raise InputError(
-            f"{where(first)}: the target is {values[first]:g}, but the kind {target.kind!r} "
-            f"allows only {target.possible}. Correct it, or state another kind."
-        )
-
-
-def refuse_above_trials(successes: NDArray[Any], trials: NDArray[Any], where: Callable[[int], str]) -> None:
-    if (refused := successes > trials * (1 + 1e-6)).any():
-        first = int(refused.argmax())
-        raise InputError(
-            f"{where(first)}: {successes[first]:g} successes are more than its {trials[first]:g} trials. "
-            "Correct it. The target must be the number of successes, or their share from 0 to 1."
-        )
-
-
-def classes_in(values: NDArray[Any]) -> Classes:
-    """The distinct labels, sorted. In a pixel map, a negative number marks an unlabelled pixel."""
-    found = [each.item() if isinstance(each, np.generic) else each for each in pd.unique(values.ravel())]
-    if odd := [label for label in found if not isinstance(label, Label)]:
-        raise InputError(f"The label {odd[0]!r} is a {type(odd[0]).__name__}; use text, numbers or booleans.")
-    if values.ndim > 1:
-        found = [label for label in found if isinstance(label, str) or label >= 0]
-    if len(found) > MOST_CLASSES:
-        raise InputError(
-            f"The target has {len(found):,} classes, and the limit is {MOST_CLASSES:,}. "
-            'If it is a quantity, pass kind="regression".'
-        )
-    return tuple(sorted(found, key=lambda label: (isinstance(label, str), label)))
-
-
-def label_array(classes: Sequence[Label]) -> NDArray[Any]:
-    """Labels as an array that keeps their types."""
-    numeric = len({type(label) for label in classes}) == 1 and not isinstance(classes[0], str)
-    return np.array(classes, dtype=None if numeric else object)
 
 
 @dataclass(frozen=True)

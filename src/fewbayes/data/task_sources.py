@@ -12,7 +12,8 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.data.columns.arrays import Arrays
 from fewbayes.data.columns.schema import Schema
-from fewbayes.data.preprocessor import Preprocessor, classes_in
+from fewbayes.data.labels import classes_in
+from fewbayes.data.preprocessor import Preprocessor
 from fewbayes.data.training_data import TaskFamily, TrainingData
 from fewbayes.likelihoods.categorical import class_indices
 

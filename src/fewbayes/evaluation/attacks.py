@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from fewbayes.api.posterior import Posterior
-from fewbayes.api.storage import Head
+from fewbayes.api.storage import HeadName
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Stream, torch_generator
@@ -35,7 +35,7 @@ def attack(
     loss: Literal["mean", "expected"] = "mean",
     evade: float = 0.0,
     seed: int = 0,
-    head: Head = None,
+    head: HeadName = None,
 ) -> NDArray[np.float64]:
     """Rows that differ from `x` by at most `epsilon` in each feature, chosen to be misclassified.
 
@@ -98,7 +98,7 @@ def detection_auroc(
     y: ArrayLike | None = None,
     *,
     score: Literal["entropy", "epistemic"] = "entropy",
-    head: Head = None,
+    head: HeadName = None,
 ) -> float:
     """How well uncertainty tells successful attacks from clean rows: 1 is perfectly, 0.5 is by chance.
 

@@ -12,7 +12,7 @@ from fewbayes.api.filling import beside
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.files.writing import write_table
-from fewbayes.data.preprocessor import Label
+from fewbayes.data.labels import Label
 from fewbayes.labelling.answers import filled
 from fewbayes.labelling.memory import PageMemory
 from fewbayes.labelling.typed_numbers import TypedNumbers

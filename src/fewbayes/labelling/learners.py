@@ -18,7 +18,7 @@ from fewbayes.api.filling import note_unread_labels
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
-from fewbayes.api.storage import Head
+from fewbayes.api.storage import HeadName
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 from fewbayes.data.cells.spelling import MISSING_WORDS, spelling
@@ -26,7 +26,8 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.roles import Roles, as_names
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Classes, Examples, Inputs, Label, label_array
+from fewbayes.data.labels import Classes, Label, label_array
+from fewbayes.data.preprocessor import Examples, Inputs
 from fewbayes.data.training_data import TrainingData
 from fewbayes.labelling.answers import filled
 from fewbayes.labelling.refitting import Background, quickly_updated
@@ -48,7 +49,7 @@ StatedClasses = Sequence[str] | Mapping[str, str] | None
 
 class Learner(ABC):
     schema: TableSchema
-    head: Head = None
+    head: HeadName = None
     reads_labels = True  # the table's own, as well as answers
 
     @property
@@ -77,7 +78,9 @@ class Learner(ABC):
 
 
 class FromModel(Learner):
-    def __init__(self, model: Prior | Posterior, head: Head = None, classes: StatedClasses = None) -> None:
+    def __init__(
+        self, model: Prior | Posterior, head: HeadName = None, classes: StatedClasses = None
+    ) -> None:
         self.model, self._fitted = model, model._fitted.stating(classes)
         assert isinstance(self._fitted.preprocessor.schema, TableSchema)
         self.schema = self._fitted.preprocessor.schema

@@ -10,7 +10,7 @@ from fewbayes.core.atomic import locked
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.core.feedback import note
 from fewbayes.data.cells.spelling import MISSING_WORDS, NEVER_NAMES, folded, spelling
-from fewbayes.data.preprocessor import Classes, Label, classes_in
+from fewbayes.data.labels import Classes, Label, classes_in
 from fewbayes.labelling.answers import (
     Answer,
     Cells,

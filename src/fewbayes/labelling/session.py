@@ -12,7 +12,7 @@ import pandas as pd
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.spelling import spelling
-from fewbayes.data.preprocessor import Label
+from fewbayes.data.labels import Label
 from fewbayes.labelling.export import LabelledFile, labelled_table
 from fewbayes.labelling.learners import Answers
 from fewbayes.labelling.record import Record

@@ -15,7 +15,8 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.feedback import note
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.data.cells.table import Table
-from fewbayes.data.preprocessor import Examples, Inputs, Label
+from fewbayes.data.labels import Label
+from fewbayes.data.preprocessor import Examples, Inputs
 from fewbayes.inference.acquisition.strategies import at_random, cover
 from fewbayes.labelling.learners import Answers, FromModel, Learner
 

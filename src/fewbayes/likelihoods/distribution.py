@@ -16,7 +16,7 @@ from fewbayes.core.batches import aligned
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.likelihoods import torch_family
 from fewbayes.likelihoods.base import Numeric, Predictive, Target, mixed
-from fewbayes.likelihoods.torch_family import Family, shape_of, unvalidated
+from fewbayes.likelihoods.torch_family import LikelihoodFunction, shape_of, unvalidated
 
 
 def log_density(distribution: Distribution, y: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ class FamilyMixture(Numeric):
 
     log_weights: Tensor  # (tasks, components), normalised
     outputs: Tensor  # (tasks, components, rows, ...)
-    family: Family
+    family: LikelihoodFunction
     target_shape: tuple[int, ...]
 
     @property

@@ -16,7 +16,7 @@ from torch.distributions import Distribution
 
 from fewbayes.core.randomness import seeded_globally
 
-Family = Callable[[Tensor], Distribution]  # from a network's outputs (rows, ...)
+LikelihoodFunction = Callable[[Tensor], Distribution]  # from a network's outputs (rows, ...)
 DRAWS = 2000
 
 # The name in scipy.stats, and its arguments.

@@ -15,7 +15,7 @@ from fewbayes.core.episodes import Groups, Tasks
 from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
-from fewbayes.likelihoods.torch_family import Family
+from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.settings import checked, one_of
 from fewbayes.training.run import Run
 from fewbayes.training.warm_start import copy_state
@@ -104,7 +104,7 @@ class Method(ABC):
         return getattr(self, "network", None)
 
     @property
-    def _likelihood(self) -> Family | None:
+    def _likelihood(self) -> LikelihoodFunction | None:
         """A user's own, from the network's outputs to a distribution."""
         return getattr(self, "likelihood", None)
 
@@ -143,7 +143,7 @@ class Model(nn.Module, ABC):
     few_rows = -1  # up to this many, adapting and predicting are all overhead, and need no gradients
     leaves_one_out = False  # whether one adaptation also predicts each example from the others
     learns_despite_rounding = False  # whether `learn` may use TF32, where PyTorch is set to
-    wild_rows: Tensor | None = (
+    outlying_rows: Tensor | None = (
         None  # (rows,); the labels that `learn` has just taken for slips, if it can tell
     )
 
@@ -222,7 +222,7 @@ class Model(nn.Module, ABC):
         """Where `leaves_one_out`: each example's predictive from its task's other examples."""
         raise NotImplementedError
 
-    def wild_examples(self, state: State) -> Tensor | None:
+    def outlying_examples(self, state: State) -> Tensor | None:
         """(tasks, rows); the examples that were taken for slips, if the likelihood allows for those."""
         return None
 

@@ -4,7 +4,7 @@ from panels import grid
 from scipy.stats import norm
 
 from fewbayes.likelihoods.support import Support
-from fewbayes.methods.forecasting import KNOTS, Forecaster, Panel, Setting
+from fewbayes.methods.forecasting import KNOTS, Forecaster, Panel, SeriesTraits
 
 
 def panel(values, first=0):
@@ -13,7 +13,7 @@ def panel(values, first=0):
 
 
 def forecast(past, steps):
-    forecaster = Forecaster.fit(panel(past), Setting())
+    forecaster = Forecaster.fit(panel(past), SeriesTraits())
     return forecaster.forecast(panel(past), panel(np.zeros((len(past), steps)), past.shape[1]))
 
 
@@ -35,7 +35,7 @@ def test_a_short_task_borrows_the_season_of_the_others():
     rng = np.random.default_rng(0)
     season = np.tile(rng.normal(0, 5, 7), 8)
     values = rng.normal(0, 10, (12, 1)) + season + rng.normal(0, 0.3, (12, 56))
-    forecaster = Forecaster.fit(panel(values[1:, :49]), Setting())
+    forecaster = Forecaster.fit(panel(values[1:, :49]), SeriesTraits())
     found = forecaster.forecast(panel(values[:1, 46:49], 46), panel(values[:1, 49:], 49))
     assert abs(at_score(found, 0, 1) - values[:1, 49:]).mean() < 0.6
 
@@ -56,7 +56,8 @@ def test_one_seasonal_task_among_many_keeps_its_season_and_gives_it_to_none():
     rows = Panel(task, month * 30.44, (mean + rng.normal(size=mean.shape)).ravel(), np.empty((mean.size, 0)))
     past, later = rows.take(month < 60), rows.take(month >= 60)
     errors = (
-        at_score(Forecaster.fit(past, Setting(True)).forecast(past, later), 0, 30) - mean[:, months >= 60]
+        at_score(Forecaster.fit(past, SeriesTraits(True)).forecast(past, later), 0, 30)
+        - mean[:, months >= 60]
     )
     assert abs(errors[0]).mean() < 0.8
     assert abs(errors[1:]).mean() < 0.35
@@ -65,7 +66,7 @@ def test_one_seasonal_task_among_many_keeps_its_season_and_gives_it_to_none():
 @pytest.mark.parametrize("rate", [0.05, 0.3, 1.5])
 def test_a_slow_movers_forecast_has_its_mean(rate):
     past = np.random.default_rng(0).poisson(rate, (30, 150)).astype(float)
-    forecaster = Forecaster.fit(panel(past), Setting(support=Support(0.0, step=1.0)))
+    forecaster = Forecaster.fit(panel(past), SeriesTraits(support=Support(0.0, step=1.0)))
     found = forecaster.forecast(panel(past), panel(np.zeros((30, 7)), 150))
     scores = norm.ppf((np.arange(400) + 0.5) / 400)
     drawn = np.array([np.interp(scores, KNOTS, row) for row in found.quantiles]).round().clip(0)

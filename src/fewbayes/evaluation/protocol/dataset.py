@@ -22,7 +22,7 @@ from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import is_table, open_table
-from fewbayes.data.preprocessor import Classes, classes_in, refuse_outside
+from fewbayes.data.labels import Classes, classes_in, refuse_outside
 from fewbayes.data.training_data import TrainingData, read_training_data
 from fewbayes.evaluation.baselines.scales import best_scale
 from fewbayes.likelihoods.base import Target

@@ -10,8 +10,8 @@ The constants without another source were chosen by `python benchmarks/competiti
 """
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
-from fewbayes.methods.forecasting.forecaster import Forecaster, Setting
+from fewbayes.methods.forecasting.forecaster import Forecaster, SeriesTraits
 from fewbayes.methods.forecasting.mixture import Mixture
 from fewbayes.methods.forecasting.series import Panel
 
-__all__ = ["KNOTS", "Forecast", "Forecaster", "Mixture", "Panel", "Setting"]
+__all__ = ["KNOTS", "Forecast", "Forecaster", "Mixture", "Panel", "SeriesTraits"]

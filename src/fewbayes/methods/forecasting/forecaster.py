@@ -27,7 +27,7 @@ MOST_TASKS, MOST_ROWS = 400, 40_000  # to learn from
 TASKS_AT_ONCE, LABELS_AT_ONCE, ROWS_AT_ONCE = 100, 40_000, 10_000
 
 
-class Setting(NamedTuple):
+class SeriesTraits(NamedTuple):
     """What is known of a panel besides its rows."""
 
     is_date: bool = False
@@ -50,7 +50,7 @@ class Forecaster:
     misses_year: bool  # whether the history was too short to show a yearly season
 
     @classmethod
-    def fit(cls, panel: Panel, setting: Setting, seed: int = 0) -> Self:
+    def fit(cls, panel: Panel, setting: SeriesTraits, seed: int = 0) -> Self:
         # It loads SciPy, which is slow, and a saved model forecasts without that.
         from fewbayes.methods.forecasting.effects.fitting import fit_effects
 

@@ -101,7 +101,7 @@ class HierarchicalGPModel(Model):
             setattr(self, name, getattr(result.prior, name))
         self.tasks = torch.tensor(result.tasks)
         self.to(run.device)
-        self.wild_rows = result.wild
+        self.outlying_rows = result.wild
         return result.trials
 
     def adapt(self, examples: Rows, context: Context) -> State:
@@ -112,7 +112,7 @@ class HierarchicalGPModel(Model):
     def _prior_of(self, state: State) -> ProcessPrior:
         return self.estimate if len(state["log_weights"]) == len(self.kernel.log_sizes) else self.prior
 
-    def wild_examples(self, state: State) -> Tensor | None:
+    def outlying_examples(self, state: State) -> Tensor | None:
         return state.get("wild")
 
     def predict(self, state: State, x: Tensor) -> Predictive:

@@ -53,7 +53,7 @@ def from_one_task(problem: Problem, task: Groups, run: Run) -> Result:
 
 
 @torch.no_grad()
-def wild_labels(problem: Problem, groups: Groups) -> Tensor:
+def outlying_labels(problem: Problem, groups: Groups) -> Tensor:
     """(rows,); by a short training. A long task is cut into runs, in which a label has its neighbours."""
     runs = -(-groups.sizes // _LONGEST_RUN)
     task = np.repeat(np.arange(len(groups)), runs)

@@ -12,7 +12,7 @@ from fewbayes.core.batches import Problem, Rows, aligned
 from fewbayes.core.errors import InputError
 from fewbayes.likelihoods.base import Predictive, equal_weights
 from fewbayes.likelihoods.distribution import FamilyMixture, log_density
-from fewbayes.likelihoods.torch_family import Family, is_possible, shape_of, unvalidated
+from fewbayes.likelihoods.torch_family import LikelihoodFunction, is_possible, shape_of, unvalidated
 from fewbayes.methods.gradient.inner_loop import InnerLoop
 from fewbayes.methods.gradient.likelihood import Likelihood
 from fewbayes.methods.gradient.support_loss import SupportLoss
@@ -30,10 +30,10 @@ class OwnLikelihood(Likelihood):
 
     slope_limit: Tensor
 
-    def __init__(self, family: Family, problem: Problem) -> None:
+    def __init__(self, family: LikelihoodFunction, problem: Problem) -> None:
         super().__init__()
         # Wrapped, so that a module is not taken for part of the model.
-        self._family: Family = lambda outputs: family(outputs)
+        self._family: LikelihoodFunction = lambda outputs: family(outputs)
         self._target_shape = problem.target_shape
         self.register_buffer("slope_limit", torch.full((), math.inf, dtype=problem.dtype))
 
@@ -66,7 +66,7 @@ class OwnLikelihood(Likelihood):
 
 
 class NegativeLogLikelihood(SupportLoss):
-    def __init__(self, rows: Rows, family: Family, slope_limit: Tensor, **options: Any) -> None:
+    def __init__(self, rows: Rows, family: LikelihoodFunction, slope_limit: Tensor, **options: Any) -> None:
         super().__init__(rows, **options)
         self._family, self._mask, self._limit = family, rows.mask, slope_limit
 
@@ -86,7 +86,7 @@ class NegativeLogLikelihood(SupportLoss):
         return slope.clamp(-self._limit, self._limit) * aligned(row_share, slope)
 
 
-def _log_densities(family: Family, outputs: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+def _log_densities(family: LikelihoodFunction, outputs: Tensor, y: Tensor, mask: Tensor) -> Tensor:
     """Of the shape of `y` (entries, rows, ...), and 0 for padding, which need not lie in the support."""
     if not y.numel():
         return torch.zeros_like(y)
@@ -104,7 +104,7 @@ def _log_densities(family: Family, outputs: Tensor, y: Tensor, mask: Tensor) -> 
         return log_density(distribution, y).where(aligned(mask, y), 0)
 
 
-def output_shape(family: Family, module: nn.Module | None, problem: Problem) -> tuple[int, ...]:
+def output_shape(family: LikelihoodFunction, module: nn.Module | None, problem: Problem) -> tuple[int, ...]:
     """One row's outputs: those of `module`, or for a built-in network, the fewest that `family` takes."""
     if problem.classes:
         raise InputError(
@@ -125,7 +125,7 @@ def output_shape(family: Family, module: nn.Module | None, problem: Problem) -> 
     raise InputError(f"{failure} No narrower outputs served either; pass a module as network=.")
 
 
-def _check(family: Family, shape: tuple[int, ...], problem: Problem) -> None:
+def _check(family: LikelihoodFunction, shape: tuple[int, ...], problem: Problem) -> None:
     given = f"For outputs of shape {(3, *shape)}, the likelihood"
     with torch.device("cpu"), unvalidated(), blamed_on_module(f"{given} failed."):
         distribution = family(torch.zeros(3, *shape, dtype=problem.dtype))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from fewbayes.core.errors import InputError
-from fewbayes.likelihoods.torch_family import Family
+from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.base import Method, Traits
 from fewbayes.methods.episodic import EpisodicMethod
 from fewbayes.methods.settings import within
@@ -43,7 +43,7 @@ class GradientMethod(EpisodicMethod):
     inner_lr: float | None = within(None, 0)
     first_order: bool = False
     memory_mb: int = within(256, 1)
-    likelihood: Family | None = None
+    likelihood: LikelihoodFunction | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
