@@ -7,14 +7,14 @@ from typing import Any
 
 from fewbayes.core.terminal import command_line
 from fewbayes.evaluation.baselines.catalogue import Baseline
-from fewbayes.evaluation.protocol.design import Design
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.results.findings import NextStep
 from fewbayes.methods.base import Method
 
 _FLAGS = {"categories": "category"}
 
 
-def next_step(design: Design[Any], method: Method, name: str, enough: Baseline | None) -> NextStep:
+def next_step(design: ScoringPlan[Any], method: Method, name: str, enough: Baseline | None) -> NextStep:
     """`enough` is the baseline that did as well, if one did."""
     lead = f"To use {name}:"
     if enough:

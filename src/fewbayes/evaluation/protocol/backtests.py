@@ -22,8 +22,8 @@ from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.evaluation.baselines import forecasts
 from fewbayes.evaluation.baselines.catalogue import FOR_SERIES, Baseline
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS, Dataset
-from fewbayes.evaluation.protocol.design import Design
 from fewbayes.evaluation.protocol.origins import choose_origins
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.results.breakdown import StepsAhead
 from fewbayes.evaluation.results.findings import ExampleRow, ExampleTask
 from fewbayes.evaluation.results.scoring import LEVEL, finite, score_rows
@@ -41,7 +41,7 @@ class Forecaster(NamedTuple):
     prediction: Callable[[], Prediction] | None = None  # of a method
 
 
-class Backtests(Design[Forecaster]):
+class Backtests(ScoringPlan[Forecaster]):
     def __init__(self, dataset: Dataset, horizon: int | None) -> None:
         data, schema, table = dataset.data, dataset.data.schema, dataset.table
         if table is None or not isinstance(schema, TableSchema) or schema.time is None:

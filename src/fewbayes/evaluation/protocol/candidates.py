@@ -9,7 +9,7 @@ from fewbayes.api.auto import choice as auto
 from fewbayes.core.batches import Problem
 from fewbayes.core.errors import InputError
 from fewbayes.evaluation.baselines.catalogue import FOR_GROUPS, FOR_POOLS, FOR_SERIES
-from fewbayes.evaluation.protocol.design import Design
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.methods.base import Method
 from fewbayes.methods.registry import method_class, names, resolve
 
@@ -38,7 +38,7 @@ def asked_for(methods: Methods) -> list[tuple[str | None, Method | str]]:
     return [(name, each if each in ("auto", "all") else resolve(each)) for name, each in pairs]
 
 
-def candidates_for(design: Design[Any], methods: Methods) -> tuple[list[Candidate], list[str]]:
+def candidates_for(design: ScoringPlan[Any], methods: Methods) -> tuple[list[Candidate], list[str]]:
     """Those to run, and a line on each that was asked for but cannot serve."""
     data = design.dataset.data
     problem = Problem(

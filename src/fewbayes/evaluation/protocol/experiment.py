@@ -17,7 +17,7 @@ from fewbayes.evaluation.protocol.advice import next_step
 from fewbayes.evaluation.protocol.budget import start_of
 from fewbayes.evaluation.protocol.candidates import Candidate
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS, Dataset
-from fewbayes.evaluation.protocol.design import Design
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.protocol.running import FoldScores, run_baselines, run_method, time_allowed
 from fewbayes.evaluation.results.findings import Diagnostics, Findings
 from fewbayes.evaluation.results.resampling import Bootstrap
@@ -40,7 +40,11 @@ class Experiment:
         return self._started + share * self._budget
 
     def run(
-        self, design: Design[Any], candidates: list[Candidate], refused: list[str], rng: np.random.Generator
+        self,
+        design: ScoringPlan[Any],
+        candidates: list[Candidate],
+        refused: list[str],
+        rng: np.random.Generator,
     ) -> Findings:
         dataset = design.dataset
         self._left_out += [*dataset.remarks, *design.remarks, *refused]
@@ -80,7 +84,9 @@ class Experiment:
             seconds=time.monotonic() - self._started,
         )
 
-    def _run_methods(self, design: Design[Any], folds: int, candidates: list[Candidate]) -> list[FoldScores]:
+    def _run_methods(
+        self, design: ScoringPlan[Any], folds: int, candidates: list[Candidate]
+    ) -> list[FoldScores]:
         """Those that finished. If none did, the one that got furthest, provided it got through a fold."""
         records = [FoldScores(design, candidate.name) for candidate in candidates]
         late: list[str] = []

@@ -10,16 +10,16 @@ import pandas as pd
 from fewbayes.core.wording import counted, plural
 from fewbayes.evaluation.baselines.catalogue import FOR_GROUPS, FOR_POOLS, Baseline
 from fewbayes.evaluation.protocol import active, diagnostics, fold_models
-from fewbayes.evaluation.protocol.design import Design
 from fewbayes.evaluation.protocol.episodes import Splits
 from fewbayes.evaluation.protocol.fold_models import FoldModel
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.results.breakdown import Shots
 from fewbayes.evaluation.results.findings import ActiveLearning, ExampleRow, ExampleTask
 from fewbayes.methods.base import Method
 from fewbayes.training.interruption import check_time
 
 
-class NewTasks(Design[FoldModel]):
+class NewTasks(ScoringPlan[FoldModel]):
     chooses_labels = True
 
     def __init__(self, splits: Splits) -> None:

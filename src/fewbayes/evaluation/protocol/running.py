@@ -13,7 +13,7 @@ import pandas as pd
 from fewbayes.evaluation.baselines.catalogue import Baseline
 from fewbayes.evaluation.protocol.candidates import Candidate
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS
-from fewbayes.evaluation.protocol.design import Design
+from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.results.scoring import Result
 from fewbayes.methods.base import Method
 from fewbayes.training.deadline import time_limit
@@ -37,7 +37,7 @@ class Scored(NamedTuple):
 class FoldScores:
     """One baseline's or method's scores, on the folds that it has got through."""
 
-    design: Design[Any]
+    design: ScoringPlan[Any]
     name: str
     baseline: Baseline | None = None
     folds: list[Scored] = field(default_factory=list)
@@ -62,7 +62,7 @@ class FoldScores:
         return Result(self.name, rows, *times, self.baseline, self.cut_short)
 
 
-def run_baselines(design: Design[Any], ends: float, rng: np.random.Generator) -> list[FoldScores]:
+def run_baselines(design: ScoringPlan[Any], ends: float, rng: np.random.Generator) -> list[FoldScores]:
     """On one fold, and on further ones while they can be done by `ends`."""
     records, started = [FoldScores(design, each.name, each) for each in design.baselines], time.monotonic()
     for done in range(design.folds):

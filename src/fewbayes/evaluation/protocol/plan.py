@@ -16,7 +16,7 @@ from fewbayes.methods.base import Method
 Model = TypeVar("Model")  # a method or baseline, fitted on one fold
 
 
-class Design(ABC, Generic[Model]):
+class ScoringPlan(ABC, Generic[Model]):
     dataset: Dataset
     breakdown: Breakdown
     unit: str  # what counts as independent, such as "task"
