@@ -238,6 +238,10 @@ class TableSchema:
             raise InputError("The model's columns and their weights do not match. Fit the model again.")
         return schema
 
+    def with_own_notes(self) -> "TableSchema":
+        """This schema with no record of what it has noted, so that it notes each thing afresh."""
+        return replace(self, _noted=set())
+
     def note_once(self, message: str) -> None:
         """Note something once, however many times a loop predicts."""
         if message not in self._noted and len(self._noted) < 100:
