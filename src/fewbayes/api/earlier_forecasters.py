@@ -67,11 +67,15 @@ def _member(
 ) -> Forecaster:
     weights, none = blend["weights"], np.zeros(0)
     views = tuple(_view(old["views"][at], weights.sum((0, 1)), weights.sum((0, 2))) for at in places)
-    warps, widths = tuple(view.warp for view in views), tuple(Widths(**blend["widths"][at]) for at in places)
+    warps, widths = tuple(view.warp for view in views), tuple(_widths(blend["widths"][at]) for at in places)
     joined = Blend(warps, widths, weights.sum((1, 2))[list(places)] + 1e-300, 0.0, blend["checked"])
     baseline = Baseline(old["window"], old["smallest"], views, joined)
     closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
     return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baseline, None, 0.0, False)
+
+
+def _widths(old: dict[str, Any]) -> Widths:
+    return Widths(old["factors"], old["doubt"], old["core"])
 
 
 def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
@@ -83,7 +87,7 @@ def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
     volatility = volatility | {"intercept": volatility["intercept"] + np.log(_SQUARE_OVER_ABSOLUTE) / 2}
     one_height = {
         "cycle": np.zeros(len(season["frequencies"]), np.int64),
-        "heights": 1.0 * (HEIGHTS == 1)[None],
+        "factor_weights": 1.0 * (HEIGHTS == 1)[None],
     }
     return View(
         Warp(**old["warp"], headroom=_HEADROOM),
@@ -120,16 +124,18 @@ def _effects(view: dict[str, Any], plain: View) -> Effects:
     )
     return Effects(
         link=Link(view["warp"]["low"] is not None, 0.0, view["warp"]["softness"]),
-        bends=Bends(columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)),
+        column_logs=Bends(
+            columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)
+        ),
         basis=basis,
         mean=coefficients,
         root=np.zeros((count, 1)),
         group=np.zeros(count, np.int64),
-        departures=np.full(1, _ENDLESS**-2),
+        strength_variances=np.full(1, _ENDLESS**-2),
         rate=1.0,
         noise=1.0,
         frequencies=np.zeros(0),
         amplitudes=np.zeros(0),
-        course=Course(plain.season, plain.state_space),
-        moves=np.zeros((2, count)),
+        unknown_effect=Course(plain.season, plain.state_space),
+        change_variances=np.zeros((2, count)),
     )

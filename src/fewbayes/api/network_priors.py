@@ -48,10 +48,10 @@ def as_process_prior(
             degrees_of_freedom=3 + (old["log_scales"][:, 0, -1] + _LOG_FREEDOM).exp(),
             wide_share=zero,
             wide_factor=zero + 1,
-            wild_share=zero + _WILD_SHARE * has_slips,
-            wild_spread=zero + 1,
+            outlier_share=zero + _WILD_SHARE * has_slips,
+            outlier_spread=zero + 1,
             usual_log_size=zero,
-            stray_odds=old["stray_odds"],
+            far_level_odds=old["stray_odds"],
         ),
     }
     tensors = {"log_shares": saved["log_shares"], "tasks": torch.tensor(0)}

@@ -46,7 +46,7 @@ class Forecaster:
     effects: Effects | None
     baseline: Baseline
     floor: float | None  # below which the target cannot lie
-    grain: float  # between the values that it can take, or 0
+    value_step: float  # between the values that it can take, or 0
     misses_year: bool  # whether the history was too short to show a yearly season
 
     @classmethod
@@ -107,7 +107,7 @@ class Forecaster:
             bare = self.baseline.forecast(known._replace(y=past.baseline), rows)
             found = outcomes(self.effects, past, known, rows)
             scenarios, shares = with_effects(bare, found, self.effects.link)
-        scenarios = scenarios if self.floor is None else censored(scenarios, self.floor, self.grain)
+        scenarios = scenarios if self.floor is None else censored(scenarios, self.floor, self.value_step)
         return Quantiles(mixed(scenarios, closed.chance), shares)
 
     def summary(self) -> list[str]:

@@ -70,7 +70,7 @@ class Season:
     frequencies: Array  # cycles in a step
     cycle: Indices  # of each frequency
     variances: Array  # of each frequency's two coefficients
-    heights: Array  # (cycles, HEIGHTS); the chance of each
+    factor_weights: Array  # (cycles, HEIGHTS); the chance of each
     noise: float
     rate: float  # of the exponential average
     pooling: float  # how many of a task's own labels that noise and that rate are worth
@@ -81,9 +81,11 @@ class Season:
     def fit(cls, series: Series, periods: Array) -> Self:
         frequencies, cycle, order = spectrum(periods, np.ptp(series.time, axis=1).max())
         half_life = float(max(REMEMBERED_CYCLES / frequencies.min(initial=np.inf), REMEMBERED_STEPS))
-        heights = np.tile(HEIGHT_PRIOR / HEIGHT_PRIOR.sum(), (cycle.max(initial=-1) + 1, 1))
+        factor_weights = np.tile(HEIGHT_PRIOR / HEIGHT_PRIOR.sum(), (cycle.max(initial=-1) + 1, 1))
         volatility = Volatility.fit(series)
-        season = cls(frequencies, cycle, 0.3 / order**2, heights, 1.0, 0.7, POOLING, half_life, volatility)
+        season = cls(
+            frequencies, cycle, 0.3 / order**2, factor_weights, 1.0, 0.7, POOLING, half_life, volatility
+        )
         if not len(cycle):
             return season
         some = series.take(np.argsort(-series.seen.sum(1), kind="stable")[:MOST_TASKS])
@@ -96,15 +98,17 @@ class Season:
             squares, learnt = (each.reshape(-1, len(order)).sum(0) for each in (squares, learnt))
             # Harmonics of one cycle lend each other strength, about a spectrum that falls as 1 / order².
             height = np.bincount(cycle, squares * order**2) / (np.bincount(cycle, learnt) + 0.5)
-            heights = season._height_weights(found.evidence).sum(0) * (1 - 1 / len(labels)) + HEIGHT_PRIOR
+            factor_weights = (
+                season._height_weights(found.evidence).sum(0) * (1 - 1 / len(labels)) + HEIGHT_PRIOR
+            )
             season = replace(
                 season,
                 variances=(squares + 2 * height[cycle] / order**2) / (learnt + 2) + 1e-9,
-                heights=heights / heights.sum(1, keepdims=True),
+                factor_weights=factor_weights / factor_weights.sum(1, keepdims=True),
                 noise=float(np.exp(np.average(np.log(found.noise), weights=labels))),
                 rate=float(np.average(found.rate, weights=labels)),
             )
-        evidence = np.logaddexp.reduce(found.evidence + np.log(season.heights), -1).sum(0)
+        evidence = np.logaddexp.reduce(found.evidence + np.log(season.factor_weights), -1).sum(0)
         kept = (season.variances > 1e-4 * season.noise) & (evidence[cycle] > LEAST_EVIDENCE)
         return replace(
             season, frequencies=season.frequencies[kept], cycle=cycle[kept], variances=season.variances[kept]
@@ -165,13 +169,13 @@ class Season:
         options, cycle = np.outer(np.tile(self.variances, 2), HEIGHTS), np.tile(self.cycle, 2)
         left = options / (1 + precision * options)
         each = ((mean / variance)[..., None] ** 2 * left - np.log1p(precision * options)) / 2
-        evidence = (cycle == np.arange(len(self.heights))[:, None]) @ each
+        evidence = (cycle == np.arange(len(self.factor_weights))[:, None]) @ each
         weights = self._height_weights(evidence)[:, cycle]
         return evidence, np.vecdot(weights, left) / np.vecdot(weights, left / options)
 
     def _height_weights(self, evidence: Array) -> Array:
         with np.errstate(divide="ignore"):
-            logs = evidence + np.log(self.heights)
+            logs = evidence + np.log(self.factor_weights)
         return np.exp(logs - np.logaddexp.reduce(logs, -1, keepdims=True))
 
 

@@ -23,7 +23,7 @@ class SharedPath:
     time: Array  # the known times, and then AHEAD of the last
     trend: Array
     variances: Array  # (3, AHEAD), as of a state-space forecast
-    crowd: Array  # how many tasks stand behind each known time
+    task_counts: Array  # how many tasks stand behind each known time
     frequencies: Array
     amplitudes: Array
 
@@ -46,7 +46,7 @@ class SharedPath:
 
     @property
     def end(self) -> float:
-        return float(self.time[len(self.crowd) - 1])
+        return float(self.time[len(self.task_counts) - 1])
 
     def at(self, time: Array) -> Array:
         return np.interp(time, self.time, self.trend) + harmonics(time, self.frequencies) @ self.amplitudes
@@ -58,7 +58,7 @@ class SharedPath:
 
     def crowd_at(self, time: Array) -> Array:
         """Infinite where the path has no trend."""
-        return np.interp(time, self.time[: len(self.crowd)], self.crowd)
+        return np.interp(time, self.time[: len(self.task_counts)], self.task_counts)
 
     def borrowed_error(self, time: Array) -> Array:
         """What a task's own variance grows by where the path is known, but only from a few other tasks."""
@@ -76,7 +76,7 @@ def _continued(path: Series, crowd: Array, active: Array) -> tuple[Array, Array]
     """The known values followed by their forecasts, and the variances of those."""
     populated = path.last(max(len(crowd) - int(np.argmax(crowd >= POPULATED * crowd.max())), 4))
     calm = without_shocks(populated, Volatility.fit(populated), active.mean(keepdims=True))
-    belief = replace(StateSpace.fit(calm.series), steadiness=STEADINESS).belief(calm.series)
+    belief = replace(StateSpace.fit(calm.series), usual_scale_weight=STEADINESS).belief(calm.series)
     mean, variances = belief.forecast(np.zeros(len(AHEAD), np.int64), AHEAD)
     variances[0] += calm.variance
     return np.r_[path.values[0], mean], variances

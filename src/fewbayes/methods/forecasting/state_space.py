@@ -77,7 +77,7 @@ class Belief(NamedTuple):
 class StateSpace:
     volatility: Volatility
     prior: Array  # (candidates,)
-    steadiness: float  # how many of the latest errors a task's usual scale is worth
+    usual_scale_weight: float  # how many of the latest errors a task's usual scale is worth
 
     @classmethod
     def fit(cls, series: Series) -> Self:
@@ -105,5 +105,7 @@ class StateSpace:
         logs += log_gamma(count / 2) - log_gamma(strength / 2)
         weights = np.exp(logs - logs.max(1, keepdims=True))
         total = weights.sum(1)
-        scales = (latest + self.steadiness * squares / count) / (recency[:, 1:].sum(2) + self.steadiness)
+        scales = (latest + self.usual_scale_weight * squares / count) / (
+            recency[:, 1:].sum(2) + self.usual_scale_weight
+        )
         return Belief(state, weights / total[:, None], scales, logs.max(1) + np.log(total), recency[:, 0])

@@ -77,7 +77,9 @@ class View:
         series = self._series(history)
         return replace(
             self,
-            path=SharedPath.fit(series, history.active, periods, bool(np.isfinite(self.path.crowd).all())),
+            path=SharedPath.fit(
+                series, history.active, periods, bool(np.isfinite(self.path.task_counts).all())
+            ),
         )
 
     def _series(self, history: History) -> Series:

@@ -35,7 +35,7 @@ class Errors(NamedTuple):
 @dataclass(frozen=True)
 class Widths:
     factors: Array  # (own or shared, near or far): on the deviation
-    doubt: Array  # (own or shared,): a further factor, since the deviations came from few changes
+    t_factors: Array  # (own or shared,): a further factor, since the deviations came from few changes
     core: float  # of own errors: 1 if they are normal, and less if most are small and a few are large
 
     @classmethod
@@ -65,7 +65,7 @@ class Widths:
 
     def widened(self, variances: Array, ends: Array) -> Array:
         """`variances` is (own or shared, 3, rows)."""
-        return variances * (np.exp(np.log(self.factors) @ ends) * self.doubt[:, None])[:, None] ** 2
+        return variances * (np.exp(np.log(self.factors) @ ends) * self.t_factors[:, None])[:, None] ** 2
 
     def quantiles(self, variances: Array) -> Array:
         """Of the error, (rows, KNOTS), from widened variances."""

@@ -53,7 +53,7 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
     suspects, departing, departure = find_surprises(solver, process, labels, noise, sites, places)
     sites = sites._replace(believed=sites.believed & ~suspects[:, None])
     level = stray_level(
-        process, sites._replace(believed=sites.believed & ~departing[:, None]), noise.stray_odds
+        process, sites._replace(believed=sites.believed & ~departing[:, None]), noise.far_level_odds
     )
     state = {"level": level, **departure._asdict()}
     process = _with_surprises(process, state, places)
@@ -73,7 +73,7 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
             "log_weights": log_weights + evidence,
             "degrees_of_freedom": (freedom + sites.rows_counted)[..., 0],
             "scale": sites.scale(freedom)[..., 0],
-            "wild": examples.mask & (sites.believed.double().mean(0)[:, 0] < 0.5),
+            "outliers": examples.mask & (sites.believed.double().mean(0)[:, 0] < 0.5),
         }
     )
 

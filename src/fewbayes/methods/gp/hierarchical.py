@@ -113,7 +113,7 @@ class HierarchicalGPModel(Model):
         return self.estimate if len(state["log_weights"]) == len(self.kernel.log_sizes) else self.prior
 
     def outlying_examples(self, state: State) -> Tensor | None:
-        return state.get("wild")
+        return state.get("outliers")
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         return adaptation.predict(self._prior_of(state), state, x)

@@ -35,11 +35,11 @@ class LabelNoise(Buffers):
     degrees_of_freedom: Tensor  # (members,); of the prior on a task's scale
     wide_share: Tensor  # ()
     wide_factor: Tensor  # (); on the noise's variance
-    wild_share: Tensor  # ()
-    wild_spread: Tensor  # ()
+    outlier_share: Tensor  # ()
+    outlier_spread: Tensor  # ()
     dispersion: Tensor  # (); the negative binomial's r
     usual_log_size: Tensor  # ()
-    stray_odds: Tensor  # (); that a new task's level lies far from all those seen
+    far_level_odds: Tensor  # (); that a new task's level lies far from all those seen
     # The log evidence for each value on the grids of `noise_fitting`, to which further tasks add.
     freedom_evidence: Tensor
     tail_evidence: Tensor
@@ -49,11 +49,11 @@ class LabelNoise(Buffers):
         """So many tasks show neither their usual scale exactly, nor how far levels range."""
         freedom = 1 / (1 / self.degrees_of_freedom + _DOUBT_OF_SCALE / tasks)
         odds = freedom.new_tensor((_STRAY_TASKS / tasks) ** 2)
-        return self.replaced(degrees_of_freedom=freedom, stray_odds=odds)
+        return self.replaced(degrees_of_freedom=freedom, far_level_odds=odds)
 
     def log_wild(self, error: Tensor, variance: Tensor) -> Tensor:
         """The density of a wild label, which may land anywhere among the labels, and far beyond."""
-        width = WILD_WIDTH**2 * variance + self.wild_spread**2
+        width = WILD_WIDTH**2 * variance + self.outlier_spread**2
         return -(error.square() / width).log1p() - width.log() / 2 - math.log(math.pi)
 
     def counting(self, problem: Problem, size: Tensor) -> Counting | None:

@@ -36,11 +36,11 @@ def first_noise(usual_log_size: Tensor, spread: Tensor, total: Tensor, problem: 
         degrees_of_freedom=_grid(_LEAST_FREEDOM + math.exp(_USUAL_LOG_FREEDOM)),
         wide_share=_WIDE_SHARES[0] * (problem.counting is None),
         wide_factor=spread.new_tensor(_USUAL_WIDE_FACTOR),
-        wild_share=_WILD_SHARES[0].clone(),
-        wild_spread=_WILD_SPREAD * total,
+        outlier_share=_WILD_SHARES[0].clone(),
+        outlier_spread=_WILD_SPREAD * total,
         dispersion=4 / spread.square(),
         usual_log_size=usual_log_size,
-        stray_odds=spread.new_zeros(()),
+        far_level_odds=spread.new_zeros(()),
         freedom_evidence=torch.zeros_like(_LOG_FREEDOMS),
         tail_evidence=spread.new_zeros(len(_WIDE_SHARES), len(_WIDE_FACTORS), len(_WILD_SHARES)),
         dispersion_evidence=torch.zeros_like(_LOG_DISPERSIONS),
@@ -87,7 +87,7 @@ def _with_tails(noise: LabelNoise, rows: Surprise) -> LabelNoise:
     share, factor, wild = (
         weights @ torch.cartesian_prod(_WIDE_SHARES, _WIDE_FACTORS, _WILD_SHARES).log()
     ).exp()
-    return noise.replaced(wide_share=share, wide_factor=factor, wild_share=wild, tail_evidence=evidence)
+    return noise.replaced(wide_share=share, wide_factor=factor, outlier_share=wild, tail_evidence=evidence)
 
 
 def _with_dispersion(noise: LabelNoise, rows: Surprise) -> LabelNoise:

@@ -139,7 +139,7 @@ def _revised(
         sites = _matched(
             sites, *beyond(threshold, doubt, labels.side, mean, variance), variance, is_limit, rate
         )
-    is_wild = suspects & (wild + noise.wild_share.log() >= usual)
+    is_wild = suspects & (wild + noise.outlier_share.log() >= usual)
     return sites._replace(believed=labels.mask & ~is_wild)
 
 

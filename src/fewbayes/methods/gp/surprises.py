@@ -57,7 +57,7 @@ def find_surprises(
 ) -> Surprises:
     none, zeros = torch.zeros_like(labels.mask[:, 0]), places.new_zeros(len(places))
     found = Surprises(none, none.clone(), Departure(places.sum(1) * 0, zeros + 1, zeros))
-    if not noise.wild_share or labels.mask.shape[-1] < 2:
+    if not noise.outlier_share or labels.mask.shape[-1] < 2:
         return found
     exact = (rough.believed[0] & (labels.side == 0))[:, 0]
     _, scores = _errors(solver, process, rough, exact)

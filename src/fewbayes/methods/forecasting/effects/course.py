@@ -30,7 +30,8 @@ class Course:
         state_space = StateSpace.fit(season.belief(series).removed_from(series))
         # A promotion that has just run does not make the next more likely, so the latest errors have no say.
         return cls(
-            replace(season, volatility=VAGUE), replace(state_space, volatility=VAGUE, steadiness=WINDOW)
+            replace(season, volatility=VAGUE),
+            replace(state_space, volatility=VAGUE, usual_scale_weight=WINDOW),
         )
 
     def scenarios(self, series: Series, task: Indices, time: Array) -> tuple[Array, Array]:

@@ -40,8 +40,8 @@ def fit_effects(
     within = values - (np.bincount(panel.task, values) / np.bincount(panel.task))[panel.task]
     if not (spread := within.std()) > 1e-9 * abs(values).max():
         return None
-    bends = Bends.fit(panel.x, link)
-    x = torch.from_numpy(bends(panel.x))
+    column_logs = Bends.fit(panel.x, link)
+    x = torch.from_numpy(column_logs(panel.x))
     weekdays = [(x.shape[1] - calendar.width, 7)] * calendar.has_weekdays
     problem = Problem("regression", "table", x.shape[1:], categories=(*categories, *weekdays))
     days = calendar.width - 7 * calendar.has_weekdays
@@ -74,21 +74,27 @@ def fit_effects(
     of_user = kept[np.isin(behind, range(x.shape[1] - calendar.width)).any(0)]
     effects = Effects(
         link=link,
-        bends=bends,
+        column_logs=column_logs,
         basis=basis.replaced(factors=basis.factors[:, kept], sizes=basis.sizes[kept], term=basis.term[kept]),
         mean=mean[kept],
         root=torch.linalg.qr(trend.root[0, kept].T).R.T.numpy(),
         group=group,
-        departures=np.full(group.max() + 1, DEPARTURE),
+        strength_variances=np.full(group.max() + 1, DEPARTURE),
         rate=errors.rate,
         noise=float(np.median(errors.noise)),
         frequencies=frequencies,
         amplitudes=(of_others * sizes)[1:],
-        course=Course.fit(by_row(panel, design[:, of_user] @ mean[of_user]), periods),
-        moves=np.zeros(0),
+        unknown_effect=Course.fit(by_row(panel, design[:, of_user] @ mean[of_user]), periods),
+        change_variances=np.zeros(0),
     )
-    departures = _departures(panel.task, effects.by_group(white[:, count + kept]), white @ to_residuals)
-    return replace(effects, departures=departures, moves=_moves(effects, design[:, kept], panel, errors.date))
+    strength_variances = _departures(
+        panel.task, effects.by_group(white[:, count + kept]), white @ to_residuals
+    )
+    return replace(
+        effects,
+        strength_variances=strength_variances,
+        change_variances=_moves(effects, design[:, kept], panel, errors.date),
+    )
 
 
 def _fitted(fitting: TrendFitting, trend: Trend, gram: Array) -> Trend:

@@ -32,8 +32,8 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outco
         without = np.where(effects.primitives_of(columns), average[own.task], past.primitives[is_own])
         without = np.vecdot(effects.by_group(effects.design(without)), past.strengths[own.task])
         series = by_row(own, past.effect[is_own] - without)
-        drawn, variances = effects.course.scenarios(series, task, rows.time[wanted])
-        together, whole = effects.moves @ columns[effects.used]
+        drawn, variances = effects.unknown_effect.scenarios(series, task, rows.time[wanted])
+        together, whole = effects.change_variances @ columns[effects.used]
         share = together / (whole + 1e-300)
         scenarios[wanted] += drawn
         unknown[..., wanted] = np.multiply.outer([1 - share, share], variances)

@@ -36,18 +36,20 @@ class Past(NamedTuple):
 @dataclass(frozen=True)
 class Effects:
     link: Link
-    bends: Bends
+    column_logs: Bends
     basis: Basis
     mean: Array  # (coefficients,)
     root: Array  # (coefficients, coefficients); the covariance is root·rootᵀ
     group: Indices  # of each coefficient
-    departures: Array  # (groups,); the variance of tasks' strengths about 1
+    strength_variances: Array  # (groups,); the variance of tasks' strengths about 1
     rate: float  # of the exponential average that takes out a wandering level
     noise: float  # the variance of a typical task's surprises
     frequencies: Array  # of the season that tasks share, which is no part of the effect
     amplitudes: Array
-    course: Course
-    moves: Array  # (2, used); the variance of changes in each one's effect: what tasks share, and all
+    unknown_effect: Course
+    change_variances: (
+        Array  # (2, used); the variance of changes in each one's effect: what tasks share, and all
+    )
 
     @cached_property
     def used(self) -> Indices:
@@ -59,7 +61,7 @@ class Effects:
         return sources(self.basis)
 
     def primitives(self, x: Array) -> Array:
-        bent = torch.from_numpy(self.bends(np.nan_to_num(x)))
+        bent = torch.from_numpy(self.column_logs(np.nan_to_num(x)))
         return self.basis.columns(bent, tamed=self.link.multiplies).primitives.numpy()
 
     def primitives_of(self, columns: Mask) -> Mask:
@@ -76,11 +78,13 @@ class Effects:
 
     def by_group(self, design: Array) -> Array:
         """(rows, groups); the shared effect of each."""
-        return design @ (self.mean[:, None] * (self.group[:, None] == np.arange(len(self.departures))))
+        return design @ (
+            self.mean[:, None] * (self.group[:, None] == np.arange(len(self.strength_variances)))
+        )
 
     def of(self, panel: Panel) -> Past:
         """The strengths come from Gauss-Newton steps of a robust regression for each task."""
-        labels, prior = np.bincount(panel.task), np.diag(1 / self.departures)
+        labels, prior = np.bincount(panel.task), np.diag(1 / self.strength_variances)
         primitives = self.primitives(panel.x)
         design = self.design(primitives)
         by_group = self.by_group(design)
