@@ -17,13 +17,13 @@ from matplotlib.figure import Figure
 
 from fewbayes.methods import MAML
 
-FOLDER = Path(__file__).parents[1] / "experiments"
-SCRIPTS = sorted(path for path in FOLDER.glob("*.py") if "__main__" in path.read_text(encoding="utf-8"))
+ROOT = Path(__file__).parents[1]
+SCRIPTS = {path.stem: path for path in ROOT.glob("experiments/*/*.py") if path.parent.name != "helpers"}
 
 
 @pytest.fixture(autouse=True)
 def _importable(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.syspath_prepend(ROOT)
 
 
 @cache
@@ -53,13 +53,14 @@ def quick(tmp_path, request, monkeypatch, capsys):
     monkeypatch.setattr(Figure, "savefig", save_without_axes)
 
     def run(name):
-        source, command = (FOLDER / f"{name}.py").read_text(encoding="utf-8"), [name, "--quick"]
+        source, command = SCRIPTS[name].read_text(encoding="utf-8"), [name, "--quick"]
         if "args.data" in source or "omniglot.characters" in source:
             command += ["--data", str(request.getfixturevalue("shared_data"))]
         monkeypatch.setattr(sys, "argv", command)
-        monkeypatch.setattr("options.ROOT", tmp_path)
-        importlib.import_module(name).main()
-        drawn = [path.parent.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png")]
+        monkeypatch.setattr("experiments.helpers.options.ROOT", tmp_path)
+        importlib.import_module(f"experiments.{SCRIPTS[name].parent.name}.{name}").main()
+        folders = [path.parent.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png")]
+        drawn = [folder for folder in folders if not folder.startswith("build/images/")]
         assert drawn == ["build/figures"] * source.count("figures.save(")
         return Printed(capsys.readouterr().out)
 
@@ -80,13 +81,13 @@ class Printed(str):
 
 def test_every_script_has_a_test_of_its_quick_form():
     source = Path(__file__).read_text(encoding="utf-8")
-    assert [script.stem for script in SCRIPTS if f'"{script.stem}"' not in source] == []
+    assert [name for name in SCRIPTS if f'"{name}"' not in source] == []
 
 
 def test_only_a_full_run_draws_into_the_manual(monkeypatch):
-    from options import parser
+    from experiments.helpers.options import parser
 
-    for flags, folder in (([], FOLDER.parent / "docs" / "figures"), (["--quick", "--out", "a"], Path("a"))):
+    for flags, folder in (([], ROOT / "docs" / "figures"), (["--quick", "--out", "a"], Path("a"))):
         monkeypatch.setattr(sys, "argv", ["script", *flags])
         assert parser(None).parse_args().out == folder
 
@@ -158,7 +159,7 @@ def test_both_approximations_are_nearer_the_exact_posterior_than_a_point_estimat
 
 
 def test_an_untrained_prior_errs_by_about_the_size_of_the_waves(quick):
-    from meta_overfitting import Waves
+    from experiments.meta_learning.meta_overfitting import Waves
 
     printed, parts = quick("meta_overfitting"), (Waves.drawn(0, 100, 10), Waves.drawn(1, 3, 105))
     for place, waves in enumerate(parts):
@@ -188,8 +189,9 @@ def test_the_exact_posterior_of_a_bump_nears_the_noise_and_beats_an_untrained_pr
 
 
 def test_adapters_fit_with_no_doubt_until_laplace_gives_them_some(quick, tmp_path, monkeypatch):
-    from lora_laplace import MODEL
     from tiny_encoders import save_text_encoder
+
+    from experiments.one_task.lora_laplace import MODEL
 
     monkeypatch.chdir(tmp_path)
     save_text_encoder(Path(MODEL))  # a folder of that name comes before the hub
@@ -206,8 +208,8 @@ def test_untrained_policies_score_about_as_standing_still_does(quick):
 @pytest.mark.parametrize("particles", [1, 3])
 def test_policy_gradient_updates_raise_the_return(particles):
     import torch
-    from policies import Policies
 
+    from experiments.helpers.policies import Policies
     from fewbayes.extend import Noise
 
     torch.manual_seed(0)
@@ -218,9 +220,11 @@ def test_policy_gradient_updates_raise_the_return(particles):
 
 def test_new_classes_are_learnt_better_from_five_examples_and_alarms_keep_their_rate(quick):
     printed = quick("new_classes")
-    [one], [five] = printed.rows("4 x 1"), printed.rows("4 x 5")
-    assert 0.6 < one[1] < five[1]
-    assert five[3] <= five[4] < five[5] < 0.35
+    [one], [five] = printed.rows("4 x 1 +codes, no base"), printed.rows("4 x 5 +codes, no base")
+    assert 0.6 < one[0] < five[0]
+    assert five[-3] <= five[-2] < five[-1] < 0.35
+    assert printed.column("4 x 5 +(?:logistic|prototypes)").min() > 0.6
+    assert printed.column(r"1, 3, 5 +(?:names|logistic|prototypes)", 3).min() > 0.5  # AUROC
 
 
 def test_names_help_and_codes_or_wrong_names_do_no_harm(quick):
@@ -249,7 +253,7 @@ def test_some_units_are_kept_and_some_pruned(quick):
 
 
 def test_a_barely_trained_start_errs_about_as_a_flat_line_does(quick):
-    from sinusoid import wave
+    from experiments.meta_learning.sinusoid import wave
 
     rng = np.random.default_rng(1)
     flat = np.mean([wave(rng, 105)[1][5:] ** 2 for _ in range(5)])
@@ -288,7 +292,7 @@ def test_one_image_of_each_class_is_enough_to_beat_chance(quick):
 
 
 def test_a_task_of_classes_holds_no_example_twice_and_labels_by_class():
-    from class_tasks import class_tasks
+    from experiments.helpers.class_tasks import class_tasks
 
     for parts in class_tasks(np.arange(60).reshape(6, 10), 3, (1, 4, 5), 20):
         x, y = map(np.concatenate, zip(*parts, strict=True))
@@ -298,7 +302,7 @@ def test_a_task_of_classes_holds_no_example_twice_and_labels_by_class():
 
 
 def test_coverage_counts_the_rules_that_get_a_sample():
-    from attributes import scores
+    from experiments.meta_learning.attributes import scores
 
     knows_rule = np.full((3, 3, 4), 0.4) + 0.5 * np.eye(3)[..., None]
     assert scores(knows_rule[[0, 0]]) == pytest.approx(
@@ -308,7 +312,7 @@ def test_coverage_counts_the_rules_that_get_a_sample():
 
 
 def test_the_exact_posterior_of_a_circle_is_calibrated_on_the_tasks():
-    from circles import Exact, task
+    from experiments.meta_learning.circles import Exact, task
 
     rng = np.random.default_rng(0)
     tasks = [task(rng) for _ in range(300)]
@@ -319,7 +323,7 @@ def test_the_exact_posterior_of_a_circle_is_calibrated_on_the_tasks():
 
 
 def test_segmentation_scores_come_from_one_confusion_matrix():
-    from camvid import scores
+    from experiments.one_task.camvid import scores
 
     found, recall = scores(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]), 3)
     assert found == pytest.approx({"global": 75, "class mean": 250 / 3, "mean IoU": 175 / 3})
@@ -327,8 +331,8 @@ def test_segmentation_scores_come_from_one_confusion_matrix():
 
 
 def test_the_shelf_trains_again_only_for_other_settings(tmp_path):
-    from shelf import Shelf
-    from sinusoid import wave
+    from experiments.helpers.shelf import Shelf
+    from experiments.meta_learning.sinusoid import wave
 
     shelf = Shelf(Namespace(work=tmp_path, quick=False, seed=0))
     first = shelf.fit("waves", wave, method=MAML(), steps=1)

@@ -134,5 +134,5 @@ def test_experiments_and_benchmarks_use_only_public_names():
     for module in (fewbayes.methods, fewbayes.metrics, fewbayes.extend):
         public |= {f"{module.__name__}.{name}" for name in module.__all__}
     root = Path(__file__).parents[1]
-    for path in [*root.glob("experiments/*.py"), *root.glob("benchmarks/*.py")]:
+    for path in [*root.glob("experiments/**/*.py"), *root.glob("benchmarks/**/*.py")]:
         assert {name for name in imports_of(path) if name.startswith("fewbayes.")} <= public, path
