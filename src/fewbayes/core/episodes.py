@@ -11,8 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.core.batches import Episodes, Rows
+from fewbayes.core.folds import hold_out
 
 Indices = NDArray[np.int64]
+
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT_TASKS = 500  # calibration draws only some hundreds of episodes, so more would go unused
+_MOST_KEYS_PER_SAMPLE = 8  # from a group that is larger than this many samples, rows are drawn directly
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,8 @@ class Grouped:
     def sample(self, rng: np.random.Generator, groups: Indices, count: int) -> tuple[Tensor, Tensor]:
         """Row numbers (*groups.shape, count), without replacement, and the mask of real ones."""
         sizes = self.sizes[groups].reshape(-1, 1)
-        width = max(count, min(int(sizes.max()), 8 * count))
-        keys = np.where(np.arange(width) < sizes, rng.random((len(sizes), width)), 2)
+        width = max(count, min(int(sizes.max()), _MOST_KEYS_PER_SAMPLE * count))
+        keys = np.where(np.arange(width) < sizes, rng.random((len(sizes), width)), np.inf)
         within = np.argsort(keys, axis=1)[:, :count]
         # Sorting a key for each row of a large group would make a step's cost grow with the data.
         for large in np.flatnonzero(sizes > width):
@@ -69,8 +74,8 @@ class Grouped:
         return Rows(self.x[rows], self.y[rows], mask)
 
     def _split(self, rng: np.random.Generator, held: int) -> tuple[Self, Self]:
-        shuffled = rng.permutation(len(self))
-        return self.take(shuffled[held:]), self.take(shuffled[:held])
+        training, held_out = hold_out(rng.permutation(len(self)), held)
+        return self.take(training), self.take(held_out)
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Groups(Grouped):
 
     def split(self, rng: np.random.Generator, shape: EpisodeShape) -> tuple[Self, Self]:
         """Tasks to train on, and a fifth to hold out."""
-        return self._split(rng, min(max(1, round(len(self) / 5)), 500))
+        return self._split(rng, min(max(1, round(len(self) * _HELD_OUT_SHARE)), _MOST_HELD_OUT_TASKS))
 
     def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
         """`count` episodes. No task comes twice before all have come once."""
@@ -111,7 +116,7 @@ class Pool(Grouped):
         """Classes to train on, and a fifth to hold out; all on both sides if there are too few."""
         if len(self) < 2 * shape.ways:
             return self, self
-        return self._split(rng, max(shape.ways, round(len(self) / 5)))
+        return self._split(rng, max(shape.ways, round(len(self) * _HELD_OUT_SHARE)))
 
     def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
         """`count` episodes with one number of shots, or fewer where a class has too few rows."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewbayes.core.episodes import Indices
 
-
-def assign_folds(turns: Indices, folds: int, strata: NDArray[Any] | None = None) -> Indices:
+def assign_folds(
+    turns: NDArray[np.int64], folds: int, strata: NDArray[Any] | None = None
+) -> NDArray[np.int64]:
     """Each item's fold, from 0. The folds' sizes differ by at most one, and so do their shares of a stratum.
 
     Args:
@@ -17,3 +17,14 @@ def assign_folds(turns: Indices, folds: int, strata: NDArray[Any] | None = None)
     """
     order = np.lexsort([turns] if strata is None else [turns, strata])
     return order.argsort() % folds
+
+
+def hold_out(
+    order: NDArray[np.int64], count: int, turn: int = 0
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """A single split of the items in `order`: those to learn from, and `count` to hold out.
+
+    Each further `turn` holds out the next `count` items, and starts again when all have been held out.
+    """
+    rotated = np.roll(order, -turn * count)
+    return rotated[count:], rotated[:count]

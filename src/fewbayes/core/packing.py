@@ -16,13 +16,13 @@ from torch import Tensor
 from fewbayes.core.errors import InputError, listing
 
 
-class Field(NamedTuple):
+class TensorField(NamedTuple):
     name: str
     shape: tuple[int, ...] | None  # of one row; None for a sequence of any length
     dtype: str  # "int64", "bool", or "float" for that of the network
 
 
-Fields = tuple[Field, ...]
+Fields = tuple[TensorField, ...]
 
 
 def packed(arrays: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], Fields]:
@@ -34,7 +34,7 @@ def packed(arrays: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], Fields]:
     for name, array in sorted(arrays.items()):
         dtype = {"b": "bool", "f": "float"}.get(array.dtype.kind, "int64")
         is_sequence = name in marked or (dtype != "float" and array.shape in marked.values())
-        fields.append(Field(name, None if is_sequence else array.shape[1:], dtype))
+        fields.append(TensorField(name, None if is_sequence else array.shape[1:], dtype))
         if dtype == "int64" and np.abs(array).max(initial=0) > 2**24:
             raise InputError(f"{name!r} holds whole numbers above {2**24:,}, which would be rounded.")
     parts = [arrays[field.name] for field in fields if field.shape is not None]
@@ -69,7 +69,9 @@ def concatenated(parts: Sequence[NDArray[Any]], fields: Fields) -> NDArray[Any]:
 
 
 def fields_from_json(saved: Sequence[Any]) -> Fields:
-    return tuple(Field(name, None if shape is None else tuple(shape), dtype) for name, shape, dtype in saved)
+    return tuple(
+        TensorField(name, None if shape is None else tuple(shape), dtype) for name, shape, dtype in saved
+    )
 
 
 def _marks_sequences(name: str) -> bool:

@@ -14,7 +14,7 @@ from fewbayes.inference.calibration import Trial, shots_to_try
 from fewbayes.methods.base import Context, Method, Model
 from fewbayes.methods.settings import within
 from fewbayes.training.deadline import out_of_time
-from fewbayes.training.loop import Schedule, in_parts, quicker_logarithms, train
+from fewbayes.training.loop import Schedule, in_parts, parameter_groups, train
 from fewbayes.training.run import Run
 
 TASKS_PER_STEP = 16
@@ -69,7 +69,7 @@ class EpisodicModel(Model):
             return torch.cat([trial.loss for trial in trials]).mean()
 
         schedule = self.schedule(training, shape)
-        loss, groups = self.training_loss(run), quicker_logarithms(self, 10 * schedule.learning_rate)
+        loss, groups = self.training_loss(run), parameter_groups(self, 10 * schedule.learning_rate)
         train(self, lambda rng: training.draw(rng, count, shape), loss, schedule, run, held_out_loss, groups)
         return list(self._trials(held_out, shape, 128, run)) if self._calibrate else []
 

@@ -8,7 +8,7 @@ import copy
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from fewbayes.networks.normalisation import Normaliser
 
 # Weights tensor by tensor, each (entries, *its shape), in the order of `Network.names`.
 Parts = Sequence[Tensor]
+Weights = Mapping[str, Tensor]  # by the names of a module's parameters
 ROW_GRADIENT_FLOATS = 2**22
 
 

@@ -24,7 +24,7 @@ _LETTERS: dict[type, str] = {
 LARGEST_UNSTRIDED_MAP = 256  # pixels; patches that overlap so much are many times the size of the image
 
 
-class Block(NamedTuple):
+class ConvolutionBlock(NamedTuple):
     window: Window
     has_bias: bool
     norm: nn.BatchNorm2d | nn.GroupNorm
@@ -32,7 +32,7 @@ class Block(NamedTuple):
     floats: int  # about how many a row takes
 
 
-def blocks_of(module: nn.Module, input_shape: Sequence[int]) -> list[Block] | None:
+def blocks_of(module: nn.Module, input_shape: Sequence[int]) -> list[ConvolutionBlock] | None:
     """None unless the module is such a stack and nothing more, with every weight trainable and its own."""
     layers: list[Any] = [layer for layer in layers_of(module) if type(layer) is not nn.Identity]
     letters = "".join(_LETTERS.get(type(layer), "?") for layer in layers)
@@ -53,7 +53,9 @@ def blocks_of(module: nn.Module, input_shape: Sequence[int]) -> list[Block] | No
         height, width = window.count(height), window.count(width)
         floats = height * width * (window.side**2 * convolution.in_channels + 3 * convolution.out_channels)
         blocks.append(
-            Block(window, convolution.bias is not None, norm, dropout[0].p if dropout else 0, floats)
+            ConvolutionBlock(
+                window, convolution.bias is not None, norm, dropout[0].p if dropout else 0, floats
+            )
         )
     return blocks
 

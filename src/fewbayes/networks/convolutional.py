@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fewbayes.networks.affine import Matrix
 from fewbayes.networks.base import Network, Parts, count_entries
-from fewbayes.networks.blocks import Block
+from fewbayes.networks.blocks import ConvolutionBlock
 from fewbayes.networks.dense import layers_of
 from fewbayes.networks.masks import Masks
 from fewbayes.networks.normalisation import Normaliser
@@ -21,7 +21,7 @@ class Convolutional(Network):
     def __init__(
         self,
         module: nn.Module,
-        blocks: Sequence[Block],
+        blocks: Sequence[ConvolutionBlock],
         input_shape: Sequence[int],
         output_shape: Sequence[int],
     ) -> None:
@@ -54,7 +54,7 @@ class Convolutional(Network):
         return self.shaped(Matrix.of(*head)(x) if head else x), normaliser.used(x.new_zeros(entries, 0))
 
 
-class _Weights(NamedTuple):
+class _BlockWeights(NamedTuple):
     matrix: Tensor  # (entries, a patch's numbers, filters)
     bias: Tensor | None  # (entries, filters), as are the normalisation's
     gain: Tensor
@@ -70,10 +70,12 @@ class _Weights(NamedTuple):
         return 2 * self.matrix.shape[1] <= self.matrix.shape[2]
 
 
-def _block(images: Tensor, block: Block, normaliser: Normaliser, parts: Iterator[Tensor]) -> Tensor:
+def _block(
+    images: Tensor, block: ConvolutionBlock, normaliser: Normaliser, parts: Iterator[Tensor]
+) -> Tensor:
     """From (entries, rows, height, width, channels) to the same. It takes its own of the `parts`."""
     windows, matrix = patches(images, block.window), next(parts).movedim(2, -1).flatten(2).mT
-    weights = _Weights(matrix, next(parts) if block.has_bias else None, next(parts), next(parts))
+    weights = _BlockWeights(matrix, next(parts) if block.has_bias else None, next(parts), next(parts))
     if isinstance(block.norm, nn.GroupNorm):
         y = _group_normalised(windows.flatten(2, 3), weights, block.norm)
     else:
@@ -81,7 +83,9 @@ def _block(images: Tensor, block: Block, normaliser: Normaliser, parts: Iterator
     return _Rectified.apply(y).view(len(y), *windows.shape[1:4], y.shape[-1])
 
 
-def _batch_normalised(x: Tensor, weights: _Weights, norm: nn.BatchNorm2d, normaliser: Normaliser) -> Tensor:
+def _batch_normalised(
+    x: Tensor, weights: _BlockWeights, norm: nn.BatchNorm2d, normaliser: Normaliser
+) -> Tensor:
     """From patches (entries, rows × positions, numbers)."""
     (matrix, bias, gain, shift), running = weights, (norm.running_mean, norm.running_var)
     if not weights.widens:
@@ -96,7 +100,7 @@ def _batch_normalised(x: Tensor, weights: _Weights, norm: nn.BatchNorm2d, normal
     return _product(x, torch.cat([matrix[:, :-1] * scale, last], dim=1))
 
 
-def _group_normalised(x: Tensor, weights: _Weights, norm: nn.GroupNorm) -> Tensor:
+def _group_normalised(x: Tensor, weights: _BlockWeights, norm: nn.GroupNorm) -> Tensor:
     """From patches (entries, rows, positions, numbers). Moments are (entries, rows, 1, filters)."""
     matrix, gain, shift = weights.matrix[:, None], weights.gain[:, None, None], weights.shift[:, None, None]
     bias = 0 if weights.bias is None else weights.bias[:, None, None]

@@ -1,7 +1,6 @@
 """A network whose output layer exists once for each head, and widens as classes appear."""
 
 import copy
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -12,11 +11,9 @@ from fewbayes.core.batches import Problem
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.networks.any_module import AnyModule
-from fewbayes.networks.base import Network
+from fewbayes.networks.base import Network, Weights
 from fewbayes.networks.building import as_network, build_features, build_network
 from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
-
-Weights = Mapping[str, Tensor]
 
 
 def first_network(problem: Problem, module: nn.Module | None, hidden: tuple[int, ...] | None) -> Network:
@@ -57,7 +54,7 @@ def layer_calls(network: Network) -> list[tuple[str, tuple[int, ...]]]:
 
 
 @dataclass(frozen=True)
-class Head:
+class OutputHead:
     """One head on the shared body: the network to run, and where a state keeps values for its weights.
 
     The output layer is the last one called that has weights to learn. A name that is none of the
@@ -70,7 +67,7 @@ class Head:
     classes: int  # 0 for regression; the network may have more logits
 
     @classmethod
-    def of(cls, network: Network, number: int, classes: int) -> "Head":
+    def of(cls, network: Network, number: int, classes: int) -> "OutputHead":
         calls = layer_calls(network)
         last = calls[-1][0] if calls else ""
         if classes and classes > network.output_shape[-1]:

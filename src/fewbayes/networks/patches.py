@@ -24,7 +24,7 @@ class Window(NamedTuple):
         return (length + 2 * self.padding - self.side) // self.stride + 1
 
 
-class _Sums(NamedTuple):
+class _SparseSums(NamedTuple):
     """A matrix of zeros and ones: output i is the sum of the inputs `sources[starts[i]:starts[i + 1]]`."""
 
     sources: Tensor
@@ -33,7 +33,7 @@ class _Sums(NamedTuple):
 
 class _Summed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pixels: Tensor, sums: _Sums, transposed: _Sums) -> Tensor:
+    def forward(ctx: Any, pixels: Tensor, sums: _SparseSums, transposed: _SparseSums) -> Tensor:
         ctx.sums = transposed, sums
         table = pixels.detach().contiguous()
         return embedding_bag(sums.sources, table, sums.starts, mode="sum", include_last_offset=True)
@@ -64,14 +64,14 @@ def _windows(images: Tensor, window: Window, outside: int) -> Tensor:
 @lru_cache(maxsize=48)
 def _both_ways(
     count: int, height: int, width: int, window: Window, device: torch.device
-) -> tuple[_Sums, _Sums]:
+) -> tuple[_SparseSums, _SparseSums]:
     pixel = _windows(torch.arange(height * width, device=device).view(height, width, 1), window, -1).flatten()
     inside = pixel >= 0
     pixels, places = pixel[inside], inside.nonzero()[:, 0]
 
-    def for_all_images(sources: Tensor, inputs: int, sizes: Tensor) -> _Sums:
+    def for_all_images(sources: Tensor, inputs: int, sizes: Tensor) -> _SparseSums:
         shifted = sources + inputs * torch.arange(count, device=device)[:, None]
-        return _Sums(shifted.flatten().int(), pad(sizes.repeat(count).cumsum(0), (1, 0)).int())
+        return _SparseSums(shifted.flatten().int(), pad(sizes.repeat(count).cumsum(0), (1, 0)).int())
 
     return (
         for_all_images(pixels, height * width, inside),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 # (the input's term, the hidden state's term, the state) -> the next state
-Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
+RecurrentCell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
 
 
 def _lstm(given: Tensor, carried: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
@@ -24,7 +24,7 @@ def _gru(given: Tensor, carried: Tensor, state: Sequence[Tensor]) -> list[Tensor
     return [(1 - keep) * (new[2] + reset * old[2]).tanh() + keep * state[0]]
 
 
-CELLS: dict[Any, Cell] = {
+CELLS: dict[Any, RecurrentCell] = {
     torch.lstm: _lstm,
     torch.gru: _gru,
     torch.rnn_tanh: lambda given, carried, _: [(given + carried).tanh()],
@@ -45,7 +45,7 @@ def unflattened(layers: Sequence[nn.RNNBase]) -> Iterator[None]:
 
 
 def unrolled(
-    cell: Cell,
+    cell: RecurrentCell,
     drop: Callable[[Tensor, float], Tensor],
     x: Tensor,
     start: Tensor | Sequence[Tensor],

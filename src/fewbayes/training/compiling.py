@@ -5,7 +5,7 @@ too, which `torch.compile` alone refuses. PyTorch keeps the result on disk for l
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +15,11 @@ from torch.fx.node import map_aggregate
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.randomness import Noise
 from fewbayes.networks.probing import tensors_in
+from fewbayes.training.loop import Batch
 
-Batch = TypeVar("Batch")
-Program = Callable[..., Sequence[Any]]  # every tensor that goes in -> the loss, then each gradient or None
+CompiledStep = Callable[
+    ..., Sequence[Any]
+]  # every tensor that goes in -> the loss, then each gradient or None
 Request = tuple[str, Sequence[int], Tensor]  # the name of a method of `Noise`, and its arguments
 MOST_SHAPES = 8  # batches of further shapes run uncompiled
 # Calls from C++ cost less than from Python, and these programs are mostly small calls.
@@ -60,7 +62,7 @@ class CompiledLoss(Generic[Batch]):
             *model.buffers(),
             *(weight for weight in model.parameters() if not weight.requires_grad),
         ]
-        self._programs: dict[tuple[torch.Size, ...], tuple[Program, list[Request]]] = {}
+        self._programs: dict[tuple[torch.Size, ...], tuple[CompiledStep, list[Request]]] = {}
 
     def __call__(self, batch: Batch, noise: Noise) -> Tensor:
         leaves = [leaf.contiguous() for leaf in tensors_in(batch)]
@@ -85,7 +87,7 @@ class CompiledLoss(Generic[Batch]):
             )
         return _WithGradients.apply(results, *self._weights)
 
-    def _compile(self, batch: Batch) -> tuple[Program, list[Request]]:
+    def _compile(self, batch: Batch) -> tuple[CompiledStep, list[Request]]:
         leaves = tensors_in(batch)
         requests: list[Request] = []
         samples: list[Tensor] = []
@@ -135,7 +137,7 @@ _THIN_PRODUCTS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _compiled(graph: torch.fx.GraphModule) -> Program:
+def _compiled(graph: torch.fx.GraphModule) -> CompiledStep:
     return torch.compile(graph, fullgraph=True, dynamic=False, options=_OPTIONS)
 
 

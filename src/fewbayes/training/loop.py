@@ -39,7 +39,7 @@ class Schedule:
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
 
 
-def quicker_logarithms(model: nn.Module, rate: float) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, rate: float) -> list[dict[str, Any]]:
     """Adam's groups, with `rate` for parameters named log_...: a log variance has far to travel."""
     weights: list[Tensor] = []
     logarithms: list[Tensor] = []

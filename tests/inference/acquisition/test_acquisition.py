@@ -55,22 +55,22 @@ def numbered(count):
 
 def test_batch_bald_oracle():
     a, b = [0, 0, 1, 1], [0, 1, 0, 1]
-    beliefs = Samples(torch.nn.functional.one_hot(torch.tensor([a, a, b]).T))
+    posterior = Samples(torch.nn.functional.one_hot(torch.tensor([a, a, b]).T))
     for row in range(3):
-        assert acquire(beliefs, numbered(3)[row][None], 1, "bald", 0).scores == pytest.approx(math.log(2))
-    assert acquire(beliefs, numbered(2), 2, "bald", 0).scores.sum() == pytest.approx(math.log(2))
+        assert acquire(posterior, numbered(3)[row][None], 1, "bald", 0).scores == pytest.approx(math.log(2))
+    assert acquire(posterior, numbered(2), 2, "bald", 0).scores.sum() == pytest.approx(math.log(2))
     for strategy in ("bald", "entropy"):
-        positions, scores = acquire(beliefs, numbered(3), 2, strategy, 0)
+        positions, scores = acquire(posterior, numbered(3), 2, strategy, 0)
         assert 2 in positions
         assert scores.sum() == pytest.approx(math.log(4))
-    assert 2 in acquire(beliefs, numbered(3), 2, "variance", 0).positions
+    assert 2 in acquire(posterior, numbered(3), 2, "variance", 0).positions
 
 
 def test_entropy_likes_noise_and_bald_does_not():
     coin, disputed = [[0.5, 0.5], [0.5, 0.5]], [[0.99, 0.01], [0.3, 0.7]]
-    beliefs = Samples(torch.tensor([coin, disputed]).transpose(0, 1))
+    posterior = Samples(torch.tensor([coin, disputed]).transpose(0, 1))
     picks = [
-        int(acquire(beliefs, numbered(2), 1, each, 0).positions) for each in ("entropy", "bald", "variance")
+        int(acquire(posterior, numbered(2), 1, each, 0).positions) for each in ("entropy", "bald", "variance")
     ]
     assert picks == [0, 1, 1]
 
@@ -84,10 +84,10 @@ def test_linear_regression_picks_the_largest_leverage(strategy):
 
 
 def test_scores_of_a_batch_add_up_to_its_joint_value():
-    x, beliefs = normal(50, 4), Linear(torch.eye(4))
+    x, posterior = normal(50, 4), Linear(torch.eye(4))
 
     def picked(strategy):
-        positions, scores = acquire(beliefs, x, 3, strategy, 0)
+        positions, scores = acquire(posterior, x, 3, strategy, 0)
         return x[positions], float(scores.sum())
 
     rows, total = picked("bald")
@@ -170,6 +170,6 @@ def test_cover_takes_one_row_from_each_cluster_without_a_label():
 
 def test_a_whole_batch_need_not_hold_the_best_single_row():
     x = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.6]]).double()
-    beliefs = Linear(torch.eye(2), noise=0.05)
-    assert acquire(beliefs, x, 2, "variance", 0, whole=False).positions[0] == 2
-    assert sorted(acquire(beliefs, x, 2, "variance", 0).positions.tolist()) == [0, 1]
+    posterior = Linear(torch.eye(2), noise=0.05)
+    assert acquire(posterior, x, 2, "variance", 0, whole=False).positions[0] == 2
+    assert sorted(acquire(posterior, x, 2, "variance", 0).positions.tolist()) == [0, 1]

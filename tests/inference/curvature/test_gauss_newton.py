@@ -6,7 +6,7 @@ from torch import nn
 from torch.func import functional_call
 
 from fewbayes.inference.curvature.gauss_newton import (
-    Block,
+    CurvatureBlock,
     added,
     diagonal_curvature,
     gauss_newton,
@@ -92,12 +92,14 @@ def test_only_weights_whose_hooks_are_right_are_hooked():
 def test_one_row_makes_a_kronecker_block_exact():
     function, weights, x = case("dense", rows=1)
     for name, exact in exact_blocks(function, weights, x).items():
-        torch.testing.assert_close(dense(Block.of(sums_of(function, weights, x, name, "kronecker"))), exact)
+        torch.testing.assert_close(
+            dense(CurvatureBlock.of(sums_of(function, weights, x, name, "kronecker"))), exact
+        )
 
 
 def test_a_full_block_is_exact():
     function, weights, x = case("dense")
-    found = Block.of(sums_of(function, weights, x, "2.weight", "full"))
+    found = CurvatureBlock.of(sums_of(function, weights, x, "2.weight", "full"))
     torch.testing.assert_close(dense(found), exact_blocks(function, weights, x)["2.weight"])
 
 
@@ -111,7 +113,7 @@ def test_a_full_block_is_exact():
 def test_a_block_acts_as_its_matrix_does(name, structure):
     function, weights, x = case(name)
     sums = sums_of(function, weights, x, "0.weight", structure)
-    block = Block.of(sums)
+    block = CurvatureBlock.of(sums)
     torch.testing.assert_close(block.sums(), sums)
     precision = dense(block) + torch.eye(block.values.numel())
     jacobian, variances = jacobians(function, weights, x)["0.weight"], 1 / (block.values + 1)

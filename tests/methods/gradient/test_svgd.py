@@ -7,11 +7,11 @@ from torch import nn
 
 from fewbayes.methods import BFA
 from fewbayes.methods.gradient.inner_loop import repeated
-from fewbayes.methods.gradient.svgd import Kernel, inner_products
+from fewbayes.methods.gradient.svgd import SteinKernel, inner_products
 
 
 def step(particles, scores, rate, bandwidth=None):
-    return Kernel.of(inner_products(particles), bandwidth).stepped(particles, scores, rate)
+    return SteinKernel.of(inner_products(particles), bandwidth).stepped(particles, scores, rate)
 
 
 def plain_step(particles, scores, rate):

@@ -5,8 +5,12 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import one_hot
 
-from fewbayes.methods.new_classes.calibration import SoftmaxData, fit_weights
-from fewbayes.methods.new_classes.example_calibration import example_folds, expected_inverse_temperature
+from fewbayes.inference.calibration.class_probabilities import (
+    SoftmaxData,
+    expected_inverse_temperature,
+    fit_weights,
+)
+from fewbayes.methods.new_classes.example_folds import example_folds
 from fewbayes.methods.new_classes.plda import ClassMeans, Scatter, isotropic_estimates
 from fewbayes.methods.new_classes.sinkhorn import draws_with_mean
 from fewbayes.methods.new_classes.softmax_weights import laplace_deviations, mode

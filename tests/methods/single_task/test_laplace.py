@@ -14,7 +14,7 @@ import fewbayes
 from fewbayes import InputError
 from fewbayes.inference.curvature.jacobians import Functional
 from fewbayes.methods import Laplace
-from fewbayes.methods.single_task.laplace_belief import Belief
+from fewbayes.methods.single_task.laplace_posterior import LaplacePosterior
 
 STRUCTURES = ["kronecker", "diagonal", "last-layer"]
 
@@ -150,13 +150,13 @@ def test_the_tangent_kernel_gives_the_evidence_of_the_linearised_network(shape):
     weights = {name: weight.detach() for name, weight in module.named_parameters()}
     function = Functional(module, lambda each, rows: functional_call(module, dict(each), rows))
     linearised = partial(function.linearised, weights, function.hookable(weights, x))
-    belief = Belief(weights, {}, 2.0, 0.3, 1.0).as_linear_model(linearised, x, y)
+    posterior = LaplacePosterior(weights, {}, 2.0, 0.3, 1.0).as_linear_model(linearised, x, y)
 
     by_weight = torch.func.jacrev(lambda each: function.forward(each, x)[:, 0])(weights)
     jacobian = torch.cat([each.flatten(1) for each in by_weight.values()], 1)
     targets = y - function.forward(weights, x)[:, 0] + jacobian @ parameters_to_vector(weights.values())
     marginal = multivariate_normal(cov=jacobian @ jacobian.T / 2 + 0.3 * torch.eye(12))
-    assert belief.log_evidence() == pytest.approx(marginal.logpdf(targets))
+    assert posterior.log_evidence() == pytest.approx(marginal.logpdf(targets))
 
 
 def test_a_trained_network_that_knows_its_rows_by_heart_is_named(caplog):

@@ -30,7 +30,7 @@ _NUMBERS_AT_ONCE = 2**24
 _COMPONENTS = 1024  # room, in those numbers, for a predictive and the work of making it
 
 
-class Beliefs(Protocol):
+class TaskPosterior(Protocol):
     """One task's posterior, as functions of rows `x` (rows, *input_shape)."""
 
     @property
@@ -80,7 +80,9 @@ class Marginals(NamedTuple):
         return 0.5 * (epistemic / noise).log1p()
 
 
-def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int, whole: bool = True) -> Choice:
+def acquire(
+    posterior: TaskPosterior, x: Tensor, n: int, strategy: str, seed: int, whole: bool = True
+) -> Choice:
     """Choose n of the rows `x`, 1 ≤ n ≤ rows, by one of `STRATEGIES`.
 
     `whole` says that all n will be labelled, so that the best set need not begin with the best single row.
@@ -88,12 +90,12 @@ def acquire(beliefs: Beliefs, x: Tensor, n: int, strategy: str, seed: int, whole
     if strategy == "random":
         return at_random(x, n, seed)
     if strategy == "thompson":
-        return _without_copies(x, n, lambda rows, _, count: _thompson(beliefs, x, rows, count))
+        return _without_copies(x, n, lambda rows, _, count: _thompson(posterior, x, rows, count))
 
     def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
         if strategy == "variance":
-            return _least_variance(beliefs, x, rows, copies, count, seed, whole)
-        return _most_information(beliefs, x, rows, count, strategy, seed)
+            return _least_variance(posterior, x, rows, copies, count, seed, whole)
+        return _most_information(posterior, x, rows, count, strategy, seed)
 
     return _without_copies(x, n, choose)
 
@@ -107,13 +109,13 @@ def at_random(x: Tensor, n: int, seed: int) -> Choice:
     return _without_copies(x, n, choose)
 
 
-def cover(x: Tensor, n: int, seed: int, labelled: Tensor, beliefs: Beliefs | None = None) -> Choice:
-    """Typical rows unlike each other and the `labelled` ones, favouring those that `beliefs` doubts."""
+def cover(x: Tensor, n: int, seed: int, labelled: Tensor, posterior: TaskPosterior | None = None) -> Choice:
+    """Typical rows unlike each other and the `labelled` ones, favouring those that `posterior` doubts."""
 
     def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
         rows, weights = _screened(rows, copies, count, seed)
-        if beliefs is not None:
-            marginals = _marginals(beliefs, x, rows)
+        if posterior is not None:
+            marginals = _marginals(posterior, x, rows)
             weights = weights * (marginals.epistemic + marginals.aleatoric).clamp(min=1e-6).sqrt()
         order, stands_for = _priority_sample(weights, _SHORTLIST, seed + 1)
         short = order[:_SHORTLIST]
@@ -131,14 +133,14 @@ def _screened(rows: Tensor, copies: Tensor, n: int, seed: int) -> tuple[Tensor, 
 
 
 def _least_variance(
-    beliefs: Beliefs, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int, whole: bool
+    posterior: TaskPosterior, x: Tensor, rows: Tensor, copies: Tensor, n: int, seed: int, whole: bool
 ) -> Choice:
     rows, weights = _screened(rows, copies, n, seed)
-    marginals = _marginals(beliefs, x, rows)
-    size = _shortlist_size(beliefs, x)
+    marginals = _marginals(posterior, x, rows)
+    size = _shortlist_size(posterior, x)
     order, stands_for = _priority_sample(weights * (marginals.epistemic + 1e-30), size, seed + 1)
     short = order[:size]
-    joint = _joint(beliefs, x[rows[short]], marginals.at(short), stands_for * weights[short], seed)
+    joint = _joint(posterior, x[rows[short]], marginals.at(short), stands_for * weights[short], seed)
     barred = torch.zeros(len(short), dtype=torch.bool)
     if whole and marginals.numeric and 1 < n <= _EXCHANGED:
         barred = (~barred).index_fill(0, torch.tensor(_exchanged(joint, n)), False)
@@ -159,31 +161,33 @@ def _exchanged(joint: Conditioning, n: int) -> list[int]:
     return picks
 
 
-def _most_information(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int, strategy: str, seed: int) -> Choice:
-    marginals = _marginals(beliefs, x, rows)
+def _most_information(
+    posterior: TaskPosterior, x: Tensor, rows: Tensor, n: int, strategy: str, seed: int
+) -> Choice:
+    marginals = _marginals(posterior, x, rows)
     alone = marginals.information(strategy)
     if n == 1:
         return Choice(rows[alone.argmax()][None], alone.max()[None])
     # The very best rows of a large pool are often all alike, so half the shortlist is a weighted sample.
-    size = _shortlist_size(beliefs, x)
+    size = _shortlist_size(posterior, x)
     priority = (alone - alone.min() + 1e-30) / _uniform(len(rows), seed)
     priority[alone.topk(min(size // 2, len(rows))).indices] = math.inf
     order = priority.argsort(descending=True, stable=True)
     short = marginals.at(order[:size])
-    joint = _joint(beliefs, x[rows[order[:size]]], short, None, seed)
+    joint = _joint(posterior, x[rows[order[:size]]], short, None, seed)
     picked = _greedy(lambda: short.information(strategy, joint.share_left), joint.observe, n)
     return _completed(picked, rows[order], n)
 
 
-def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
+def _thompson(posterior: TaskPosterior, x: Tensor, rows: Tensor, n: int) -> Choice:
     """Each of n functions takes the free row where it is highest. For classes, the last is the highest."""
     count = min(n, _JOINT_PICKS)
     values = torch.empty(count, len(rows))
-    at_once = _rows_at_once(beliefs, x, count)
+    at_once = _rows_at_once(posterior, x, count)
     for start in range(0, len(rows), at_once):
-        drawn = beliefs.draw(x[rows[start : start + at_once]], count)
+        drawn = posterior.draw(x[rows[start : start + at_once]], count)
         values[:, start : start + at_once] = (
-            (drawn[..., -1] if beliefs.classes else drawn)[..., None].flatten(2).mean(2)
+            (drawn[..., -1] if posterior.classes else drawn)[..., None].flatten(2).mean(2)
         )
     free = torch.ones(len(rows), dtype=torch.bool)
     picks = []
@@ -193,28 +197,28 @@ def _thompson(beliefs: Beliefs, x: Tensor, rows: Tensor, n: int) -> Choice:
     return _sorted(rows[picks], values[torch.arange(n) % count, picks])
 
 
-def _marginals(beliefs: Beliefs, x: Tensor, rows: Tensor) -> Marginals:
-    at_once = _rows_at_once(beliefs, x, _COMPONENTS)
-    parts = [Marginals.of(beliefs.predict(x[part])) for part in rows.split(at_once)]
+def _marginals(posterior: TaskPosterior, x: Tensor, rows: Tensor) -> Marginals:
+    at_once = _rows_at_once(posterior, x, _COMPONENTS)
+    parts = [Marginals.of(posterior.predict(x[part])) for part in rows.split(at_once)]
     epistemic = torch.cat([part.epistemic[0] for part in parts])
     return Marginals(epistemic, torch.cat([part.aleatoric[0] for part in parts]), parts[0].numeric)
 
 
-def _rows_at_once(beliefs: Beliefs, x: Tensor, count: int) -> int:
-    width = beliefs.elements * max(beliefs.classes, 1)
+def _rows_at_once(posterior: TaskPosterior, x: Tensor, count: int) -> int:
+    width = posterior.elements * max(posterior.classes, 1)
     return max(1, _NUMBERS_AT_ONCE // max(count * width, x[0].numel()))
 
 
-def _shortlist_size(beliefs: Beliefs, x: Tensor) -> int:
-    return min(_SHORTLIST, max(_JOINT_PICKS, _rows_at_once(beliefs, x, _DRAWS)))
+def _shortlist_size(posterior: TaskPosterior, x: Tensor) -> int:
+    return min(_SHORTLIST, max(_JOINT_PICKS, _rows_at_once(posterior, x, _DRAWS)))
 
 
 def _joint(
-    beliefs: Beliefs, x: Tensor, marginals: Marginals, weights: Tensor | None, seed: int
+    posterior: TaskPosterior, x: Tensor, marginals: Marginals, weights: Tensor | None, seed: int
 ) -> Conditioning:
     parts = []
-    for part in x.split(_rows_at_once(beliefs, x, _DRAWS)):
-        drawn = beliefs.draw(part, _DRAWS)
+    for part in x.split(_rows_at_once(posterior, x, _DRAWS)):
+        drawn = posterior.draw(part, _DRAWS)
         drawn = drawn[..., None, None] if marginals.numeric else drawn.unsqueeze(-2)
         drawn = drawn.flatten(2, -2)  # (draws, rows, elements, classes or 1)
         if drawn.shape[2] > _ELEMENTS:

@@ -17,20 +17,20 @@ from fewbayes.inference.curvature.jacobians import (
     Functional,
     Jacobian,
     Linearised,
-    Weights,
     each_output,
     softmax_hessian_factor,
 )
+from fewbayes.networks.base import Weights
 
 Structure = Literal["diagonal", "kronecker", "full"]
 # What adds up over rows: "diagonal", or "full", or "outer", "inner" and "places".
-Sums = dict[str, Tensor]
+CurvatureSums = dict[str, Tensor]
 # The side of the largest matrix to decompose. A block that needs more takes the next coarser structure.
 WIDEST = 2500
 
 
 @dataclass(frozen=True)
-class Block:
+class CurvatureBlock:
     """The curvature of a matrix of weights (out, in), in a basis that makes it diagonal."""
 
     values: Tensor  # (out, in), eigenvalues
@@ -41,7 +41,7 @@ class Block:
     places: Tensor | None = None  # how many inputs the inner factor is the mean of
 
     @classmethod
-    def of(cls, sums: Sums) -> "Block":
+    def of(cls, sums: CurvatureSums) -> "CurvatureBlock":
         if "diagonal" in sums:
             return cls(sums["diagonal"])
         if "full" in sums:
@@ -54,7 +54,7 @@ class Block:
     def structure(self) -> Structure:
         return "full" if self.basis is not None else "diagonal" if self.outer is None else "kronecker"
 
-    def sums(self) -> Sums:
+    def sums(self) -> CurvatureSums:
         """The inverse of `of`."""
         if self.basis is not None:
             return {"full": _matrix(self.values.flatten(), self.basis).view(self.values.shape * 2)}
@@ -64,16 +64,18 @@ class Block:
         inner = _matrix(self.inner_values * self.places, self.inner)
         return {"outer": _matrix(left, self.outer), "inner": inner, "places": self.places}
 
-    def grown(self, out: int) -> "Block":
+    def grown(self, out: int) -> "CurvatureBlock":
         """With no curvature in the further rows of a matrix that now has `out`, as when a class is new."""
         more = out - len(self.values)
         if not more:
             return self
         paddings = {"diagonal": (0, 0, 0, more), "full": (0, 0, 0, more) * 2, "outer": (0, more) * 2}
-        return Block.of({k: pad(v, paddings[k]) if k in paddings else v for k, v in self.sums().items()})
+        return CurvatureBlock.of(
+            {k: pad(v, paddings[k]) if k in paddings else v for k, v in self.sums().items()}
+        )
 
     def tensors(self) -> dict[str, Tensor]:
-        """What `Block(**tensors)` is rebuilt from."""
+        """What `CurvatureBlock(**tensors)` is rebuilt from."""
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
 
     def rotated(self, steps: Tensor) -> Tensor:
@@ -121,7 +123,7 @@ def affordable(structure: Structure, out: int, size: int) -> Structure:
     return "diagonal" if structure == "diagonal" or max(out, size) > WIDEST else "kronecker"
 
 
-def gauss_newton(jacobian: Jacobian, structure: Structure) -> Sums:
+def gauss_newton(jacobian: Jacobian, structure: Structure) -> CurvatureSums:
     """Some rows' part of one block, from their jacobian along a factor of Λ."""
     if structure == "full":
         return {"full": _full(jacobian)}
@@ -131,7 +133,7 @@ def gauss_newton(jacobian: Jacobian, structure: Structure) -> Sums:
     return {"outer": outer.T @ outer, "inner": inner.T @ inner, "places": inner.new_tensor(len(inner))}
 
 
-def added(first: Mapping[str, Tensor] | None, second: Sums) -> Sums:
+def added(first: Mapping[str, Tensor] | None, second: CurvatureSums) -> CurvatureSums:
     """The sums over both sets of rows."""
     return second if first is None else {name: first[name] + value for name, value in second.items()}
 

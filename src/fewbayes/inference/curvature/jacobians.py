@@ -4,7 +4,7 @@ A dense or convolutional layer's derivative is Σₜ δₜaₜᵀ over the place
 input and δ the derivative by its output. Hooks capture both; any other weight is differentiated row by row.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-Weights = Mapping[str, Tensor]
+from fewbayes.networks.base import Weights
+
 _Captured = dict[str, list[tuple[Tensor, Tensor]]]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fewbayes.inference.curvature.gauss_newton import Block
-from fewbayes.inference.curvature.jacobians import Weights
+from fewbayes.inference.curvature.gauss_newton import CurvatureBlock
+from fewbayes.networks.base import Weights
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,9 @@ class QuadraticPenalty:
 
     mean: Weights
     precision: Weights  # broadcast against each weight, or against its block's values if it has a block
-    blocks: Mapping[str, Block] = field(default_factory=dict)  # the bases in which precisions are diagonal
+    blocks: Mapping[str, CurvatureBlock] = field(
+        default_factory=dict
+    )  # the bases in which precisions are diagonal
 
     def __call__(self, weights: Weights) -> Tensor:
         """½ (θ − mean)ᵀ precision (θ − mean)."""

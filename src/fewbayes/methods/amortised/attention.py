@@ -14,7 +14,7 @@ class SetTransformer(nn.Module):
     def __init__(self, width: int, depth: int, heads: int) -> None:
         super().__init__()
         self.task_token = nn.Parameter(torch.randn(width) / 2)
-        self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
+        self.blocks = nn.ModuleList(_AttentionBlock(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,7 +33,7 @@ class SetTransformer(nn.Module):
         return tokens[:, 0], tokens[:, 1:]
 
 
-class _Block(nn.Module):
+class _AttentionBlock(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self._heads = heads

@@ -16,8 +16,6 @@ from fewbayes.networks.features import embedded_episodes
 from fewbayes.networks.masks import Masks
 from fewbayes.training.loop import Schedule
 
-ABSENT = -1e4  # the logit of a new class with no example
-
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureMethod(EpisodicMethod):

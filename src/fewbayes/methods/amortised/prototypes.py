@@ -14,10 +14,10 @@ from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
 from fewbayes.core.randomness import Noise, Stream, numpy_generator
 from fewbayes.inference.calibration import Trial
-from fewbayes.inference.losses import class_log_prob
+from fewbayes.inference.losses import ABSENT_LOGIT, class_log_prob
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
-from fewbayes.methods.amortised.feature_model import ABSENT, FeatureMethod, FeatureModel, class_sums
+from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel, class_sums
 from fewbayes.methods.base import Context, State, Traits
 from fewbayes.networks.features import embedded
 from fewbayes.training.loop import Schedule
@@ -91,7 +91,7 @@ class PrototypeModel(FeatureModel):
             sums, counts = class_sums(examples, classes)
             return {
                 "prototypes": sums / counts.clamp(min=1),
-                "offsets": ABSENT * (counts == 0).to(sums.dtype),
+                "offsets": ABSENT_LOGIT * (counts == 0).to(sums.dtype),
             }
         sums, counts = class_sums(examples, self.problem.classes)
         pseudo_counts, frequency = self.log_counts.exp()

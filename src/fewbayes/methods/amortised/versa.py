@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from fewbayes.core.batches import Episodes, Problem, Rows, aligned
 from fewbayes.core.randomness import Noise
+from fewbayes.inference.losses import ABSENT_LOGIT
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
-from fewbayes.methods.amortised.feature_model import ABSENT, FeatureMethod, FeatureModel, class_sums
+from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel, class_sums
 from fewbayes.methods.amortised.target_layers import TargetDecoder, TargetEncoder, elu_layers
 from fewbayes.methods.base import Context, State, Traits, noise_shape
 from fewbayes.methods.settings import within
@@ -89,7 +90,7 @@ class ClassHeadModel(FeatureModel):
             self.class_codes = nn.Parameter(torch.zeros(problem.classes, method.width))
         self.to(problem.dtype)
 
-    def belief(self, examples: Rows, classes: int) -> MeanField:
+    def posterior(self, examples: Rows, classes: int) -> MeanField:
         """Over each class's weights, then its bias: (tasks, classes, width + 1)."""
         sums, counts = class_sums(examples, classes)
         means, scarcity = sums / counts.clamp(min=1), 1 / (1 + counts)
@@ -97,7 +98,7 @@ class ClassHeadModel(FeatureModel):
             # The amortiser corrects the prototypes' classifier, which spares it learning that.
             nearest = torch.cat([2 * means, -means.square().sum(2, keepdim=True)], dim=2)
             start = self.log_sharpness.exp() * nearest
-            start = torch.cat([start[..., :-1], start[..., -1:] + ABSENT * (counts == 0)], dim=2)
+            start = torch.cat([start[..., :-1], start[..., -1:] + ABSENT_LOGIT * (counts == 0)], dim=2)
             outputs = self.amortiser(torch.cat([means, scarcity], dim=2))
         else:
             start, share = self.usual_weights, counts / (1 + counts.sum(1, keepdim=True))
@@ -108,7 +109,7 @@ class ClassHeadModel(FeatureModel):
 
     def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = self.features_of(episodes, noise)
-        q, features = self.belief(support, self.problem.classes), _with_ones(query.x)
+        q, features = self.posterior(support, self.problem.classes), _with_ones(query.x)
         predictive = Categoricals.of_samples(self._training_logits(q, features, noise))
         return _query_loss(predictive, query, self.method.joint)
 
@@ -123,7 +124,7 @@ class ClassHeadModel(FeatureModel):
 
     def adapt(self, examples: Rows, context: Context) -> State:
         features, statistics = embedded(self.features, examples)
-        q = self.belief(features, context.classes if self.problem.new_classes else self.problem.classes)
+        q = self.posterior(features, context.classes if self.problem.new_classes else self.problem.classes)
         tasks, classes, size = q.mean.shape
         standard = Noise(context.run.seed).normal((tasks, classes, self.method.samples, size), q.mean)
         if self.problem.new_classes:
@@ -172,7 +173,7 @@ class DecoderModel(FeatureModel):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
         layers[-1].weight.chunk(2)[1].zero_()  # every task starts with the same variance
 
-    def belief(self, examples: Rows) -> MeanField:
+    def posterior(self, examples: Rows) -> MeanField:
         """Over the code, (tasks, 1, width)."""
         y = examples.y
         if self.problem.classes:
@@ -188,7 +189,7 @@ class DecoderModel(FeatureModel):
         return MeanField(mean, _bounded(log_variance - 2))
 
     def _codes(self, examples: Rows, noise: Noise, count: int) -> Tensor:
-        q = self.belief(examples)
+        q = self.posterior(examples)
         return q.sample(noise.normal((len(q.mean), count, q.mean.shape[2]), q.mean))
 
     def _decoded(self, codes: Tensor, features: Tensor) -> Predictive:

@@ -21,14 +21,15 @@ from fewbayes.methods.continual.coreset import chosen_rows
 from fewbayes.methods.continual.headed import HeadedModel
 from fewbayes.methods.one_task import TRAITS, OneTaskNetwork
 from fewbayes.methods.settings import within
-from fewbayes.networks.base import Network
+from fewbayes.networks.base import Network, Weights
 from fewbayes.networks.export import module_with
-from fewbayes.networks.heads import Head, Weights, layer_by_layer
+from fewbayes.networks.heads import OutputHead, layer_by_layer
 from fewbayes.networks.masks import Masks
 from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
 
-FISHER_ROWS = 8192  # a random part of a larger batch serves as well
+FISHER_ROWS = 8192  # a budget of time: the Fisher of a larger batch is estimated from this many random rows
+_ROWS_PER_HELD_OUT = 5  # one row in five measures the noise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class EWCModel(HeadedModel):
         super().__init__(method, problem, method.noise)
         self.method = method
 
-    def _learn(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run) -> State:
+    def _learn(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
         if not len(x):
             return {}
         weights = self._trained(state, head, x, y, run)
@@ -74,14 +75,14 @@ class EWCModel(HeadedModel):
         )
         return learnt | (self._errors(state, head, x, y, run) if self._learns_noise else {})
 
-    def _penalty(self, state: State, head: Head, unseen_precision: float) -> QuadraticPenalty:
+    def _penalty(self, state: State, head: OutputHead, unseen_precision: float) -> QuadraticPenalty:
         zeros = {name: torch.zeros_like(weight) for name, weight in head.initial().items()}
         unseen = {name: zero + unseen_precision for name, zero in zeros.items()}
         return QuadraticPenalty(
             head.recalled(state, "anchor.mean", zeros), head.recalled(state, "anchor.precision", unseen)
         )
 
-    def _trained(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run) -> dict[str, Tensor]:
+    def _trained(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> dict[str, Tensor]:
         method, penalty = self.method, self._penalty(state, head, self.method.prior_precision / len(x))
 
         def loss(weights: dict[str, Tensor], batch: Rows, noise: Noise) -> Tensor:
@@ -93,7 +94,7 @@ class EWCModel(HeadedModel):
         draw, schedule = minibatches(x, y, method._batch_size(y)), method._schedule(head.network, y)
         return minimise(_weights(state, head), draw, loss, schedule, run)
 
-    def _fisher(self, state: State, head: Head, weights: Weights, x: Tensor, run: Run) -> Weights:
+    def _fisher(self, state: State, head: OutputHead, weights: Weights, x: Tensor, run: Run) -> Weights:
         """β times the mean diagonal Fisher."""
         network = layer_by_layer(head.network)
 
@@ -106,12 +107,13 @@ class EWCModel(HeadedModel):
         summed = diagonal_curvature(function, weights, x, bool(head.classes))
         return {name: value * self.method.strength / len(x) for name, value in summed.items()}
 
-    def _errors(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run) -> State:
+    def _errors(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
         """The head's running count and sum of squared errors, on rows that a second network did not see.
 
         Errors on the rows that it was trained on would make a network's intervals far too narrow.
         """
-        held = chosen_rows(x, max(len(x) // 5, 1), "random", numpy_generator(run.seed, Stream.HELD_OUT))
+        count = max(len(x) // _ROWS_PER_HELD_OUT, 1)
+        held = chosen_rows(x, count, "random", numpy_generator(run.seed, Stream.HELD_OUT))
         weights = _weights(state, head) if held.all() else self._trained(state, head, x[~held], y[~held], run)
         chunks = x[held].split(self.rows_at_once(state))
         outputs = torch.cat([_outputs(head.network, weights, rows[None], state)[0] for rows in chunks])
@@ -133,7 +135,7 @@ class EWCModel(HeadedModel):
         return [module_with(head.network, weights, state["statistics"][0]) for _ in range(count)]
 
 
-def _weights(state: State, head: Head) -> dict[str, Tensor]:
+def _weights(state: State, head: OutputHead) -> dict[str, Tensor]:
     return head.recalled(state, "weights", head.initial())
 
 

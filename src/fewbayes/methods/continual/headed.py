@@ -13,7 +13,7 @@ from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import Context, Model, State
 from fewbayes.methods.one_task import OneTaskNetwork, batch_statistics, ordered_rows
-from fewbayes.networks.heads import Head, first_network
+from fewbayes.networks.heads import OutputHead, first_network
 from fewbayes.training.run import Run
 
 # Deeper mean-field networks prune more of themselves, and underfit small tables.
@@ -37,7 +37,7 @@ class HeadedModel(Model):
         self._learns_noise = problem.kind == "regression" and noise is None
 
     @abstractmethod
-    def _learn(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run) -> State:
+    def _learn(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
         """The entries of `state` that these rows add or change."""
 
     def adapt(self, examples: Rows, context: Context) -> State:
@@ -60,9 +60,9 @@ class HeadedModel(Model):
     def at_head(self, state: State, head: int) -> State:
         return state | {"head": _count(head, state["seed"])}
 
-    def _head(self, state: State) -> Head:
+    def _head(self, state: State) -> OutputHead:
         number = int(state["head"])
-        return Head.of(self.network, number, int(state[f"classes.head{number}"]))
+        return OutputHead.of(self.network, number, int(state[f"classes.head{number}"]))
 
     def _mixture(self, outputs: Tensor, noise: Tensor) -> Predictive:
         """Of equally likely functions (components, rows, ...). Classes ignore the `noise` variance."""

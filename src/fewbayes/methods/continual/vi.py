@@ -20,13 +20,13 @@ from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import Context, State, noise_shape
 from fewbayes.methods.continual.coreset import Coreset
-from fewbayes.methods.continual.flat_beliefs import FlatBeliefs
+from fewbayes.methods.continual.flat_layout import FlatLayout
 from fewbayes.methods.continual.headed import HeadedModel
 from fewbayes.methods.continual.local_noise import LocallyNoisy
 from fewbayes.methods.one_task import TRAITS, OneTaskNetwork, usual_batch_size
 from fewbayes.methods.settings import within
 from fewbayes.networks.export import module_with
-from fewbayes.networks.heads import Head
+from fewbayes.networks.heads import OutputHead
 from fewbayes.training.loop import Schedule
 from fewbayes.training.rows import Draw, minibatches, minimise
 from fewbayes.training.run import Run
@@ -74,11 +74,11 @@ class VIModel(HeadedModel):
         levels = torch.tensor(math.prod(noise_shape(self.problem)), device=examples.x.device)
         return self.update(self._first_state(examples, context) | {"noise_levels": levels}, examples, context)
 
-    def _beliefs(self, state: State, head: Head) -> FlatBeliefs:
+    def _layout(self, state: State, head: OutputHead) -> FlatLayout:
         levels = int(state.get("noise_levels", 1)) if self._learns_noise else 0
-        return FlatBeliefs(head, levels, self.method.prior_precision)
+        return FlatLayout(head, levels, self.method.prior_precision)
 
-    def _learn(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run) -> State:
+    def _learn(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
         if self.coreset is None:
             return self._absorbed(state, head, x, y, run, "weights")
         key_x, key_y = f"coreset.x.head{head.number}", f"coreset.y.head{head.number}"
@@ -94,12 +94,12 @@ class VIModel(HeadedModel):
             state |= self._absorbed(state, head, x, state[f"coreset.y.{name}"], run, f"copy{head.number}")
         return state
 
-    def _absorbed(self, state: State, head: Head, x: Tensor, y: Tensor, run: Run, field: str) -> State:
-        beliefs = self._beliefs(state, head)
-        return beliefs.stored(self._conditioned(beliefs, state, x, y, run), field)
+    def _absorbed(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run, field: str) -> State:
+        layout = self._layout(state, head)
+        return layout.stored(self._conditioned(layout, state, x, y, run), field)
 
-    def _conditioned(self, beliefs: FlatBeliefs, state: State, x: Tensor, y: Tensor, run: Run) -> MeanField:
-        head, prior = beliefs.head, beliefs.recalled(state, "weights")
+    def _conditioned(self, layout: FlatLayout, state: State, x: Tensor, y: Tensor, run: Run) -> MeanField:
+        head, prior = layout.head, layout.recalled(state, "weights")
         if not len(x):
             return prior
         method, network, noisy = self.method, head.network, LocallyNoisy(head.network)
@@ -113,13 +113,13 @@ class VIModel(HeadedModel):
             mean, variance = prior.mean + step, log_variance.exp()
             # The KL up to a constant, in few passes over the weights: they are much of a step's cost.
             kl = (torch.addcmul(variance, step, step).dot(precision) - log_variance.sum()) / 2
-            (means, noise_mean), (variances, noise_variance) = map(beliefs.split, (mean, variance))
+            (means, noise_mean), (variances, noise_variance) = map(layout.split, (mean, variance))
             parts = network.parts(means[None]), network.parts(variances[None])
             outputs = head.in_use(noisy(batch.x, *parts, noise, state["statistics"]), fewest=2)
             log_probs = self._expected_log_probs(outputs, batch.y, noise_mean, noise_variance)
             return kl_share * kl - log_probs.sum() / batch.mask.shape[1]
 
-        start = beliefs.start(prior)
+        start = layout.start(prior)
         moving = {
             "step": (start.mean - prior.mean) / step_scale,
             "spread": start.log_variance / VARIANCE_RATE,
@@ -143,7 +143,7 @@ class VIModel(HeadedModel):
         return Schedule(steps, rate, final_rate=0, betas=(0.9, memory))
 
     def _expected_log_probs(self, outputs: Tensor, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        """In closed form over the log noise, whose belief has this `mean` and `variance`."""
+        """In closed form over the log noise, whose posterior has this `mean` and `variance`."""
         if self.problem.kind == "classification":
             return class_log_prob(outputs, y)
         if self.method.noise is not None:
@@ -152,47 +152,47 @@ class VIModel(HeadedModel):
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         head = self._head(state)
-        belief, seed = self._predicting(state, head), int(state["seed"])
+        posterior, seed = self._predicting(state, head), int(state["seed"])
         generator = torch_generator(seed, Stream.POSTERIOR)
-        pairs = (normal for _ in repeat(None) for normal in antithetic_normals(2, belief.mean, generator))
-        outputs = self._sampled(belief, state, head, x[0], islice(pairs, self.method.samples))
+        pairs = (normal for _ in repeat(None) for normal in antithetic_normals(2, posterior.mean, generator))
+        outputs = self._sampled(posterior, state, head, x[0], islice(pairs, self.method.samples))
         if not self._learns_noise:
             return self._mixture(outputs, outputs.new_tensor(self.method.noise or 1.0).square())
-        log_noise = MeanField(*(self._beliefs(state, head).split(moment)[1] for moment in belief))
+        log_noise = MeanField(*(self._layout(state, head).split(moment)[1] for moment in posterior))
         levels = (torch.arange(len(outputs)).to(outputs) + 0.5) / len(outputs)
         noise = log_noise.sample(torch.special.ndtri(levels)[:, None]).exp()
         return self._mixture(outputs, noise.view(len(outputs), *[1] * (outputs.ndim - 2), -1))
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         head = self._head(state)
-        belief = self._predicting(state, head)
-        return self._sampled(belief, state, head, x, _normals(belief.mean, count, seed))
+        posterior = self._predicting(state, head)
+        return self._sampled(posterior, state, head, x, _normals(posterior.mean, count, seed))
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
         head = self._head(state)
-        belief, network = self._predicting(state, head), head.network
+        posterior, network = self._predicting(state, head), head.network
         return [
-            module_with(network, belief.sample(normal)[: network.size], state["statistics"][0])
-            for normal in _normals(belief.mean, count, seed)
+            module_with(network, posterior.sample(normal)[: network.size], state["statistics"][0])
+            for normal in _normals(posterior.mean, count, seed)
         ]
 
     def weight_beliefs(self, state: State) -> dict[str, tuple[Tensor, Tensor]]:
         head = self._head(state)
-        belief = self._predicting(state, head)
-        means, stds = map(self._beliefs(state, head).named, (belief.mean, belief.std))
+        posterior = self._predicting(state, head)
+        means, stds = map(self._layout(state, head).named, (posterior.mean, posterior.std))
         return {name: (means[name], stds[name]) for name in head.network.names}
 
-    def _predicting(self, state: State, head: Head) -> MeanField:
-        return self._beliefs(state, head).recalled(state, f"copy{head.number}" if self.coreset else "weights")
+    def _predicting(self, state: State, head: OutputHead) -> MeanField:
+        return self._layout(state, head).recalled(state, f"copy{head.number}" if self.coreset else "weights")
 
     def _sampled(
-        self, belief: MeanField, state: State, head: Head, x: Tensor, normals: Iterator[Tensor]
+        self, posterior: MeanField, state: State, head: OutputHead, x: Tensor, normals: Iterator[Tensor]
     ) -> Tensor:
         """A whole function (rows, ...) for each of `normals`, as many at a time as fit in modest memory."""
         network, outputs = head.network, []
         together = max(1, 2**21 // (network.size + len(x) * network.floats_per_row))
         while group := list(islice(normals, together)):
-            weights = belief.sample(torch.stack(group))[:, : network.size]
+            weights = posterior.sample(torch.stack(group))[:, : network.size]
             outputs.append(head.in_use(network(x[None], weights, statistics=state["statistics"])))
         return torch.cat(outputs)
 

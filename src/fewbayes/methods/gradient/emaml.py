@@ -43,11 +43,11 @@ class EMAML(GradientMethod):
     last_layer: bool = False
     bootstrap: bool = False
 
-    def _build(self, problem: Problem) -> "EnsembleModel":
-        return EnsembleModel(self, problem)
+    def _build(self, problem: Problem) -> "EMAMLModel":
+        return EMAMLModel(self, problem)
 
 
-class EnsembleModel(GradientModel):
+class EMAMLModel(GradientModel):
     training_steps = 700
 
     def __init__(self, method: EMAML, problem: Problem) -> None:

@@ -30,8 +30,8 @@ class _Pass(NamedTuple):
     inputs: Sequence[Tensor]
     slopes: Sequence[Tensor]
     gradients: Sequence[Tensor]
-    turned_weights: dict[int, Tensor]  # transposes are kept: here even they take time
-    turned_inputs: Sequence[Tensor]
+    transposed_weights: dict[int, Tensor]  # transposes are kept: here even they take time
+    transposed_inputs: Sequence[Tensor]
 
 
 def adapted_outputs(
@@ -83,12 +83,12 @@ def _forward(x: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _backward(weights: Sequence[Tensor], inputs: Sequence[Tensor], slope: Tensor) -> _Pass:
-    slopes, turned_weights, turned_inputs = [slope], {}, [each.mT for each in inputs]
+    slopes, transposed_weights, transposed_inputs = [slope], {}, [each.mT for each in inputs]
     for layer in range(len(weights) - 1, 0, -1):
-        turned_weights[layer] = weights[layer].mT
-        slopes.insert(0, _where_active(bmm(slopes[0], turned_weights[layer]), inputs[layer], 0))
-    gradients = list(map(bmm, turned_inputs, slopes))
-    return _Pass(weights, inputs, slopes, gradients, turned_weights, turned_inputs)
+        transposed_weights[layer] = weights[layer].mT
+        slopes.insert(0, _where_active(bmm(slopes[0], transposed_weights[layer]), inputs[layer], 0))
+    gradients = list(map(bmm, transposed_inputs, slopes))
+    return _Pass(weights, inputs, slopes, gradients, transposed_weights, transposed_inputs)
 
 
 class _Descent(torch.autograd.Function):
@@ -140,15 +140,15 @@ def _add_hessian_product(
     totals: Sequence[Tensor], direction: list[Tensor], step: _Pass, outputs: Tensor, loss: ClosedFormLoss
 ) -> None:
     """A name that ends in `_change` is that value's derivative as the weights move in `direction`."""
-    weights, inputs, slopes, _, turned_weights, turned_inputs = step
+    weights, inputs, slopes, _, transposed_weights, transposed_inputs = step
     input_changes, change = {}, bmm(inputs[0], direction[0])
     for layer in range(1, len(weights)):
         input_changes[layer] = _where_active(change, inputs[layer], 0)
         change = bmm(inputs[layer], direction[layer]).baddbmm_(input_changes[layer], weights[layer])
     slope_change = loss.slope_change(outputs, change)
     for layer in range(len(weights) - 1, 0, -1):
-        totals[layer].baddbmm_(turned_inputs[layer], slope_change)
+        totals[layer].baddbmm_(transposed_inputs[layer], slope_change)
         totals[layer].baddbmm_(input_changes[layer].mT, slopes[layer])
-        change = bmm(slope_change, turned_weights[layer]).baddbmm_(slopes[layer], direction[layer].mT)
+        change = bmm(slope_change, transposed_weights[layer]).baddbmm_(slopes[layer], direction[layer].mT)
         slope_change = _where_active(change, inputs[layer], 0)
-    totals[0].baddbmm_(turned_inputs[0], slope_change)
+    totals[0].baddbmm_(transposed_inputs[0], slope_change)

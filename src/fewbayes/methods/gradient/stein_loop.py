@@ -14,7 +14,7 @@ from torch import Tensor
 from fewbayes.core.batches import Rows, aligned
 from fewbayes.methods.gradient.inner_loop import InnerLoop
 from fewbayes.methods.gradient.support_loss import SupportLoss
-from fewbayes.methods.gradient.svgd import Kernel, inner_products
+from fewbayes.methods.gradient.svgd import SteinKernel, inner_products
 
 NEWTON_SHARE = 0.1  # of a Newton step, for the log precisions
 
@@ -55,7 +55,7 @@ class SteinLoop:
     def _step(self, particles: Particles, rows: Rows, loss: SupportLoss, observed: Tensor) -> Particles:
         weights, log_precisions = particles
         precisions, products = log_precisions.exp(), inner_products(weights)
-        kernel = Kernel.of(products + inner_products(log_precisions))
+        kernel = SteinKernel.of(products + inner_products(log_precisions))
         outputs, pull_back = self.descent.network.vjp(rows.x, weights.flatten(0, 1), rows.mask)
 
         # Each precision's score is counts/2 + a − precision × (squares/2 + b).

@@ -31,14 +31,14 @@ def median_bandwidth(squared_distances: Tensor) -> Tensor:
     return (median / math.log(count)).clamp(min=NARROWEST)[:, None, None]
 
 
-class Kernel(NamedTuple):
+class SteinKernel(NamedTuple):
     """How the particles of each task act on each other."""
 
     shares: Tensor  # k/M, (tasks, particles, particles)
     repulsion: Tensor  # 2/h, (tasks, 1, 1)
 
     @classmethod
-    def of(cls, products: Tensor, bandwidth: Tensor | None = None) -> "Kernel":
+    def of(cls, products: Tensor, bandwidth: Tensor | None = None) -> "SteinKernel":
         """From the particles' `inner_products`; by default with the median bandwidth."""
         lengths = products.diagonal(dim1=1, dim2=2)
         distances = torch.sub(lengths[:, :, None] + lengths[:, None], products, alpha=2).clamp(min=0)

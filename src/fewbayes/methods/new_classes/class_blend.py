@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fewbayes.methods.base import State
 from fewbayes.methods.new_classes.gaussian_classes import GaussianScorer
 from fewbayes.methods.new_classes.method import ClassScoringMethod
-from fewbayes.methods.new_classes.scorer import DefaultWeights, Scorer
+from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.new_classes.softmax_weights import mode
 
 # Both are for directions, which have length 1.
@@ -26,11 +26,11 @@ class ClassBlend(ClassScoringMethod):
 
     name = "class-blend"
 
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> ClassScorer:
         return BlendScorer(GaussianScorer(calibrate=True))
 
 
-class BlendScorer(Scorer):
+class BlendScorer(ClassScorer):
     default_weights = DefaultWeights(
         classes=(
             (0.11, 1.38, 0.67, 0.0),

@@ -8,7 +8,7 @@ from torch import Tensor
 from fewbayes.methods.base import State
 from fewbayes.methods.new_classes.method import ClassScoringMethod
 from fewbayes.methods.new_classes.plda import ClassMeans, Scatter, isotropic_estimates
-from fewbayes.methods.new_classes.scorer import DefaultWeights, Scorer
+from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.settings import within
 
 # However wide an embedding is, its features vary together, like about this many independent ones.
@@ -37,11 +37,11 @@ class GaussianClasses(ClassScoringMethod):
     between_shrinkage: float | None = within(None, 0, 1)
     calibrate: bool = True
 
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> ClassScorer:
         return GaussianScorer(self.calibrate, self.within_shrinkage, self.between_shrinkage)
 
 
-class GaussianScorer(Scorer):
+class GaussianScorer(ClassScorer):
     prior_names = ("between",)
     default_weights = DefaultWeights(
         classes=((0.63, 0.0), (0.2, 0.0), (0.02, 0.0), (0.34, -0.13)),

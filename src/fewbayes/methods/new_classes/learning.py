@@ -12,39 +12,51 @@ from torch import Tensor
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import EpisodeShape, Pool
 from fewbayes.core.feedback import note
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.randomness import Stream, numpy_generator, torch_generator
 from fewbayes.inference.calibration import Trial, shots_to_try
+from fewbayes.inference.calibration.class_probabilities import ClassScores, SoftmaxData, fit_near_defaults
+from fewbayes.inference.calibration.novelty import fit_quantiles
 from fewbayes.likelihoods.categorical import Categoricals
-from fewbayes.methods.new_classes.calibration import Scores, SoftmaxData, fit_weights, quantiles
 from fewbayes.methods.new_classes.model import ClassScoringModel
 from fewbayes.methods.new_classes.plda import within_class_scale
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
-_FEWEST_CLASSES_TO_HOLD_OUT = 6
-_MOST_ROWS_PER_CLASS, _MOST_HELD_OUT_CLASSES = 200, 200
-_WAYS, _SHOTS, _QUERIES, _OUTSIDE_CLASSES = (2, 5, 10, 20), (1, 2, 5, 10, 20), 6, 3
+_FEWEST_CLASSES_TO_HOLD_OUT = 6  # two folds, each with a two-way episode and one class outside it
+_FEWEST_CLASSES_FOR_THREE_FOLDS = 15  # five classes in each
+# Calibration tries episodes of these shapes, as far as the held-out classes allow.
+_WAYS = (2, 5, 10, 20)
+_SHOTS = (1, 2, 5, 10, 20)
+_QUERIES = 6
+_OUTSIDE_CLASSES = 3  # their rows are the queries that belong to none of an episode's classes
+# Budgets of time. Larger values would make the fit steadier and slower.
+_MOST_ROWS_PER_CLASS = 200
+_MOST_HELD_OUT_CLASSES = 200
 _CLASSES_PER_SHAPE = 240  # over all the episodes of one shape
-# Episodes reuse the same few classes, so it is those that measure the evidence: each is worth this many rows.
-_EFFECTIVE_ROWS_PER_CLASS = 30
+_WAYS_FOR_CHOOSING = 10
+_SHOTS_FOR_CHOOSING = 5
+_MOST_WHEN_OUT_OF_TIME = 5  # ways and shots
+_LOSS_FLOOR = 0.01  # in nats; without it, the log of a nearly perfect score would decide the choice
+_FEWEST_ROWS_FOR_QUANTILES = 100
 
 
-class _Fold(NamedTuple):
+class _ClassFold(NamedTuple):
     model: ClassScoringModel
-    held_out: Pool  # as that model's features
+    held_out: Pool  # its rows are that model's features
 
 
 class _Attempt(NamedTuple):
     loss: float
     unit_length: bool
     option: float
-    folds: list[_Fold]
+    folds: list[_ClassFold]
 
 
-class _Episodes(NamedTuple):
+class _ScoredEpisodes(NamedTuple):
     """Scores for episodes of held-out classes, whose queries include rows of other classes."""
 
-    scores: Scores
+    scores: ClassScores
     y: Tensor  # (episodes, rows)
     known: Tensor  # (episodes, rows); real rows of the episode's classes
     outside: Tensor  # (episodes, rows); real rows of other classes
@@ -63,7 +75,10 @@ def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run) -> list[Tria
         _learn_prior(model, pool, model.scorer.options[0], run)
         return []
     shuffled = numpy_generator(run.seed, Stream.SPLIT).permutation(testable)
-    parts = np.array_split(shuffled, 3 if len(testable) >= 15 else 2)
+    count = 3 if len(testable) >= _FEWEST_CLASSES_FOR_THREE_FOLDS else 2
+    fold = np.sort(assign_folds(np.arange(len(shuffled)), count))  # each is a run of the shuffled classes
+    parts = [shuffled[fold == number] for number in range(count)]
+    # A quarter of a typical class is left for queries.
     most_shots = min(int(np.median(pool.sizes[testable])) * 3 // 4, _SHOTS[-1])
     model.tested.copy_(torch.tensor([min(len(parts[-1]) - 1, _WAYS[-1]), max(most_shots, 1)]))
     option, folds = _choose(model, pool, parts, run)
@@ -73,7 +88,7 @@ def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run) -> list[Tria
 
 
 def _compact(pool: Pool, run: Run) -> Pool:
-    """A copy on the run's device, in which no class is so large as to drown the rest."""
+    """A copy on the run's device, in which no class is so large that it outweighs the rest."""
     count = min(_MOST_ROWS_PER_CLASS, int(pool.sizes.max()))
     rows, real = pool.sample(numpy_generator(run.seed, Stream.BATCHES), np.arange(len(pool)), count)
     return Pool.by(pool.x[rows[real]].to(run.device), pool.y[rows[real]].cpu(), real.nonzero()[:, 0].numpy())
@@ -102,7 +117,7 @@ def _learn_prior(model: ClassScoringModel, pool: Pool, option: float, run: Run) 
 
 
 def _principal_axes(x: Tensor, count: int, run: Run) -> Tensor:
-    """By one round of subspace iteration; random axes make up the number where rows are few."""
+    """The leading axes, by one round of subspace iteration. If rows are few, the rest are random."""
     start = torch.randn(x.shape[1], count, generator=torch_generator(run.seed, Stream.CODING)).to(x)
     stretched = x.T @ (x @ start)
     return torch.linalg.qr(stretched + 1e-4 * stretched.std() * start).Q
@@ -110,7 +125,7 @@ def _principal_axes(x: Tensor, count: int, run: Run) -> Tensor:
 
 def _choose(
     model: ClassScoringModel, pool: Pool, parts: list[np.ndarray], run: Run
-) -> tuple[float, list[_Fold]]:
+) -> tuple[float, list[_ClassFold]]:
     """Set whether vectors are scaled, then pick the prior's option, by the loss on held-out classes."""
 
     def attempt(unit_length: bool, option: float) -> _Attempt:
@@ -120,22 +135,21 @@ def _choose(
             fold.unit_length.fill_(unit_length)
             _learn_prior(fold, pool.take(np.setdiff1d(np.arange(len(pool)), part)), option, run)
             rows, classes = _rows(pool.take(part[:_MOST_HELD_OUT_CLASSES]))
-            folds.append(_Fold(fold, Pool.by(fold.features(pool.x[rows]), pool.y[rows], classes)))
-        ways = min(10, int(model.tested[0]))
+            folds.append(_ClassFold(fold, Pool.by(fold.features(pool.x[rows]), pool.y[rows], classes)))
+        ways = min(_WAYS_FOR_CHOOSING, int(model.tested[0]))
         data = [
-            _class_data(_episodes(folds, ways, shots, run)) for shots in {1, min(5, int(model.tested[1]))}
+            _class_data(_episodes(folds, ways, shots, run))
+            for shots in {1, min(_SHOTS_FOR_CHOOSING, int(model.tested[1]))}
         ]
-        weights = _fitted(data, model.class_weights, sum(map(len, parts))).flatten()
+        weights = fit_near_defaults(data, model.class_weights, sum(map(len, parts))).flatten()
         # The log makes a gain with many examples, where the loss is small, count as much as one with few.
-        loss = sum(float((part.loss(weights) + 0.01).log()) for part in data)
+        loss = sum(float((part.loss(weights) + _LOSS_FLOOR).log()) for part in data)
         return _Attempt(loss, unit_length, option, folds)
 
     usual, *others = model.scorer.options
     best = attempt(model.lengths_to_try[0], usual)
-    for length, option in [
-        *((each, usual) for each in model.lengths_to_try[1:]),
-        *((None, o) for o in others),
-    ]:
+    lengths = [(each, usual) for each in model.lengths_to_try[1:]]
+    for length, option in [*lengths, *((None, each) for each in others)]:
         if not out_of_time():
             other = attempt(best.unit_length if length is None else length, option)
             best = other if other.loss < best.loss else best
@@ -143,17 +157,20 @@ def _choose(
     return best.option, best.folds
 
 
-def _episodes(folds: list[_Fold], ways: int, shots: int, run: Run, unequal: bool = False) -> _Episodes:
+def _episodes(
+    folds: list[_ClassFold], ways: int, shots: int, run: Run, unequal: bool = False
+) -> _ScoredEpisodes:
     """Episodes from each fold in turn. If `unequal`, each class has from 1 to `shots` examples."""
     rng = numpy_generator(run.seed, Stream.HELD_OUT, ways, shots, unequal)
     drawn_ways = min(ways + _OUTSIDE_CLASSES, *(len(fold.held_out) for fold in folds))
     shape = EpisodeShape((shots, shots), run.queries or _QUERIES, drawn_ways)
+    # Episodes of one or two shots are the cheapest and the noisiest, so there are twice as many.
     count = -(-_CLASSES_PER_SHAPE * (2 if shots < 3 else 1) // (max(ways, 4) * len(folds)))
     parts = []
     for number, (model, held_out) in enumerate(folds):
         support, query, task = held_out.draw(rng, count, shape)
         x, y, mask = (part[:, : ways * shots] for part in support)
-        if unequal:
+        if unequal:  # the counts are about log-uniform
             wanted = torch.from_numpy(
                 np.exp(rng.uniform(-0.3, np.log(shots + 0.5), (count, ways, 1))).round()
             )
@@ -164,15 +181,15 @@ def _episodes(folds: list[_Fold], ways: int, shots: int, run: Run, unequal: bool
         rest = (query.y * known, query.mask & known, query.mask & ~known, task * len(folds) + number)
         parts.append((*scores, *(part.to(run.device) for part in rest)))
     values, counts, terms, *others = map(torch.cat, zip(*parts, strict=True))
-    return _Episodes(Scores(values, counts, terms), *others)
+    return _ScoredEpisodes(ClassScores(values, counts, terms), *others)
 
 
-def _class_data(episodes: _Episodes) -> SoftmaxData:
+def _class_data(episodes: _ScoredEpisodes) -> SoftmaxData:
     design = episodes.scores.class_design()[episodes.known]
     return SoftmaxData(design, episodes.y[episodes.known], design.new_full((len(design),), 1 / len(design)))
 
 
-def _novelty_data(episodes: _Episodes) -> SoftmaxData:
+def _novelty_data(episodes: _ScoredEpisodes) -> SoftmaxData:
     """Known rows and outsiders weigh the same, so novelty is a probability at even prior odds."""
     real = episodes.known | episodes.outside
     design, outside = episodes.scores.novelty_design()[real], episodes.outside[real].long()
@@ -180,18 +197,10 @@ def _novelty_data(episodes: _Episodes) -> SoftmaxData:
     return SoftmaxData(torch.stack([torch.zeros_like(design), design], 1), outside, row_weights)
 
 
-def _fitted(data: list[SoftmaxData], stated: Tensor, classes: int) -> Tensor:
-    """Weights, drawn towards the stated ones as far as the classes are few."""
-    rows = _EFFECTIVE_ROWS_PER_CLASS * classes / len(data)
-    data = [part._replace(row_weights=part.row_weights * rows) for part in data]
-    precision = torch.full_like(stated, 8.0)
-    precision[0], precision[:, -1] = 2.0, 0.2
-    return fit_weights(data, stated.flatten(), precision.flatten()).view_as(stated)
-
-
-def _calibrate(model: ClassScoringModel, folds: list[_Fold], classes: int, run: Run) -> None:
+def _calibrate(model: ClassScoringModel, folds: list[_ClassFold], classes: int, run: Run) -> None:
+    """Fit the weights of the scores, and the typical novelty, to episodes of many shapes."""
     if out_of_time():
-        model.tested.clamp_(max=5)
+        model.tested.clamp_(max=_MOST_WHEN_OUT_OF_TIME)
     most_ways, most_shots = map(int, model.tested)
     all_ways = sorted({min(ways, most_ways) for ways in _WAYS})
     all_shots = sorted({min(shots, most_shots) for shots in _SHOTS})
@@ -199,25 +208,22 @@ def _calibrate(model: ClassScoringModel, folds: list[_Fold], classes: int, run: 
     unequal = [_episodes(folds, ways, shots, run, True) for ways in all_ways for shots in all_shots[1:][-2:]]
     if model.scorer.calibrate:
         data = [_class_data(episodes) for episodes in equal + unequal]
-        model.class_weights.copy_(_fitted(data, model.class_weights, classes))
+        model.class_weights.copy_(fit_near_defaults(data, model.class_weights, classes))
         data = [_novelty_data(episodes) for episodes in equal + unequal]
-        model.novelty_weights.copy_(_fitted(data, model.novelty_weights, classes))
-    terms, observed = [], []
+        model.novelty_weights.copy_(fit_near_defaults(data, model.novelty_weights, classes))
+    terms, samples = [], []
     for episodes in equal + unequal:
         novelty = episodes.scores.novelty(model.novelty_weights)
         own_terms = episodes.scores.terms.take_along_dim(episodes.y[..., None], 1)
         own_counts = episodes.scores.counts.gather(1, episodes.y)
         for group in (own_counts < 2, (own_counts >= 2) & (own_counts < 5), own_counts >= 5):
-            if (rows := episodes.known & group).sum() >= 100:
+            if (rows := episodes.known & group).sum() >= _FEWEST_ROWS_FOR_QUANTILES:
                 terms.append(own_terms[rows].mean(0))
-                observed.append(quantiles(novelty[rows]))
-    design = torch.stack(terms)
-    ridge = 1e-2 * torch.eye(design.shape[1]).to(design)
-    ridge[0, 0] = 0
-    model.typical.copy_(torch.linalg.solve(design.T @ design + ridge, design.T @ torch.stack(observed)))
+                samples.append(novelty[rows])
+    model.typical.copy_(fit_quantiles(terms, samples))
 
 
-def _trials(model: ClassScoringModel, folds: list[_Fold], run: Run) -> Iterator[Trial]:
+def _trials(model: ClassScoringModel, folds: list[_ClassFold], run: Run) -> Iterator[Trial]:
     most_ways, most_shots = map(int, model.tested)
     ways = max(2, min(model.problem.classes, most_ways))
     for shots in shots_to_try(*(run.shots or (1, min(10, most_shots)))):

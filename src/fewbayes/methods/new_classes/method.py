@@ -7,7 +7,7 @@ from fewbayes.core.batches import Problem
 from fewbayes.methods.base import Method, Traits
 from fewbayes.methods.new_classes.learning import learn_from_pool
 from fewbayes.methods.new_classes.model import ClassScoringModel
-from fewbayes.methods.new_classes.scorer import Scorer
+from fewbayes.methods.new_classes.scorer import ClassScorer
 from fewbayes.methods.settings import one_of, within
 
 
@@ -44,7 +44,7 @@ class ClassScoringMethod(Method):
         return bool(self.standardise)
 
     @abstractmethod
-    def _scorer(self) -> Scorer: ...
+    def _scorer(self) -> ClassScorer: ...
 
     def _build(self, problem: Problem) -> ClassScoringModel:
         return ClassScoringModel(

@@ -14,32 +14,35 @@ from fewbayes.core.episodes import Pool, Tasks
 from fewbayes.core.feedback import note
 from fewbayes.core.randomness import Stream, torch_generator
 from fewbayes.inference.calibration import Trial
+from fewbayes.inference.calibration.class_probabilities import (
+    TERMS,
+    ClassScores,
+    expected_inverse_temperature,
+    fit_inverse_temperature,
+    shape_terms,
+)
+from fewbayes.inference.calibration.novelty import (
+    cautious_quantiles,
+    normal_quantiles,
+    pooled_quantiles,
+    revised_quantiles,
+)
 from fewbayes.likelihoods.base import equal_weights
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.methods.base import Context, Model, State
-from fewbayes.methods.new_classes.calibration import (
-    TERMS,
-    Scores,
-    normal_quantiles,
-    pooled_quantiles,
-    shape_terms,
-)
-from fewbayes.methods.new_classes.example_calibration import (
-    cautious_quantiles,
-    example_folds,
-    expected_inverse_temperature,
-    fit_inverse_temperature,
-    revised_quantiles,
-)
+from fewbayes.methods.new_classes.example_folds import example_folds
 from fewbayes.methods.new_classes.names import gain_from_names, informative
-from fewbayes.methods.new_classes.scorer import UNCALIBRATED, Scorer
+from fewbayes.methods.new_classes.scorer import UNCALIBRATED, ClassScorer
 from fewbayes.methods.new_classes.shares import log_shares
 from fewbayes.methods.new_classes.sinkhorn import draws_with_mean
 from fewbayes.training.run import Run
 
-# A learnt prior keeps this many principal axes of wider inputs.
-MOST_AXES = 1024
-_FEWEST_EMBEDDING_FEATURES = 64
+MOST_AXES = 1024  # a budget of time: a learnt prior keeps only this many principal axes of wider inputs
+_FEWEST_EMBEDDING_FEATURES = 64  # a narrower array is taken for measurements, whose lengths matter
+_SHOTS_BEYOND_TESTED = 1.5  # a calibration is trusted up to this multiple of the most shots that it saw
+# Budgets of memory.
+_EXAMPLES_AT_ONCE = 512
+_FLOATS_AT_ONCE = 8_000_000
 _DEFAULT_LIMITS = (20.0, 20.0)  # the most ways and shots that the default weights were chosen for
 
 
@@ -56,7 +59,7 @@ class ClassScoringModel(Model):
     def __init__(
         self,
         problem: Problem,
-        scorer: Scorer,
+        scorer: ClassScorer,
         learner: Callable[["ClassScoringModel", Pool, Run], list[Trial]],
         unit_length: bool | None,
         samples: int,
@@ -112,8 +115,8 @@ class ClassScoringModel(Model):
         prior = {name: self.get_buffer(name) for name in self.scorer.prior_names} if self.learnt else None
         return {**self.scorer.condition(prior, features, members), "counts": members.sum(1)}
 
-    def scores(self, state: State, features: Tensor) -> Scores:
-        return Scores(self.scorer.scores(state, features), state["counts"], self._terms(state["counts"]))
+    def scores(self, state: State, features: Tensor) -> ClassScores:
+        return ClassScores(self.scorer.scores(state, features), state["counts"], self._terms(state["counts"]))
 
     def _terms(self, counts: Tensor) -> Tensor:
         return shape_terms(counts, self.tested if self.tested.all() else counts.new_tensor(_DEFAULT_LIMITS))
@@ -122,11 +125,11 @@ class ClassScoringModel(Model):
         x, members = examples.x, self.members(examples, context.classes)
         real = members  # without the names
         if context.names is not None:
-            names, used = self._names_borne_out(context.names.to(x), x, members)
+            names, used = self._supported_names(context.names.to(x), x, members)
             x, members = torch.cat([x, names], 1), torch.cat([members, used.diag_embed()], 1)
             real = nn.functional.pad(real, (0, 0, 0, context.classes))
         features = self.features(x)
-        # An order that does not depend on the user's makes the folds, and so everything, independent of it.
+        # Sorting the examples by their values makes the folds independent of the order that they came in.
         probe = torch.arange(1, features.shape[2] + 1).to(features).sin()
         order = (features * probe).sum(2).masked_fill(~members.any(2), torch.inf).argsort(dim=1, stable=True)
         features, members, real = (
@@ -137,10 +140,10 @@ class ClassScoringModel(Model):
         seed = torch.tensor([context.run.seed] * len(features), device=features.device)
         return {**state, "sharpness": torch.stack(factor), "typical": torch.stack(typical), "seed": seed}
 
-    def _names_borne_out(self, names: Tensor, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
-        """Names as rows (tasks, classes, width), and which are to be used. A name of zeros is none.
+    def _supported_names(self, names: Tensor, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
+        """Names as rows (tasks, classes, width), and which of them to use. A row of zeros means no name.
 
-        Inputs may be wider than names, by columns beside the text. There a name takes its class's mean.
+        Inputs may have further columns beside the text. In those, a name takes its class's mean.
         """
         named, counts, width = names.any(1), members.sum(1), names.shape[1]
 
@@ -165,7 +168,7 @@ class ClassScoringModel(Model):
             one_of_each = features[(members + real).argmax(0)[present]]
             factor = expected_inverse_temperature(one_of_each) ** members.sum(0)[present].rsqrt().mean()
             factor = factor * gain_from_names(members.sum(0)[present], counts[present])
-        is_tested = counts[present].clamp(min=1).log().mean() <= (1.5 * self.tested[1]).log()
+        is_tested = counts[present].clamp(min=1).log().mean() <= (_SHOTS_BEYOND_TESTED * self.tested[1]).log()
         if is_tested or counts.max() < 2:
             return factor, typical
         rows, held = example_folds(real)
@@ -176,14 +179,14 @@ class ClassScoringModel(Model):
         if self.scorer.calibrate:
             logits = factor * scores.logits(self.class_weights)
             factor = factor * fit_inverse_temperature(logits[held], truth[held], counts)
-        # Held-out rows met their class with an example fewer, and stand only for classes that have several.
+        # A held-out row's class had one example fewer, so only its difference from the usual is kept.
         usual = (scores.terms @ self.typical.mean(1)).gather(1, truth)
         observed = (scores.novelty(self.novelty_weights) - usual)[held] + typical.mean()
         return factor, revised_quantiles(each_class, counts[present], observed)
 
     def _draws(
         self, state: State, x: Tensor, count: int, generator: torch.Generator
-    ) -> tuple[Tensor, Scores]:
+    ) -> tuple[Tensor, ClassScores]:
         features = self.features(x)
         scores = self.scores(state, features)
         deviations = self.scorer.deviations(state, features, count, generator)
@@ -217,11 +220,12 @@ class ClassScoringModel(Model):
         return cautious_quantiles(typical, examples).sigmoid()
 
     def tasks_at_once(self, examples: int) -> int:
-        return max(1, 512 // max(examples, 16))
+        return max(1, _EXAMPLES_AT_ONCE // max(examples, 16))
 
     def rows_at_once(self, state: State) -> int:
         kept = state["examples"].shape[1] if "examples" in state else 0
-        return min(4096, max(16, 8_000_000 // max(2 * self._samples * state["counts"].shape[1], kept, 1)))
+        per_row = max(2 * self._samples * state["counts"].shape[1], kept, 1)
+        return min(4096, max(16, _FLOATS_AT_ONCE // per_row))
 
 
 def _examples_of_each(state: State) -> Tensor:

@@ -22,7 +22,7 @@ class DefaultWeights(NamedTuple):
 UNCALIBRATED = DefaultWeights(classes=((1, 0),), novelty=((-1, 0),), typical=((-3, 3),))
 
 
-class Scorer(Protocol):
+class ClassScorer(Protocol):
     """It holds only settings: the model keeps the prior, and each task its state."""
 
     calibrate: bool

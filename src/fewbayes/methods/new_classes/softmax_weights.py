@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fewbayes.inference.losses import ABSENT_LOGIT
+
 _MOST_STEPS = 500
 
 
@@ -26,7 +28,7 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 def _absent(members: Tensor) -> Tensor:
     """A logit offset that keeps classes with no examples out of the softmax."""
-    return (members.sum(1, keepdim=True) == 0) * members.new_tensor(-1e4)
+    return (members.sum(1, keepdim=True) == 0) * members.new_tensor(ABSENT_LOGIT)
 
 
 def mode(features: Tensor, members: Tensor) -> Tensor:

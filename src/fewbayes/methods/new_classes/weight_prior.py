@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fewbayes.methods.base import State
 from fewbayes.methods.new_classes.method import ClassScoringMethod
 from fewbayes.methods.new_classes.plda import isotropic_estimates, shrunk
-from fewbayes.methods.new_classes.scorer import DefaultWeights, Scorer
+from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.new_classes.softmax_weights import laplace_deviations, mode
 from fewbayes.methods.settings import one_of, within
 
@@ -44,11 +44,11 @@ class WeightPrior(ClassScoringMethod):
     shrinkage: float | None = within(None, 0.01, 1)
     calibrate: bool = True
 
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> ClassScorer:
         return SoftmaxScorer(self.calibrate, self.shrinkage, self.inference == "laplace")
 
 
-class SoftmaxScorer(Scorer):
+class SoftmaxScorer(ClassScorer):
     default_weights = DefaultWeights(
         classes=((2.95, 0.0), (1.15, 0.0), (-0.58, 0.0), (0.81, 5.54)),
         novelty=((-5.04, 2.58), (-1.94, -3.7), (2.05, 0.35), (-0.13, -7.02)),

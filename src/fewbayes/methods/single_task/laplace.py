@@ -18,7 +18,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.curvature.gauss_newton import WIDEST, Structure
-from fewbayes.inference.curvature.jacobians import Jacobian, Weights, each_output
+from fewbayes.inference.curvature.jacobians import Jacobian, each_output
 from fewbayes.inference.losses import class_log_prob
 from fewbayes.likelihoods.base import Predictive, equal_weights
 from fewbayes.likelihoods.categorical import Categoricals
@@ -33,7 +33,6 @@ from fewbayes.methods.one_task import (
     target_variance,
 )
 from fewbayes.methods.settings import one_of, within
-from fewbayes.methods.single_task.laplace_belief import Belief
 from fewbayes.methods.single_task.laplace_layers import (
     LAST,
     AllLayers,
@@ -42,10 +41,11 @@ from fewbayes.methods.single_task.laplace_layers import (
     function_of,
     parts_of,
 )
+from fewbayes.methods.single_task.laplace_posterior import LaplacePosterior
 from fewbayes.methods.single_task.linear_classifier import probit_logits
-from fewbayes.networks.base import flattened
+from fewbayes.networks.base import Weights, flattened
 from fewbayes.networks.export import module_with
-from fewbayes.networks.heads import Head
+from fewbayes.networks.heads import OutputHead
 from fewbayes.networks.probing import made_up_rows
 from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
@@ -97,11 +97,11 @@ class LaplaceModel(Model):
 
     def adapt(self, examples: Rows, context: Context) -> State:
         (x, y), method, run = ordered_rows(examples), self.method, context.run
-        head = Head.of(self.network, 0, context.classes)
+        head = OutputHead.of(self.network, 0, context.classes)
         state = first_state(context, x) | head.stored("weights", head.initial())
         variance = 0.0 if context.classes else float(target_variance(y))
         noise = 1.0 if context.classes else variance / 100 if method.noise is None else method.noise**2
-        prior = Belief({}, {}, method.prior_precision or 1.0, noise, variance)
+        prior = LaplacePosterior({}, {}, method.prior_precision or 1.0, noise, variance)
         linear = (
             method.structure == "last-layer" and self._layers(head, state, x).is_solvable and not head.shared
         )
@@ -128,27 +128,29 @@ class LaplaceModel(Model):
         return self._conditioned(head, state, layers, replace(prior, mean=mean), layers.inputs(x), y, solves)
 
     def update(self, state: State, examples: Rows, context: Context) -> State:
-        (x, y), head = ordered_rows(examples), Head.of(self.network, 0, context.classes)
+        (x, y), head = ordered_rows(examples), OutputHead.of(self.network, 0, context.classes)
         if not len(x):
             return state
         state = state | {"classes": state["classes"].new_tensor(context.classes)}
         layers = self._layers(head, state, x)
         inputs, mean = layers.inputs(x), layers.uncertain()
-        belief = Belief.of({LAST: mean[LAST].double()} if layers.is_solvable else mean, state)
+        posterior = LaplacePosterior.of({LAST: mean[LAST].double()} if layers.is_solvable else mean, state)
         if not layers.is_solvable and head.classes != 1:
             mode = self._mode(
-                head, mean, belief, lambda w, b: layers.outputs(w, b.x[0]), inputs, y, context.run
+                head, mean, posterior, lambda w, b: layers.outputs(w, b.x[0]), inputs, y, context.run
             )
-            belief = belief.moved(mode)
-        return self._conditioned(head, state, layers, belief, inputs, y, layers.is_solvable)
+            posterior = posterior.moved(mode)
+        return self._conditioned(head, state, layers, posterior, inputs, y, layers.is_solvable)
 
-    def _tunes(self, head: Head) -> tuple[bool, bool]:
+    def _tunes(self, head: OutputHead) -> tuple[bool, bool]:
         """Whether the evidence is to choose the prior precision, and the noise."""
         return self.method.prior_precision is None and head.classes != 1, not (
             self.method.noise or head.classes
         )
 
-    def _tuned(self, head: Head, state: State, prior: Belief, x: Tensor, y: Tensor) -> Belief:
+    def _tuned(
+        self, head: OutputHead, state: State, prior: LaplacePosterior, x: Tensor, y: Tensor
+    ) -> LaplacePosterior:
         """`prior`, with the precision and noise that an exact evidence asks for.
 
         Diagonal and Kronecker curvature count far too many weights as fitted, and call a small table all
@@ -170,7 +172,9 @@ class LaplaceModel(Model):
             return prior
         return replace(tuned, mean=prior.mean, blocks={}, deviance=0.0, ridge=prior.ridge, rows=0)
 
-    def _trained(self, head: Head, state: State, prior: Belief, x: Tensor, y: Tensor, run: Run) -> State:
+    def _trained(
+        self, head: OutputHead, state: State, prior: LaplacePosterior, x: Tensor, y: Tensor, run: Run
+    ) -> State:
         """The mode under the stated prior, with batch norm measuring each minibatch."""
 
         def outputs(weights: Weights, batch: Rows) -> Tensor:
@@ -183,7 +187,14 @@ class LaplaceModel(Model):
         return head.stored("weights", weights) | {"statistics": statistics}
 
     def _mode(
-        self, head: Head, start: Weights, prior: Belief, outputs: _Outputs, x: Tensor, y: Tensor, run: Run
+        self,
+        head: OutputHead,
+        start: Weights,
+        prior: LaplacePosterior,
+        outputs: _Outputs,
+        x: Tensor,
+        y: Tensor,
+        run: Run,
     ) -> Weights:
         penalty = prior.penalty()
 
@@ -199,26 +210,33 @@ class LaplaceModel(Model):
         return minimise(start, draw, loss, self.method._schedule(head.network, y), run)
 
     def _conditioned(
-        self, head: Head, state: State, layers: Layers, old: Belief, inputs: Tensor, y: Tensor, solves: bool
+        self,
+        head: OutputHead,
+        state: State,
+        layers: Layers,
+        old: LaplacePosterior,
+        inputs: Tensor,
+        y: Tensor,
+        solves: bool,
     ) -> State:
         """`state`, with these rows taken into `old`. Unless it `solves`, the mean is in place already."""
         if solves:
             inputs, y = inputs.double(), y.double()
         linearised, (tunes_prior, tunes_noise) = partial(layers.linearised, old.mean), self._tunes(head)
-        belief = old.measured(linearised, inputs, y, _STRUCTURES[self.method.structure])
-        belief = belief.solved(LAST, inputs, y) if solves else belief
+        posterior = old.measured(linearised, inputs, y, _STRUCTURES[self.method.structure])
+        posterior = posterior.solved(LAST, inputs, y) if solves else posterior
         if old.effective_parameters and not old.rows:  # the first rows, which may have trained the network
-            belief = belief.with_expected_deviance()
-            belief = belief.with_optimism() if isinstance(layers, LastLayer) else belief
+            posterior = posterior.with_expected_deviance()
+            posterior = posterior.with_optimism() if isinstance(layers, LastLayer) else posterior
         if isinstance(layers, LastLayer):
-            belief = belief.tuned(tunes_prior, tunes_noise, solves)
+            posterior = posterior.tuned(tunes_prior, tunes_noise, solves)
         else:
-            belief = (belief.with_noise() if tunes_noise else belief).tuned(tunes_prior, False)
+            posterior = (posterior.with_noise() if tunes_noise else posterior).tuned(tunes_prior, False)
             state = state | {"tapped": state["seed"].new_tensor([name in layers.hooked for name in old.mean])}
-        weights = head.stored("weights", layers.whole(belief.mean))
-        return state | weights | belief.tensors(self.problem.dtype)
+        weights = head.stored("weights", layers.whole(posterior.mean))
+        return state | weights | posterior.tensors(self.problem.dtype)
 
-    def _layers(self, head: Head, state: State, x: Tensor) -> Layers:
+    def _layers(self, head: OutputHead, state: State, x: Tensor) -> Layers:
         function, weights = function_of(head, state.get("statistics")), _weights(head, state)
         if self.method.structure == "last-layer":
             if last := LastLayer.of(function, weights, x, head.classes):
@@ -231,11 +249,11 @@ class LaplaceModel(Model):
             return AllLayers(function, weights, function.hookable(weights, x))
         return AllLayers(function, weights, list(compress(weights, state["tapped"].tolist())))
 
-    def _linearised(self, state: State, x: Tensor) -> tuple[Belief, Tensor, dict[str, Jacobian]]:
+    def _linearised(self, state: State, x: Tensor) -> tuple[LaplacePosterior, Tensor, dict[str, Jacobian]]:
         rows = x if len(x) else x.new_zeros(1, *x.shape[1:])  # many modules cannot take no rows
-        layers = self._layers(Head.of(self.network, 0, int(state["classes"])), state, rows)
-        belief = Belief.of(layers.uncertain(), state)
-        return belief, *layers.linearised(belief.mean, layers.inputs(rows), each_output)
+        layers = self._layers(OutputHead.of(self.network, 0, int(state["classes"])), state, rows)
+        posterior = LaplacePosterior.of(layers.uncertain(), state)
+        return posterior, *layers.linearised(posterior.mean, layers.inputs(rows), each_output)
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         method, rows = self.method, x.shape[1]
@@ -243,8 +261,8 @@ class LaplaceModel(Model):
             count = method.samples if method.temperature else 1
             logits = self._functions(state, x[0], count, int(state["seed"]), Stream.POSTERIOR)
             return Categoricals.of_samples(logits[None])
-        belief, outputs, jacobians = self._linearised(state, x[0])
-        outputs, variances = outputs[:rows], method.temperature * belief.variance(jacobians)[:rows]
+        posterior, outputs, jacobians = self._linearised(state, x[0])
+        outputs, variances = outputs[:rows], method.temperature * posterior.variance(jacobians)[:rows]
         if self.problem.kind == "classification":
             return Categoricals.of_samples(probit_logits(outputs, variances)[None, None])
         means, latent = outputs[None, None, :, 0], variances[None, None, :, 0]
@@ -255,19 +273,22 @@ class LaplaceModel(Model):
         return functions[..., 0] if self.problem.kind == "regression" else functions
 
     def _functions(self, state: State, x: Tensor, count: int, seed: int, stream: Stream) -> Tensor:
-        belief, outputs, jacobians = self._linearised(state, x)
-        deviations = belief.deviations(jacobians, count, seed, stream)
+        posterior, outputs, jacobians = self._linearised(state, x)
+        deviations = posterior.deviations(jacobians, count, seed, stream)
         return (outputs + self.method.temperature**0.5 * deviations)[:, : len(x)]
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
         """They are not linearised, so they may vary far more than predictions do."""
-        head = Head.of(self.network, 0, int(state["classes"]))
+        head = OutputHead.of(self.network, 0, int(state["classes"]))
         network, statistics = head.network, state.get("statistics")
         layers = self._layers(
             head, state, made_up_rows(network.module, network.input_shape, self.problem.dtype)
         )
-        belief, generator = Belief.of(layers.uncertain(), state), torch_generator(seed, Stream.DRAWS)
-        drawn = (layers.whole(belief.sampled(generator, self.method.temperature)) for _ in range(count))
+        posterior, generator = (
+            LaplacePosterior.of(layers.uncertain(), state),
+            torch_generator(seed, Stream.DRAWS),
+        )
+        drawn = (layers.whole(posterior.sampled(generator, self.method.temperature)) for _ in range(count))
         return [
             module_with(
                 network, flattened(parts_of(head, each))[0], None if statistics is None else statistics[0]
@@ -286,6 +307,6 @@ class LaplaceModel(Model):
         return max(1, min(4096, 2**25 // each))
 
 
-def _weights(head: Head, state: State) -> Weights:
+def _weights(head: OutputHead, state: State) -> Weights:
     """A new class starts at the prior's mean."""
     return head.recalled(state, "weights", {name: torch.zeros_like(w) for name, w in head.initial().items()})

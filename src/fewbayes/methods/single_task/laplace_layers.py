@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from fewbayes.inference.curvature.gauss_newton import WIDEST
-from fewbayes.inference.curvature.jacobians import Directions, Functional, Jacobian, Weights
+from fewbayes.inference.curvature.jacobians import Directions, Functional, Jacobian
 from fewbayes.methods.single_task.linear_classifier import class_logits
-from fewbayes.networks.heads import Head, layer_by_layer
+from fewbayes.networks.base import Weights
+from fewbayes.networks.heads import OutputHead, layer_by_layer
 
 LAST = "last_layer"
 
@@ -104,7 +105,7 @@ def _same(raw: Tensor, outputs: Tensor, classes: int) -> bool:
 Layers = AllLayers | LastLayer
 
 
-def function_of(head: Head, statistics: Tensor | None) -> Functional:
+def function_of(head: OutputHead, statistics: Tensor | None) -> Functional:
     """The network, giving one number or the logits of the classes so far."""
     runner = layer_by_layer(head.network)
 
@@ -115,5 +116,5 @@ def function_of(head: Head, statistics: Tensor | None) -> Functional:
     return Functional(runner.module, forward, runner.vmappable)
 
 
-def parts_of(head: Head, weights: Weights) -> list[Tensor]:
+def parts_of(head: OutputHead, weights: Weights) -> list[Tensor]:
     return [weights[name][None] for name in head.network.names]

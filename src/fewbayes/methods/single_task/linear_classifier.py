@@ -8,16 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linprog, minimize
 from torch import Tensor
 
-from fewbayes.inference.curvature.gauss_newton import Block, Sums, added, affordable, gauss_newton
+from fewbayes.inference.curvature.gauss_newton import (
+    CurvatureBlock,
+    CurvatureSums,
+    added,
+    affordable,
+    gauss_newton,
+)
 from fewbayes.inference.curvature.jacobians import Jacobian, softmax_hessian_factor
 from fewbayes.inference.mean_field import MeanField
-
-_Vector = NDArray[np.float64]
+from fewbayes.metrics import Floats
 
 
 def output_count(classes: int) -> int:
@@ -75,14 +79,14 @@ class LinearClassifier:
         scaled, shrinkage = self.features * unit, precision * unit.square()
         probs_at: dict[bytes, Tensor] = {}
 
-        def objective(values: _Vector) -> tuple[float, _Vector]:
+        def objective(values: Floats) -> tuple[float, Floats]:
             weights = torch.from_numpy(values).view(self.shape)
             log_probs = self.logits(weights * unit).log_softmax(1)
             loss = (shrinkage * weights.square()).sum() / 2 - log_probs.gather(1, self.y[:, None]).sum()
             gradient = (log_probs[:, -outputs:].exp() - truth).T @ scaled + shrinkage * weights
             return float(loss), gradient.numpy().ravel()
 
-        def curvature_times(values: _Vector, vector: _Vector) -> _Vector:
+        def curvature_times(values: Floats, vector: Floats) -> Floats:
             if (key := values.tobytes()) not in probs_at:
                 probs_at.clear()
                 logits = self.logits(torch.from_numpy(values).view(self.shape) * unit)
@@ -100,17 +104,17 @@ class LinearClassifier:
         )
         return torch.from_numpy(optimum.x).view(self.shape) * unit
 
-    def curvature(self, weights: Tensor) -> Block:
+    def curvature(self, weights: Tensor) -> CurvatureBlock:
         """Of the log loss: exact, or Kronecker-factored where that would be too large."""
         size = max(16, 2**22 // (self.classes * max(self.shape)))
-        sums: Sums | None = None
+        sums: CurvatureSums | None = None
         for logits, rows in zip(self.logits(weights).split(size), self.features.split(size), strict=True):
             factor = softmax_hessian_factor(logits)[:, :, None, -self.shape[0] :]
             sums = added(sums, gauss_newton(Jacobian(factor, rows[:, None]), affordable("full", *self.shape)))
         assert sums is not None
-        return Block.of(sums)
+        return CurvatureBlock.of(sums)
 
-    def log_evidence(self, weights: Tensor, curvature: Block, precision: float) -> Tensor:
+    def log_evidence(self, weights: Tensor, curvature: CurvatureBlock, precision: float) -> Tensor:
         """Laplace's approximation: ℓ(ŵ) − λ‖ŵ‖²/2 − ½ Σ log(1 + g/λ), over the curvature's eigenvalues g."""
         complexity = precision * weights.square().sum() + (curvature.values / precision).log1p().sum()
         return self.log_likelihood(weights) - complexity / 2
@@ -126,16 +130,16 @@ class LinearClassifier:
             points = _even_normals(outputs)
             log_weights = torch.full_like(points[:, 0], -math.log(len(points)))
 
-        def belief(values: Tensor) -> MeanField:
+        def posterior(values: Tensor) -> MeanField:
             return MeanField(values[0] * unit, values[1] + 2 * unit.log())
 
-        def objective(flat: _Vector) -> tuple[float, _Vector]:
+        def objective(flat: Floats) -> tuple[float, Floats]:
             values = torch.from_numpy(flat).view(2, *self.shape).requires_grad_()
-            loss = belief(values).kl(prior).sum()
+            loss = posterior(values).kl(prior).sum()
             loss.backward()
             size = max(1, 2**22 // points.numel())
             for rows, y in zip(self.features.split(size), self.y.split(size), strict=True):
-                q = belief(values)
+                q = posterior(values)
                 spread = (rows.square() @ q.variance.T).sqrt()
                 logits = class_logits(rows @ q.mean.T + spread * points[:, None], self.classes)
                 part = -log_weights.exp() @ logits.log_softmax(2)[:, torch.arange(len(y)), y].sum(1)
@@ -149,7 +153,7 @@ class LinearClassifier:
             optimum = minimize(
                 objective, first, method="L-BFGS-B", jac=True, options={"ftol": 1e-13, "maxiter": 500}
             )
-        return belief(torch.from_numpy(optimum.x).view(2, *self.shape)), start.new_tensor(-optimum.fun)
+        return posterior(torch.from_numpy(optimum.x).view(2, *self.shape)), start.new_tensor(-optimum.fun)
 
     def is_separable(self, weights: Tensor) -> bool:
         """Whether some direction raises a row's margin and lowers none, so that no finite mode exists.

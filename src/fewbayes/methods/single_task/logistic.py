@@ -16,7 +16,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Stream, torch_generator
 from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.inference.antithetic import antithetic_normals
-from fewbayes.inference.curvature.gauss_newton import Block
+from fewbayes.inference.curvature.gauss_newton import CurvatureBlock
 from fewbayes.inference.curvature.jacobians import Jacobian, each_output
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.methods.base import Context, Method, Model, State, Traits
@@ -88,8 +88,8 @@ class LogisticModel(Model):
         likelihood = self.method._classifier(x, y, classes, precision)
         mean = likelihood.mode(precision)
         if self.method.inference == "vi":
-            belief, evidence = likelihood.factorised(precision, mean)
-            mean, block = belief.mean, Block(1 / belief.variance - precision)
+            posterior, evidence = likelihood.factorised(precision, mean)
+            mean, block = posterior.mean, CurvatureBlock(1 / posterior.variance - precision)
         else:
             block = likelihood.curvature(mean)
             evidence = likelihood.log_evidence(mean, block, precision)
@@ -174,10 +174,10 @@ def _with_constant(x: Tensor, constant: float | Tensor) -> Tensor:
     return torch.cat([x, x.new_ones(len(x), 1) * constant], 1)
 
 
-def _state(likelihood: LinearClassifier, mean: Tensor, block: Block, variances: Tensor) -> State:
+def _state(likelihood: LinearClassifier, mean: Tensor, block: CurvatureBlock, variances: Tensor) -> State:
     state = {"mean": mean, "variances": variances, "constant": likelihood.features[0, -1].clone()}
     return state | prefixed("curvature", block.tensors())
 
 
-def _block(state: State) -> Block:
-    return Block(**under("curvature", state))
+def _block(state: State) -> CurvatureBlock:
+    return CurvatureBlock(**under("curvature", state))

@@ -8,10 +8,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Problem, Rows
+from fewbayes.core.folds import hold_out
 from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
 from fewbayes.likelihoods.base import Predictive
@@ -29,7 +31,7 @@ from fewbayes.methods.one_task import (
 from fewbayes.methods.settings import within
 from fewbayes.networks.base import Network
 from fewbayes.networks.export import module_with
-from fewbayes.networks.heads import Head
+from fewbayes.networks.heads import OutputHead
 from fewbayes.networks.masks import Masks
 from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
@@ -78,7 +80,7 @@ class MixtureModel(Model):
         """An update may bring more classes than the network was built for."""
         classes = int(state["classes"])
         outgrown = classes and classes > self.network.output_shape[-1]
-        return Head.of(self.network, 0, classes).network if outgrown else self.network
+        return OutputHead.of(self.network, 0, classes).network if outgrown else self.network
 
     def _outputs(self, state: State, x: Tensor) -> Tensor:
         return self.sampled(self.network_for(state), state, x)[..., : int(state["classes"]) or None]
@@ -95,9 +97,11 @@ class MixtureModel(Model):
         count = min(max(int(len(x) * self.method.held_out), fewest), MOST_HELD_OUT)
         stops = run.steps is None and count >= FEWEST_TO_STOP_BY
         count = count if self.method.held_out and (stops or self.numeric) else 0
-        order = torch.randperm(len(x), generator=torch_generator(run.seed, Stream.SPLIT)).to(x.device)
-        rotated = torch.stack([order.roll(-member * count) for member in range(len(start))])
-        held_out, pools = rotated[:, :count], rotated[:, count:]
+        order = torch.randperm(len(x), generator=torch_generator(run.seed, Stream.SPLIT)).numpy()
+        splits = [hold_out(order, count, member) for member in range(len(start))]
+        pools, held_out = (
+            torch.from_numpy(np.stack(rows)).to(x.device) for rows in zip(*splits, strict=True)
+        )
         learnt = self.resampled(pools, run.seed)
         state = self._trained(state, start, x, y, learnt, held_out if stops and count else None, run)
         scored = held_out if held_out.numel() else pools[:, :MOST_HELD_OUT]

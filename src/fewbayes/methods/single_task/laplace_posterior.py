@@ -18,17 +18,18 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Stream, torch_generator
 from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.inference.curvature.gauss_newton import (
-    Block,
+    CurvatureBlock,
+    CurvatureSums,
     Structure,
-    Sums,
     added,
     affordable,
     gauss_newton,
     loss_jacobians,
 )
-from fewbayes.inference.curvature.jacobians import Jacobian, Linearised, Weights, each_output
+from fewbayes.inference.curvature.jacobians import Jacobian, Linearised, each_output
 from fewbayes.inference.curvature.penalty import QuadraticPenalty
 from fewbayes.inference.losses import class_log_prob
+from fewbayes.networks.base import Weights
 
 # Fields, and the names that they are stored under.
 _SCALARS = {name: name for name in ("prior_precision", "noise", "target_variance", "ridge")}
@@ -36,11 +37,11 @@ _SCALARS |= {"deviance": "misfit", "effective_parameters": "spent"}
 
 
 @dataclass(frozen=True)
-class Belief:
+class LaplacePosterior:
     """With no blocks, it is the prior."""
 
     mean: Weights
-    blocks: Mapping[str, Block]
+    blocks: Mapping[str, CurvatureBlock]
     prior_precision: float
     noise: float = 1.0
     target_variance: float = 0.0  # of the first rows, as a scale for the noise; 0 for classes
@@ -60,11 +61,11 @@ class Belief:
         return state | {"rows": torch.tensor(self.rows, device=device)}
 
     @classmethod
-    def of(cls, mean: Weights, state: Mapping[str, Tensor]) -> "Belief":
+    def of(cls, mean: Weights, state: Mapping[str, Tensor]) -> "LaplacePosterior":
         """The inverse of `tensors`, in the precision of `mean`, which may have gained classes."""
         blocks = {}
         for name, weight in mean.items():
-            block = Block(**{k: v.to(weight) for k, v in under(f"curvature.{name}", state).items()})
+            block = CurvatureBlock(**{k: v.to(weight) for k, v in under(f"curvature.{name}", state).items()})
             blocks[name] = block.grown(weight.numel() // block.values.shape[1]) if weight.numel() else block
         scalars = {name: float(state[key]) for name, key in _SCALARS.items()}
         return cls(mean, blocks, **scalars, rows=int(state["rows"]))
@@ -78,7 +79,7 @@ class Belief:
         stated = {name: weight.new_tensor(self.prior_precision) for name, weight in self.mean.items()}
         return QuadraticPenalty(self.mean, stated | {n: self.precision(n) for n in self.blocks}, self.blocks)
 
-    def moved(self, mean: Weights) -> "Belief":
+    def moved(self, mean: Weights) -> "LaplacePosterior":
         """The same quadratic, expanded about other weights. At a mode, its gradient balances the prior's."""
         if not self.blocks:
             return replace(self, mean=mean)
@@ -87,9 +88,11 @@ class Belief:
         change = 2 * (float(curved(mean)) - self.ridge * along)
         return replace(self, mean=mean, deviance=max(0.0, self.deviance + change))
 
-    def measured(self, linearised: Linearised, x: Tensor, y: Tensor, structure: Structure) -> "Belief":
+    def measured(
+        self, linearised: Linearised, x: Tensor, y: Tensor, structure: Structure
+    ) -> "LaplacePosterior":
         """With the curvature and deviance of further rows, at the present mean."""
-        sums: dict[str, Sums] = {name: block.sums() for name, block in self.blocks.items()}
+        sums: dict[str, CurvatureSums] = {name: block.sums() for name, block in self.blocks.items()}
         outputs = []
         for part, jacobians in loss_jacobians(linearised, x, classes=not self.target_variance):
             outputs.append(part)
@@ -101,12 +104,12 @@ class Belief:
             (predicted[:, 0] - y).square() if self.target_variance else -2 * class_log_prob(predicted, y)
         )
         _check_finite(deviance, *(total for each in sums.values() for total in each.values()))
-        blocks = {name: Block.of(each) for name, each in sums.items()}
+        blocks = {name: CurvatureBlock.of(each) for name, each in sums.items()}
         return replace(
             self, blocks=blocks, deviance=self.deviance + float(deviance.sum()), rows=self.rows + len(y)
         )
 
-    def as_linear_model(self, linearised: Linearised, x: Tensor, y: Tensor) -> "Belief":
+    def as_linear_model(self, linearised: Linearised, x: Tensor, y: Tensor) -> "LaplacePosterior":
         """The exact posterior of the linearised network on these numbers, in its tangent kernel's basis.
 
         It is the linear model J(x)·θ of the targets y − f(x) + J(x)·θ̂ (Antorán et al. 2022).
@@ -123,13 +126,13 @@ class Belief:
         return replace(
             self,
             mean={"kernel": values.sqrt() * dual},
-            blocks={"kernel": Block(values)},
+            blocks={"kernel": CurvatureBlock(values)},
             deviance=float((ridge * dual).square().sum()),
             ridge=ridge,
             rows=len(y),
         )
 
-    def solved(self, name: str, features: Tensor, y: Tensor) -> "Belief":
+    def solved(self, name: str, features: Tensor, y: Tensor) -> "LaplacePosterior":
         """For a linear model of numbers, the exact mean, after `measured` took these rows at the old one."""
         block, old = self.blocks[name], self.mean[name]
         gradient = block.rotated((y - features @ old[0])[None] @ features)
@@ -139,7 +142,7 @@ class Belief:
             self, mean={name: old + block.restored(step)}, deviance=max(0, self.deviance + float(change))
         )
 
-    def tuned(self, prior_precision: bool, noise: bool, linear: bool = False) -> "Belief":
+    def tuned(self, prior_precision: bool, noise: bool, linear: bool = False) -> "LaplacePosterior":
         """With the chosen ones of λ and σ² at their highest evidence.
 
         The mean stays as it is, unless the model is `linear`, where it is known how it would follow them.
@@ -173,7 +176,7 @@ class Belief:
         used = float((values / (values + precision * variance)).sum()) if noise else self.effective_parameters
         return replace(followed, prior_precision=precision, noise=variance, effective_parameters=used)
 
-    def _following(self, ridge: float) -> "Belief":
+    def _following(self, ridge: float) -> "LaplacePosterior":
         """A linear model's mean at another value of λσ²."""
         mean = {}
         for name, block in self.blocks.items():
@@ -181,19 +184,19 @@ class Belief:
             mean[name] = block.restored(shrinkage * block.rotated(self.mean[name]))
         return replace(self.moved(mean), ridge=ridge)
 
-    def with_expected_deviance(self) -> "Belief":
+    def with_expected_deviance(self) -> "LaplacePosterior":
         """With no less deviance than the noise would leave. Rows that were learnt by heart show less."""
         shortfall = self.noise * (self.rows - self.effective_parameters) - self._padded_deviance
         return replace(self, deviance=self.deviance + max(0.0, shortfall))
 
-    def with_optimism(self) -> "Belief":
+    def with_optimism(self) -> "LaplacePosterior":
         """With the deviance that fitted weights outside the blocks hide, by generalised cross-validation."""
         own = sum(float((b.values / self.noise / self.precision(n)).sum()) for n, b in self.blocks.items())
         free = np.maximum(self.rows - np.array([self.effective_parameters, own]), 1)
         whole, part = self.noise * (self.rows**2 / free - free)
         return replace(self, deviance=self.deviance + max(0.0, float(whole - part)))
 
-    def with_noise(self) -> "Belief":
+    def with_noise(self) -> "LaplacePosterior":
         """With the noise variance that the deviance shows. At the highest evidence, it is the same."""
         return replace(self, noise=self._padded_deviance / max(self.rows - self.effective_parameters, 1e-3))
 

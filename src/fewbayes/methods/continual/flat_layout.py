@@ -1,4 +1,4 @@
-"""A mean-field belief as one flat vector while it is in use, and by the weights' names in a state."""
+"""A mean-field posterior as one flat vector while it is in use, and by the weights' names in a state."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.methods.base import State
-from fewbayes.networks.heads import Head
+from fewbayes.networks.heads import OutputHead
 
 NOISE = "log-noise"
 NOISE_PRIOR = (-2.0, math.log(9.0))  # the mean and log variance of a log noise variance
@@ -18,10 +18,10 @@ FIRST_LOG_NOISE = -4.0
 
 
 @dataclass(frozen=True)
-class FlatBeliefs:
+class FlatLayout:
     """For one head. The logs of the noise variances that are learnt are further weights, the last."""
 
-    head: Head
+    head: OutputHead
     noise_levels: int
     prior_precision: float
 
@@ -41,14 +41,14 @@ class FlatBeliefs:
         pieces = flat.split([weight.numel() for weight in like.values()])
         return {name: piece.view(like[name].shape) for name, piece in zip(like, pieces, strict=True)}
 
-    def stored(self, belief: MeanField, field: str) -> State:
+    def stored(self, posterior: MeanField, field: str) -> State:
         state: State = {}
-        for moment, flat in belief._asdict().items():
+        for moment, flat in posterior._asdict().items():
             state |= self.head.stored(f"{field}.{moment}", self.named(flat))
         return state
 
     def recalled(self, state: State, field: str) -> MeanField:
-        """The stored belief, with the stated prior for weights that it lacks."""
+        """The stored posterior, with the stated prior for weights that it lacks."""
         moments = self._stated_prior()._asdict().items()
         named = (self.head.recalled(state, f"{field}.{name}", self.named(flat)) for name, flat in moments)
         return MeanField(*map(_flat, named))
