@@ -28,8 +28,9 @@ __all__ = [
 ]
 
 Floats = NDArray[np.float64]
-BINS = 15
+BINS = 15  # the customary number for the expected calibration error
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
+_SUM_TOLERANCE = 0.01  # lets through probabilities that were rounded in a file
 
 
 class Reliability(NamedTuple):
@@ -193,7 +194,7 @@ def _classified(probs: ArrayLike, y: ArrayLike, classes: ArrayLike | None) -> tu
     table = table.reshape(labels.size, -1)
     _check_probabilities("probs", table)
     sums = table.sum(1)
-    if abs(sums[row := np.abs(sums - 1).argmax()] - 1) > 0.01:
+    if abs(sums[row := np.abs(sums - 1).argmax()] - 1) > _SUM_TOLERANCE:
         raise InputError(f"Row {row} of probs sums to {sums[row]:g}; pass probabilities that sum to 1.")
     names = list(range(table.shape[1])) if classes is None else np.asarray(classes, dtype=object).tolist()
     if len(names) != table.shape[1]:
@@ -217,7 +218,7 @@ def _numbers(name: str, values: ArrayLike) -> Floats:
 
 
 def _alike(**named: ArrayLike) -> list[Floats]:
-    """Flat arrays. Broadcasting (rows,) against (rows, 1) would give a wrong score without a word."""
+    """Flat arrays. Broadcasting (rows,) against (rows, 1) would silently give a wrong score."""
     arrays = {name: _numbers(name, values) for name, values in named.items()}
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())

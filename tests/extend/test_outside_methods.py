@@ -151,7 +151,7 @@ def test_loading_imports_no_module_that_the_file_names(install, tmp_path):
     assert "outside" not in sys.modules
 
 
-def test_slips_in_registering_are_named():
+def test_mistakes_in_registering_are_named():
     class Undecorated(MAML):
         strength: float = 1.0
 

@@ -118,7 +118,7 @@ def test_frozen_weights_are_not_saved_and_must_come_back_the_same(tmp_path):
             fewbayes.load(path, network=other)
 
 
-def test_slips_are_named():
+def test_mistakes_in_the_inputs_are_named():
     x, y = sentences(6, 5)
     posterior = fewbayes.adapt((x, y), method=Laplace(network=bert(), trained=True, structure="last-layer"))
     for rows in (x["input_ids"], {"input_ids": x["input_ids"]}):

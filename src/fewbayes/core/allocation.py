@@ -19,14 +19,15 @@ _MAKERS = {
     torch.randint,
     torch.eye,
 }
-# Building a model also makes copies of its weights, and a few rows to try it on.
-_COPIES, _SPARE = 16, 2**25
+# Generous allowances. Building a model also makes copies of its weights, and a few rows to try it on.
+_COPIES = 16
+_SPARE = 2**25  # numbers, or 128 MiB of float32
 
 
 class SizedLike(TorchFunctionMode):
     """Refuses to make far more numbers than a file holds.
 
-    The meta device would do too, but its first arithmetic imports PyTorch's compiler, which takes seconds.
+    The meta device would serve, but its first arithmetic imports PyTorch's compiler, which takes seconds.
     """
 
     def __init__(self, numbers_held: int) -> None:

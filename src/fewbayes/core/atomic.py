@@ -23,7 +23,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
     try:
-        _status_of_new_file(target)  # permission bits do not tell of every read-only folder
+        _status_of_new_file(target)  # permission bits do not reveal every read-only folder
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: the folder {target.parent} takes no new files ({error.strerror})."
@@ -58,7 +58,7 @@ def _unused_beside(target: Path, suffix: str = "") -> Path:
 
 
 def _status_of_new_file(target: Path) -> os.stat_result:
-    """Found by making one. Not with `tempfile`, which on Windows answers a refusal by trying other names."""
+    """The status that a new file gets there. `tempfile` is avoided, as on Windows it retries a refusal."""
     (trial := _unused_beside(target)).touch(exist_ok=False)
     try:
         return trial.stat()
@@ -67,7 +67,7 @@ def _status_of_new_file(target: Path) -> os.stat_result:
 
 
 def _take_permissions(file: Path, like: os.stat_result, most: int) -> None:
-    """Bits that were meant for one group are never given to another."""
+    """Give `file` the group and mode of `like`. Bits meant for one group are never given to another."""
     if most != UNRESTRICTED and not is_of_own_group(like):
         most = OWNER_ONLY
     if file.stat().st_gid != like.st_gid:
@@ -100,7 +100,7 @@ def locked(path: str | os.PathLike[str], refusal: str | None = None) -> Iterator
     try:
         yield
     finally:
-        # While it is still held: a process that then gets the removed file's lock tries again.
+        # The file is removed before the release. A process that then locks the removed file tries again.
         with suppress(OSError):
             Path(lock.lock_file).unlink()
         lock.release()

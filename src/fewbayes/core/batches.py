@@ -12,7 +12,7 @@ from fewbayes.core.packing import Fields
 
 Kind = Literal["regression", "classification"]
 Counting = Literal["events", "successes"]  # negative binomial, or binomial
-LEVEL_BITS = 24  # of each half of a level's hash, which float32 holds exactly
+LEVEL_BITS = 24  # in each half of a level's hash; float32 holds whole numbers of up to 24 bits exactly
 Source = Literal["table", "array", "text", "image"]
 
 
@@ -42,7 +42,7 @@ class Problem:
         return self.input_shape[0] - 2 * self.groupings - 2 * self.qualifies_labels
 
     def size_and_side(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's exposure or trials; and 1 where the truth is at least its label, -1 where at most."""
+        """Each row's exposure or trials, and its censoring: 1 for a lower limit, -1 for an upper, or 0."""
         if not self.qualifies_labels:
             ones = x.new_ones(x.shape[: x.ndim - len(self.input_shape)], dtype=torch.float64)
             return ones, 0 * ones

@@ -41,7 +41,7 @@ class Grouped:
 
     @classmethod
     def by(cls, x: Tensor, y: Tensor, group: Indices, time: NDArray[np.floating] | None = None) -> Self:
-        """Group rows by `group` (rows,), whose values are 0, 1, 2, ...; each in order of any `time`."""
+        """Group rows by `group` (rows,), whose values are 0, 1, 2, ... With `time`, each group is sorted."""
         sizes = np.bincount(group)
         return cls(
             x, y, np.lexsort([group] if time is None else [time, group]), np.cumsum(sizes) - sizes, sizes
@@ -80,7 +80,7 @@ class Grouped:
 
 @dataclass(frozen=True)
 class Groups(Grouped):
-    """A fixed set of tasks, one a group, whose targets mean the same in all of them."""
+    """A fixed set of tasks, one for each group, whose targets mean the same in all of them."""
 
     def split(self, rng: np.random.Generator, shape: EpisodeShape) -> tuple[Self, Self]:
         """Tasks to train on, and a fifth to hold out."""
@@ -102,7 +102,7 @@ class Groups(Grouped):
 
 @dataclass(frozen=True)
 class Pool(Grouped):
-    """Classes, one a group, from which N-way tasks are drawn with fresh class indices.
+    """Classes, one for each group, from which N-way tasks are drawn with fresh class indices.
 
     `y` holds the task that each row's class belongs to (all 0 in a plain pool). An episode's
     classes come from one task wherever a task has enough of them.
@@ -113,7 +113,7 @@ class Pool(Grouped):
         return self.y[self.order[self.starts]].numpy()
 
     def split(self, rng: np.random.Generator, shape: EpisodeShape) -> tuple[Self, Self]:
-        """Classes to train on, and a fifth to hold out; all on both sides if there are too few."""
+        """Classes to train on, and a fifth to hold out. If there are too few, both sides get them all."""
         if len(self) < 2 * shape.ways:
             return self, self
         return self._split(rng, max(shape.ways, round(len(self) * _HELD_OUT_SHARE)))

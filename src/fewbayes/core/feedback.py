@@ -16,13 +16,13 @@ def is_first_process() -> bool:
 
 
 def note(message: str) -> None:
-    """Something the user should know. Shown by default, in Python too."""
+    """Tell the user something that they should know. It is shown by default, in Python too."""
     if is_first_process():
         logger.warning(escaped_lines(message))
 
 
 def inform(message: str) -> None:
-    """An account of normal work. The shell shows it; Python does at logging level INFO."""
+    """Report on normal work. The shell shows it, and Python does so at logging level INFO."""
     if is_first_process():
         logger.info(escaped_lines(message))
 

@@ -14,7 +14,7 @@ _TABLE_SUFFIXES = frozenset(
 
 
 def check_model_path(path: str | os.PathLike[str], holds: str = "model") -> Path:
-    """A model or checkpoint is never named like a table, and replaces only its like or an empty file."""
+    """Refuse a name that looks like a table's, and any file that is neither empty nor of the same kind."""
     target, name = check_writable(path), Path(path)
     if name.suffix.lower() in _TABLE_SUFFIXES:
         advice = "; for a table of predictions, use `fewbayes predict`" if holds == "model" else ""

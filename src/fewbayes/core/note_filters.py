@@ -1,4 +1,4 @@
-"""Work that reads, fits or predicts many times over must not say so every time."""
+"""Filters that keep repeated reading, fitting or predicting from repeating its notes."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ def silenced() -> AbstractContextManager[None]:
 
 @contextmanager
 def _only(passes: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    """Only this thread's notes are filtered: another may be serving someone else."""
+    """Filter the notes of this thread only, since another may be serving a different caller."""
     thread = threading.get_ident()
 
     def is_shown(record: logging.LogRecord) -> bool:

@@ -13,7 +13,7 @@ _MOST_ROWS = 10
 def html_summary(
     title: str, lines: Iterable[str], table: "pd.DataFrame | None" = None, index: bool = False
 ) -> str:
-    """Every text stays text: it is escaped, and the classes keep MathJax from reading a $ as a formula."""
+    """All text is escaped, and the CSS classes keep MathJax from reading a $ as a formula."""
     parts = [f"<b>{escape(title)}</b>", *(f"<p>{escape(line)}</p>" for line in lines)]
     if table is not None:
         parts.append(table.head(_MOST_ROWS).to_html(index=index, border=0, float_format="{:.4g}".format))

@@ -1,4 +1,4 @@
-"""A dict of tensors as one vector a row, which is all that methods need to handle.
+"""Packing a network's named inputs into one vector for each row, so that methods need handle no dicts.
 
 Fields of fixed shape come first. Sequences follow, position by position, so their length can be read from
 the vector's, and zeros at its end are masked padding.
@@ -23,20 +23,23 @@ class TensorField(NamedTuple):
 
 
 Fields = tuple[TensorField, ...]
+_LARGEST_WHOLE = 2**24  # float32 holds whole numbers exactly up to here
 
 
 def packed(arrays: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], Fields]:
-    """Sequences are `input_ids`, a mask, and whole numbers of the same shape as those."""
+    """The rows and their fields. `input_ids`, masks and whole numbers of the same shape are sequences."""
     marked = {name: a.shape for name, a in arrays.items() if a.ndim == 2 and _marks_sequences(name)}
     if len(set(marked.values())) > 1:
-        marked = {}  # sequences of several lengths keep those that they have
+        marked = {}  # sequences of different lengths are treated as fields of fixed shape
     fields = []
     for name, array in sorted(arrays.items()):
         dtype = {"b": "bool", "f": "float"}.get(array.dtype.kind, "int64")
         is_sequence = name in marked or (dtype != "float" and array.shape in marked.values())
         fields.append(TensorField(name, None if is_sequence else array.shape[1:], dtype))
-        if dtype == "int64" and np.abs(array).max(initial=0) > 2**24:
-            raise InputError(f"{name!r} holds whole numbers above {2**24:,}, which would be rounded.")
+        if dtype == "int64" and np.abs(array).max(initial=0) > _LARGEST_WHOLE:
+            raise InputError(
+                f"{name!r} holds whole numbers above {_LARGEST_WHOLE:,}, which would be rounded."
+            )
     parts = [arrays[field.name] for field in fields if field.shape is not None]
     if marked:
         parts.append(np.stack([arrays[field.name] for field in fields if field.shape is None], axis=2))

@@ -1,4 +1,4 @@
-"""Who may read what is made from a file: nobody who could not read that file."""
+"""Permissions for outputs: a file is readable only by those who can read the files that it was made from."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""Float32 with all of its bits.
+"""Keeping float32 arithmetic at its full precision.
 
 PyTorch may multiply float32 as TF32 or bfloat16: by default in a GPU's convolutions, and elsewhere if any
 code in the process has asked for it. That keeps three digits, too few for a Cholesky factor or a curvature.

@@ -22,7 +22,7 @@ def public_holidays(place: str, years: range) -> list[tuple[int, str]]:
 
 
 def place_code(place: str) -> str:
-    """As the package spells it: 'us-ca' is 'US-CA'. An unknown place is refused."""
+    """The code as the package spells it, so 'us-ca' is 'US-CA'. An unknown place is refused."""
     return "-".join(filter(None, _codes(place)))
 
 

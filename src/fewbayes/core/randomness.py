@@ -33,6 +33,12 @@ def torch_generator(seed: int, stream: Stream, *place: int) -> torch.Generator:
     return torch.Generator().manual_seed(int(state[0]))
 
 
+def shuffled_cycle(size: int, count: int, seed: int) -> list[int]:
+    """`count` numbers below `size` in a random order. None comes twice until all have come."""
+    order = torch.randperm(size, generator=torch_generator(seed, Stream.DRAWS))
+    return order[torch.arange(count) % size].tolist()
+
+
 @contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
     """For code that insists on the global generator, such as `nn` initialisers. It is restored after."""
@@ -52,24 +58,24 @@ class SharedNormals:
         self._drawn: dict[tuple[int, ...], Tensor] = {}
 
     def of_draws(self, chosen: Tensor) -> "SharedNormals":
-        """Only those where `chosen` (count,) is true."""
+        """The draws where `chosen` (count,) is true."""
         part = copy.copy(self)
         part.count, part._kept = int(chosen.sum()), self._kept[chosen]
         return part
 
     def dense(self, *shape: int) -> Tensor:
-        """(*shape, count)."""
+        """Normals of shape (*shape, count)."""
         return self._normals((0, *shape), shape, -1)
 
     def keyed(self, keys: Tensor, each: int) -> Tensor:
-        """(each, keys, count); those of a key are the same beside any others."""
+        """Normals (each, keys, count). A key's normals do not depend on which other keys are asked for."""
         distinct, place = keys.cpu().unique(return_inverse=True)
         found = [self._normals((1, key), (each,), -1) for key in distinct.tolist()]
         return torch.stack(found, 1)[:, place] if found else torch.zeros(each, 0, self.count)
 
     @property
     def width(self) -> Tensor:
-        """(count,); for how much tasks differ. Mirrored draws have the same."""
+        """Normals (count,) for the spread among tasks. Both draws of a mirrored pair get the same one."""
         return self._normals((2,), (), 1)
 
     def _normals(self, place: tuple[int, ...], shape: tuple[int, ...], mirror: int) -> Tensor:

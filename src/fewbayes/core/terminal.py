@@ -11,7 +11,7 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w+:./\\-]+")
 
 
 def escaped(text: str) -> str:
-    """With each control character written as Python writes it, so that a terminal does not obey it."""
+    """The text with its control characters escaped, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -21,7 +21,7 @@ def escaped_lines(text: str) -> str:
 
 
 def command_line(words: Iterable[object]) -> str:
-    """Quoted for this system's shell."""
+    """The words as one command, quoted for this system's shell."""
     return " ".join(map(_for_windows if sys.platform == "win32" else shlex.quote, map(str, words)))
 
 

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Only a caller that found several threads restores them, so that overlapping calls cannot leave one."""
+    """Run PyTorch on one thread. Of overlapping calls, only the one that changed the count restores it."""
     usual = torch.get_num_threads()
     if usual == 1:
         yield

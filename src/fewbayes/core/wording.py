@@ -23,6 +23,7 @@ def number(value: float, like: float | None = None) -> str:
 
 def percent(share: float, decimals: int | None = None) -> str:
     if decimals is None:
+        # Shares that would round to under 10%, or to 100%, get a decimal.
         decimals = 1 if abs(share) < 0.0995 or 0.99 < share < 1 else 0
     return f"{share:z,.{decimals}%}".replace("-", "−")
 
@@ -47,5 +48,5 @@ def joined(items: Iterable[object]) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a capital first, and the rest as it is."""
+    """The text with its first letter in upper case, and the rest unchanged."""
     return text[0].upper() + text[1:]

@@ -1,4 +1,4 @@
-"""Gaussians with independent coordinates, as beliefs about weights.
+"""Gaussians with independent coordinates, as distributions over weights.
 
 Per coordinate, KL(q‖p) = ½[(v + (μ − μ₀)²)/v₀ − 1 + log(v₀/v)].
 """

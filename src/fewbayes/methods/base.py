@@ -105,7 +105,7 @@ class Method(ABC):
 
     @property
     def _likelihood(self) -> LikelihoodFunction | None:
-        """A user's own, from the network's outputs to a distribution."""
+        """The user's own function from the network's outputs to a distribution, if there is one."""
         return getattr(self, "likelihood", None)
 
     @property
@@ -124,13 +124,17 @@ class Method(ABC):
     def _build(self, problem: Problem) -> "Model":
         """A fresh model. The global generator is seeded for this call.
 
-        Loading calls this on the meta device, then puts the saved parameters and buffers in
-        place: so read no tensor's value here, and keep no tensor in a plain attribute.
+        Loading calls this, then puts the saved parameters and buffers in place. So derive nothing from a
+        tensor's value here, and keep no tensor in a plain attribute.
         """
 
 
-# Weights times rows, below which a second thread saves little: see benchmarks/busy_machine.py.
+# Below this many weights times rows, a second thread saves little, and on a busy machine it costs much.
+# The benchmark busy_machine.py measures that cost.
 _PRODUCTS_FOR_THREADS = 40_000_000
+# Budgets of memory, for models that do not work out their own.
+_ROWS_AT_ONCE = 2048
+_IMAGES_AT_ONCE = 64
 
 
 class Model(nn.Module, ABC):
@@ -140,19 +144,17 @@ class Model(nn.Module, ABC):
     `predict` by its input. Methods with a stated prior are only ever given one task.
     """
 
-    few_rows = -1  # up to this many, adapting and predicting are all overhead, and need no gradients
+    few_rows = -1  # on up to this many rows, a call's time is mostly overhead, and no gradients are needed
     leaves_one_out = False  # whether one adaptation also predicts each example from the others
     learns_despite_rounding = False  # whether `learn` may use TF32, where PyTorch is set to
-    outlying_rows: Tensor | None = (
-        None  # (rows,); the labels that `learn` has just taken for slips, if it can tell
-    )
+    outlying_rows: Tensor | None = None  # (rows,); the labels that `learn` took for outliers, if it can tell
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.problem = problem
 
     def gains_by_threads(self, rows: int) -> bool:
-        """On so many rows at once. A weight is used once for a flat row, and many times for an image."""
+        """Whether more threads pay on so many rows. They do on images, which use each weight many times."""
         return len(self.problem.input_shape) > 1 or rows * self._size > _PRODUCTS_FOR_THREADS
 
     @cached_property
@@ -165,7 +167,7 @@ class Model(nn.Module, ABC):
 
     @property
     def has_shared_posterior(self) -> bool:
-        """Over what tasks share. `learn_more`, `population_means` and `pair_evidence` need one."""
+        """Whether it has a posterior over what tasks share, as `learn_more` and the like need."""
         return False
 
     def learn_more(self, source: "Model", growth: Growth, tasks: Tasks, run: Run) -> list[Trial]:
@@ -173,13 +175,13 @@ class Model(nn.Module, ABC):
         raise NotImplementedError
 
     def learn_scales(self, task: Groups, run: Run) -> None:
-        """Where `models_tables`: become a stated prior, whose scales suit this one task."""
+        """Become a stated prior whose scales suit this one task. Only for methods with `models_tables`."""
         raise NotImplementedError
 
     def population_means(
         self, x: Tensor, weights: Tensor, shared: SharedNormals, decode: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """(draws, 1 or classes); the sum over rows `x`, by their `weights`, of the mean target of all tasks.
+        """The mean target over all tasks (draws, 1 or classes), summed over rows `x` by their `weights`.
 
         `decode` takes coded values (..., rows), and those rows, to the user's units.
         """
@@ -219,24 +221,24 @@ class Model(nn.Module, ABC):
         return predictive.functions[0, predictive.pick_components(count, torch_generator(seed, Stream.DRAWS))]
 
     def leave_one_out(self, state: State, examples: Rows) -> Predictive:
-        """Where `leaves_one_out`: each example's predictive from its task's other examples."""
+        """Each example's predictive from its task's other examples. Only for models with `leaves_one_out`."""
         raise NotImplementedError
 
     def outlying_examples(self, state: State) -> Tensor | None:
-        """(tasks, rows); the examples that were taken for slips, if the likelihood allows for those."""
+        """The examples (tasks, rows) that were taken for outliers, if the likelihood allows for them."""
         return None
 
     def draw_jointly(
         self, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
     ) -> Tensor | None:
-        """One task's function at `x`, erring together with other tasks that are given the same `shared`.
+        """Draws of one task's function at `x`, correlated with those of tasks given the same `shared`.
 
-        For numbers, its errors as standard normals (count, rows); for classes, logits (count, rows, classes).
+        They are standardised errors (count, rows) for numbers, and logits (count, rows, classes) for classes.
         """
         return None
 
     def shared_width(self, state: State) -> float:
-        """The share of the doubt about this one task's scale that all tasks have in common."""
+        """The share of the variance of this one task's scale that all tasks have in common."""
         return 0.0
 
     def typical_novelty(self, state: State) -> Tensor | None:
@@ -264,8 +266,8 @@ class Model(nn.Module, ABC):
 
     def tasks_at_once(self, examples: int) -> int:
         """How many tasks with that many examples each can be adapted together in modest memory."""
-        return max(1, 2048 // max(examples, 16))
+        return max(1, _ROWS_AT_ONCE // max(examples, 16))
 
     def rows_at_once(self, state: State) -> int:
         """How many rows, over all tasks, can be predicted together in modest memory."""
-        return 2048 if len(self.problem.input_shape) == 1 else 64
+        return _ROWS_AT_ONCE if len(self.problem.input_shape) == 1 else _IMAGES_AT_ONCE

@@ -17,7 +17,15 @@ from fewbayes.training.deadline import out_of_time
 from fewbayes.training.loop import Schedule, in_parts, parameter_groups, train
 from fewbayes.training.run import Run
 
+# Defaults for training on episodes. They are judgements that trade time against steadiness.
 TASKS_PER_STEP = 16
+FINAL_RATE = 0.05  # as a share of the first learning rate
+GRADIENT_CLIP = 10.0
+_LOG_PARAMETER_SPEED = 10  # a multiple of the learning rate
+_STARTING_EPISODES = 32  # for measuring a step size or a scale before training
+_STOPPING_EPISODES = 32  # for each number of shots, at every check of the held-out loss
+_CALIBRATION_EPISODES = 128  # for each number of shots, once training is over
+MOST_TASKS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +33,7 @@ class EpisodicMethod(Method):
     """Settings that all episodic methods have.
 
     Attributes:
-        learning_rate: Of Adam, in the outer loop.
+        learning_rate: Adam's rate in the outer loop.
         calibrate: Whether held-out tasks set the width of predictions. With False and a given
             number of `steps`, no task is held out, and predictions are the method's own.
     """
@@ -47,16 +55,21 @@ class EpisodicModel(Model):
 
     @abstractmethod
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
-        """Called once, before training."""
+        """How to train on these tasks. It is called once, before training."""
 
     def training_loss(self, run: Run) -> Callable[[Episodes, Noise], Tensor]:
-        """`loss`, or a compiled equal of it."""
+        """`loss`, or a compiled version of it."""
         return self.loss
 
     def episode_shape(self, run: Run) -> EpisodeShape:
         if self.problem.new_classes:
             return EpisodeShape(run.shots or (1, 5), run.queries or 5, self.problem.classes)
         return EpisodeShape(run.shots or (0, 10), run.queries or 10)
+
+    def first_episodes(self, tasks: Tasks, run: Run) -> Episodes:
+        """A few episodes on which to measure what training starts from."""
+        rng = numpy_generator(run.seed, Stream.SPLIT, 1)
+        return tasks.draw(rng, _STARTING_EPISODES, self.episode_shape(run))
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         shape, count = self.episode_shape(run), run.tasks_per_step or TASKS_PER_STEP
@@ -65,13 +78,14 @@ class EpisodicModel(Model):
         training, held_out = split
 
         def held_out_loss() -> Tensor:
-            trials = list(self._trials(held_out, shape, 32, run))
+            trials = list(self._trials(held_out, shape, _STOPPING_EPISODES, run))
             return torch.cat([trial.loss for trial in trials]).mean()
 
         schedule = self.schedule(training, shape)
-        loss, groups = self.training_loss(run), parameter_groups(self, 10 * schedule.learning_rate)
+        loss = self.training_loss(run)
+        groups = parameter_groups(self, _LOG_PARAMETER_SPEED * schedule.learning_rate)
         train(self, lambda rng: training.draw(rng, count, shape), loss, schedule, run, held_out_loss, groups)
-        return list(self._trials(held_out, shape, 128, run)) if self._calibrate else []
+        return list(self._trials(held_out, shape, _CALIBRATION_EPISODES, run)) if self._calibrate else []
 
     @torch.no_grad()
     def _trials(self, tasks: Tasks, shape: EpisodeShape, count: int, run: Run) -> Iterator[Trial]:

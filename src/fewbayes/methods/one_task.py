@@ -19,6 +19,17 @@ from fewbayes.training.rows import real_rows
 
 TRAITS = Traits(learns_prior=False, stated_prior=True, shaped_inputs=True)
 
+# The default schedule is a judgement. Larger networks take lower rates, in inverse proportion to their size.
+_HIGHEST_RATE = 0.01
+_LOWEST_RATE = 0.001
+_MOST_WEIGHTS_AT_HIGHEST_RATE = 20_000
+_PASSES = 30
+_MOST_STEPS = 20_000
+_HELD_OUT_CHECKS = 40
+# Budgets of memory.
+_ROWS_AT_ONCE = 1024
+_FLOATS_FOR_STATISTICS = 2**26
+
 
 @dataclass(frozen=True, kw_only=True)
 class OneTaskNetwork(Method):
@@ -27,7 +38,7 @@ class OneTaskNetwork(Method):
     Attributes:
         network: Your own module, which is copied. By default a perceptron, or for images a convolutional net.
         hidden: The widths of the built-in network.
-        learning_rate: Of Adam. By default 0.01 for a network of under 20,000 weights, and less for larger.
+        learning_rate: Adam's rate. By default 0.01 for up to 20,000 weights, and less for larger networks.
         batch_size: Rows in a step. By default 128, or 8 for targets that are images or pixel maps.
     """
 
@@ -57,10 +68,12 @@ class OneTaskNetwork(Method):
 
     def _schedule(self, network: Network, y: Tensor) -> Schedule:
         """Thirty passes over the rows, but long enough for a small table and bounded for a large one."""
-        rate = max(0.001, 0.01 * min(1, 20_000 / network.size))
-        steps = min(20_000, max(min(2000, 500 + 6 * len(y)), 30 * len(y) // self._batch_size(y)))
+        rate = max(_LOWEST_RATE, _HIGHEST_RATE * min(1, _MOST_WEIGHTS_AT_HIGHEST_RATE / network.size))
         rate = rate if self.learning_rate is None else self.learning_rate
-        return Schedule(steps, rate, final_rate=0.0, betas=(0.9, 0.99), check_every=max(25, steps // 40))
+        fewest_steps = min(2000, 500 + 6 * len(y))  # on a small table, a whole pass is a single step
+        steps = min(_MOST_STEPS, max(fewest_steps, _PASSES * len(y) // self._batch_size(y)))
+        check_every = max(25, steps // _HELD_OUT_CHECKS)
+        return Schedule(steps, rate, final_rate=0.0, betas=(0.9, 0.99), check_every=check_every)
 
     @property
     def _trained(self) -> bool:
@@ -93,7 +106,7 @@ def ordered_rows(examples: Rows) -> tuple[Tensor, Tensor]:
     for values in (x, y):
         flat = values.reshape(len(x), math.prod(values.shape[1:]))
         direction = torch.randn(flat.shape[1], generator=generator, dtype=key.dtype)
-        key += torch.cat([rows.cpu().double() @ direction for rows in flat.split(1024)])
+        key += torch.cat([rows.cpu().double() @ direction for rows in flat.split(_ROWS_AT_ONCE)])
     order = key.argsort().to(x.device)
     return x[order], y[order]
 
@@ -104,12 +117,13 @@ def first_state(context: Context, x: Tensor) -> State:
 
 
 def target_variance(y: Tensor) -> Tensor:
-    """Of a numeric target, or of each output of a vector; 1 where there is none."""
+    """The variance of a numeric target, or of each output of a vector. A constant target gets 1."""
     variance = y.var(0 if y.ndim == 2 else None, correction=0)
     return variance.where(variance > 0, 1)
 
 
 def batch_statistics(network: Network, x: Tensor, weights: Tensor) -> Tensor:
     """What batch norm will use in predictions (members, count): its statistics on evenly spaced rows."""
-    rows = x[:: math.ceil(len(x) / max(16, 2**26 // (network.floats_per_row * len(weights))))][None]
+    most_rows = max(16, _FLOATS_FOR_STATISTICS // (network.floats_per_row * len(weights)))
+    rows = x[:: math.ceil(len(x) / most_rows)][None]
     return network.statistics(rows, rows.new_ones(rows.shape[:2], dtype=torch.bool), weights)

@@ -10,7 +10,7 @@ from torch import nn
 from fewbayes.core.errors import InputError, listing
 
 Value = TypeVar("Value")
-MOST_LAYERS = 64
+MOST_LAYERS = 64  # the longest tuple in a setting, so that a model file cannot ask for an endless network
 
 
 def within(default: Value, low: float, high: float = math.inf, *, whole: bool = False) -> Value:

@@ -35,7 +35,7 @@ class Matrix:
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor) -> "Matrix":
-        """From a network's parts."""
+        """The layer for a weight and a bias among a network's parts."""
         if weight.shape[0] == bias.shape[0] == 1:
             return cls(weight.squeeze(0), bias.squeeze(0))
         return cls(
@@ -133,5 +133,5 @@ def cheapest_form(layer: Matrix, steps: int, x: Tensor, is_first: bool, *rates: 
     rows, (outputs, inputs) = x.shape[1], layer.weight.shape[-2:]
     if is_first and rows <= max(2 * inputs, 32):
         return FixedInput.at(layer, x, *rates)
-    # Measured: a matrix for each entry costs more in memory traffic than in arithmetic.
+    # Memory traffic dominates, so the form that stores fewer numbers is the faster.
     return LowRank(layer) if steps * rows * (inputs + outputs) <= inputs * outputs else layer

@@ -19,14 +19,14 @@ from fewbayes.networks.normalisation import Normaliser
 # Weights tensor by tensor, each (entries, *its shape), in the order of `Network.names`.
 Parts = Sequence[Tensor]
 Weights = Mapping[str, Tensor]  # by the names of a module's parameters
-ROW_GRADIENT_FLOATS = 2**22
+ROW_GRADIENT_FLOATS = 2**22  # a budget of memory
 
 
 class Network(nn.Module, ABC):
     """Runs `module`, an ordinary module of rows, whose trainable parameters are the weights.
 
     Attributes:
-        names: Of the module's trainable parameters; tied ones come once.
+        names: The names of the module's trainable parameters. Tied ones come once.
         size: The number of weights.
         unused: Those of `names` that the outputs do not depend on. No loss can move them.
         normalises: Whether any layer uses the statistics of a batch.

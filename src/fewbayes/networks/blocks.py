@@ -21,7 +21,8 @@ _LETTERS: dict[type, str] = {
     nn.Linear: "l",
     nn.Identity: "",
 }
-LARGEST_UNSTRIDED_MAP = 256  # pixels; patches that overlap so much are many times the size of the image
+# A budget of memory, in pixels. With a stride of 1, the patches are many times the size of the image.
+LARGEST_UNSTRIDED_MAP = 256
 
 
 class ConvolutionBlock(NamedTuple):

@@ -19,7 +19,7 @@ from fewbayes.networks.dense import Dense
 from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
 
 DENSE_WIDTHS = (64, 64)
-CONVOLUTION_WIDTHS = (64, 64, 64, 64)
+CONVOLUTION_WIDTHS = (64, 64, 64, 64)  # the usual network for few-shot images, as MAML has for Omniglot
 
 
 def build_network(
@@ -56,7 +56,7 @@ def build_features(
 
 
 def split_last_layer(network: Network) -> tuple[Network, Network, str]:
-    """Copies of all before the last linear layer, which gives a vector a row, and of that layer; its name."""
+    """Copies of the network's body and of its last linear layer, and the name of that layer."""
     module, dtype = copy.deepcopy(network.module), network.weights().dtype
     x = made_up_rows(module, network.input_shape, dtype)
     called: list[tuple[nn.Module, Tensor]] = []

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-WIDEST_MAP = 3  # larger feature maps are averaged down to this before the last layer
+WIDEST_MAP = 3  # larger feature maps are averaged down to this, so that the last layer stays small
 
 
 def perceptron(inputs: int, hidden: Sequence[int], outputs: int | None, dropout: float = 0) -> nn.Sequential:

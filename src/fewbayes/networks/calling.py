@@ -19,7 +19,7 @@ def input_fields(module: nn.Module) -> Fields:
 
 
 def arguments(module: nn.Module, x: Tensor) -> tuple[tuple[Any, ...], dict[str, Tensor]]:
-    """Positional and named. A dict goes by name, unless `forward` cannot take it so."""
+    """The positional and named arguments for rows `x`. A dict goes by name, if `forward` takes that."""
     if not (fields := input_fields(module)):
         return (x.clone(),), {}  # the copy keeps a module that works in place off the caller's rows
     named = unpacked(x.clone(), fields)
@@ -35,7 +35,7 @@ def arguments(module: nn.Module, x: Tensor) -> tuple[tuple[Any, ...], dict[str, 
 
 
 def main_output(output: Any) -> Any:
-    """Of a `ModelOutput`: its logits or, from a model with no head, its vector for the whole row."""
+    """The logits of a `ModelOutput` or, from a model with no head, its vector for the whole row."""
     if isinstance(output, Mapping):
         for name in ("logits", "pooler_output"):
             if name in output:

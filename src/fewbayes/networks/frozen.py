@@ -6,7 +6,8 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.tensor_file import digest
 from fewbayes.networks.any_module import AnyModule
 
-MOST_TO_SAVE = 2**14  # so few cost nothing, and saving them lets any module of the same shape open the file
+# Frozen weights of up to 64 KiB are saved, which lets any module of the same shape open the file.
+MOST_TO_SAVE = 2**14
 
 
 def frozen_weights(model: nn.Module, module: nn.Module | None) -> dict[str, Tensor]:
@@ -20,7 +21,7 @@ def frozen_weights(model: nn.Module, module: nn.Module | None) -> dict[str, Tens
 
 
 def frozen_digest(model: nn.Module, frozen: dict[str, Tensor]) -> str | None:
-    """Of those that are used: beside the head that it trains, peft keeps a frozen and random one."""
+    """A checksum of the frozen weights in use. Others may differ: peft keeps a random copy of the head."""
     networks = [each for each in model.modules() if isinstance(each, AnyModule)]
     unread = {id(each.module.get_parameter(name)) for each in networks for name in each.unread}
     return digest("", {name: w for name, w in frozen.items() if id(w) not in unread}) if frozen else None

@@ -17,7 +17,7 @@ from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
 
 
 def first_network(problem: Problem, module: nn.Module | None, hidden: tuple[int, ...] | None) -> Network:
-    """For classes, it has at least two logits. A user's module may have more than the first rows need."""
+    """The network for the first rows. It has two logits or more for classes, and may have spare ones."""
     if problem.kind == "regression":
         return build_network(problem, module, hidden)
     width = max(problem.classes, 2)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+_FEWEST_CHANNELS_TO_LOOK_UP = 8  # with fewer, looking a pixel up costs more than copying it
+
 
 class Window(NamedTuple):
     """A square kernel's side, its stride, and the zeros that pad the image."""
@@ -46,7 +48,7 @@ class _Summed(torch.autograd.Function):
 def patches(images: Tensor, window: Window) -> Tensor:
     """From (..., height, width, channels) to (..., patches down, patches across, side² × channels)."""
     *leading, height, width, channels = images.shape
-    if channels < 8 or not images.numel():  # too little in a pixel to be worth looking up
+    if channels < _FEWEST_CHANNELS_TO_LOOK_UP or not images.numel():
         return _windows(images, window, 0).flatten(-3)
     count = images.numel() // (height * width * channels)
     gathered = _Summed.apply(

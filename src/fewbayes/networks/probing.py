@@ -17,7 +17,7 @@ from fewbayes.networks.normalisation import Normaliser
 
 @dataclass(frozen=True)
 class Probe:
-    """Shapes are those of one row."""
+    """What a trial pass showed about a module. Shapes are those of one row."""
 
     input_shape: tuple[int, ...]
     output_shape: tuple[int, ...]
@@ -69,7 +69,7 @@ def made_up_rows(module: nn.Module, shape: Sequence[int], dtype: torch.dtype) ->
 
 @contextmanager
 def blamed_on_module(message: str) -> Iterator[None]:
-    """A user's code can fail in any way."""
+    """Turn any error into an `InputError` with this message, since a user's code can fail in any way."""
     try:
         yield
     except Exception as error:
@@ -111,6 +111,7 @@ def probe(module: nn.Module, input_shape: Sequence[int], dtype: torch.dtype) -> 
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
+    """Whether the two are equal but for float32's rounding."""
     if first.shape != second.shape:
         return False
     return not first.numel() or not (first - second).abs().max() > 1e-3 * first.abs().max() + 1e-6

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-LARGE = 50_000  # numbers in an operand; below this, a Python call in the backward pass costs more
+LARGE = 50_000  # on a smaller operand, a Python call in the backward pass costs more than the transpose
 
 
 def is_large(*operands: Tensor) -> bool:

@@ -14,7 +14,7 @@ from fewbayes.training.processes import Team
 from fewbayes.training.run import Run
 from fewbayes.training.stopping import BestSoFar
 
-SECONDS_BETWEEN_SAVES = 5.0
+SECONDS_BETWEEN_SAVES = 5.0  # trades the time spent writing against the work that a crash loses
 Stateful = Callable[[], dict[str, Tensor]]  # gives live tensors, which resuming copies into
 
 
@@ -40,7 +40,7 @@ def write_checkpoint(run: Run, step: int, tensors: dict[str, Tensor]) -> None:
 
 
 class Checkpoint:
-    """Does nothing where the run has no checkpoint file."""
+    """Saves and restores a training loop. It does nothing if the run has no checkpoint file."""
 
     def __init__(self, run: Run, model: nn.Module, best: BestSoFar, others: Mapping[str, Stateful]) -> None:
         self._path = run.checkpoint

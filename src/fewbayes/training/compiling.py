@@ -21,7 +21,7 @@ CompiledStep = Callable[
     ..., Sequence[Any]
 ]  # every tensor that goes in -> the loss, then each gradient or None
 Request = tuple[str, Sequence[int], Tensor]  # the name of a method of `Noise`, and its arguments
-MOST_SHAPES = 8  # batches of further shapes run uncompiled
+MOST_SHAPES = 8  # a budget of time: each shape of batch is compiled anew, and further ones run uncompiled
 # Calls from C++ cost less than from Python, and these programs are mostly small calls.
 _OPTIONS: dict[str, Any] = {"cpp_wrapper": True}
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 BLOCK = 120 * 2**10  # bytes; glibc may place a block of 128 KiB or more outside its heap
 BLOCKS_TRIED = 256  # the first fill holes, and the rest leave room for the backward pass
-CALLS_THAT_TRY = 4
+CALLS_THAT_TRY = 4  # the heap grows during the first few steps
 
 
 class HeapPin:

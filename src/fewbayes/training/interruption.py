@@ -12,7 +12,7 @@ _ends = ContextVar("interrupted_at", default=math.inf)
 
 
 class OutOfTime(BaseException):
-    """Not an `Exception`, so that code which reports a network's errors lets it through."""
+    """The time is up. It is not an `Exception`, so code that reports a network's errors lets it through."""
 
 
 def check_time(ends: float) -> None:
@@ -31,6 +31,6 @@ def interrupted_at(ends: float) -> Iterator[None]:
 
 
 def make_interruptible(model: nn.Module) -> None:
-    """Outside `interrupted_at`, the model is left as it is."""
+    """Make each layer check the time when it is called. Outside `interrupted_at`, this does nothing."""
     for layer in model.modules() if _ends.get() < math.inf else ():
         layer.register_forward_pre_hook(lambda *_: check_time(_ends.get()))

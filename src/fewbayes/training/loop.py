@@ -40,7 +40,7 @@ class Schedule:
 
 
 def parameter_groups(model: nn.Module, rate: float) -> list[dict[str, Any]]:
-    """Adam's groups, with `rate` for parameters named log_...: a log variance has far to travel."""
+    """Adam's groups. Parameters named log_... get their own `rate`, as a log variance has far to move."""
     weights: list[Tensor] = []
     logarithms: list[Tensor] = []
     for name, weight in model.named_parameters():
@@ -117,7 +117,7 @@ def train(
             if run.history:
                 stopped = team.any(run.history.add(step, value.item(), held_out))
                 if stopped and watching and held_out is None:
-                    check()  # or the steps since the last check would be thrown away unseen
+                    check()  # otherwise the steps since the last check would be discarded
             checkpoint.save_if_due(step)
             advance(1)
         else:

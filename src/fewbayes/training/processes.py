@@ -41,7 +41,7 @@ def _try_out(device: str) -> None:
 
 
 def join_team(device: str) -> bool:
-    """Join the process group if a launcher started several of us. Returns whether there is one."""
+    """Join the process group, if a launcher started one. Returns whether there is one."""
     if not dist.is_available():
         return False
     if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -108,9 +108,9 @@ class Team:
         dist.broadcast(message := value.to(self.device), src=0)
         return message.to(value.device)
 
-    def any(self, wish: bool) -> bool:
-        """Whether any process has that wish: one that stopped alone would leave the others waiting."""
-        return wish if self.size == 1 else bool(self._summed(torch.tensor(int(wish))))
+    def any(self, flag: bool) -> bool:
+        """Whether `flag` is true in any process. One that stopped alone would leave the others waiting."""
+        return flag if self.size == 1 else bool(self._summed(torch.tensor(int(flag))))
 
     def _summed(self, values: Tensor) -> Tensor:
         dist.all_reduce(message := values.to(self.device))

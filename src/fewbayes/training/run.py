@@ -9,7 +9,7 @@ from fewbayes.training.history import History
 
 @dataclass(frozen=True)
 class Run:
-    """None leaves the choice to the method."""
+    """The options of one call. None leaves a choice to the method."""
 
     seed: int = 0
     steps: int | None = None

@@ -12,12 +12,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-# A row's rarer classes count as one outcome: telling them apart is seldom called for.
+# A budget of time: beyond this many, a row's rarer classes count as one outcome.
 _LIKELY_CLASSES = 4
 
 
 def _deviations(draws: Tensor) -> Tensor:
-    """(draws, ...) to (..., draws), scaled so that dot products are covariances."""
+    """Deviations from the mean, with draws on the last axis, scaled so that dot products are covariances."""
     return ((draws - draws.mean(0)) / len(draws) ** 0.5).movedim(0, -1).contiguous()
 
 
@@ -41,8 +41,8 @@ class Conditioning:
     def __init__(self, signal: Tensor, noise: Tensor, wanted: Tensor | None) -> None:
         floor = torch.finfo(signal.dtype).eps ** 0.5 * torch.eye(signal.shape[1], dtype=signal.dtype)
         self._signal, self._noise = signal, noise + floor
-        self._unknown = _inner(signal, signal)
-        self._at_first = _trace(self._unknown).clamp(min=torch.finfo(signal.dtype).tiny)
+        self._covariance = _inner(signal, signal)
+        self._first_variance = _trace(self._covariance).clamp(min=torch.finfo(signal.dtype).tiny)
         self._residual = signal.clone()
         self._gram = None if wanted is None else wanted.T @ wanted
         self._weighted = None if self._gram is None else signal @ self._gram
@@ -76,31 +76,31 @@ class Conditioning:
 
     @property
     def share_left(self) -> Tensor:
-        """(rows,): how much of what was unknown about each row still is."""
-        return (_trace(self._unknown) / self._at_first).clamp(0, 1)
+        """(rows,): the share of each row's epistemic variance that remains."""
+        return (_trace(self._covariance) / self._first_variance).clamp(0, 1)
 
     @property
     def gain(self) -> Tensor:
         """(rows,): by how much each row's label would lower the total variance of what is wanted."""
         assert self._weighted is not None
         explained = _inner(self._weighted, self._residual)
-        return _trace(torch.linalg.solve(self._unknown + self._noise, explained)).clamp(min=0)
+        return _trace(torch.linalg.solve(self._covariance + self._noise, explained)).clamp(min=0)
 
     def given(self, rows: Iterable[int]) -> "Conditioning":
         """A copy that has also observed `rows`."""
         other = copy.copy(self)
-        other._unknown, other._residual = self._unknown.clone(), self._residual.clone()
+        other._covariance, other._residual = self._covariance.clone(), self._residual.clone()
         other._weighted = None if self._weighted is None else self._weighted.clone()
         for row in rows:
             other.observe(row)
         return other
 
     def observe(self, row: int) -> None:
-        variances, axes = torch.linalg.eigh(self._unknown[row] + self._noise[row])
+        variances, axes = torch.linalg.eigh(self._covariance[row] + self._noise[row])
         least = torch.finfo(variances.dtype).eps ** 0.5
         learnt = axes.T @ self._residual[row] / variances.clamp(min=least).sqrt()[:, None]
         shared = self._signal @ learnt.T
-        self._unknown -= _inner(shared, shared)
+        self._covariance -= _inner(shared, shared)
         self._residual.flatten(0, 1).addmm_(shared.flatten(0, 1), learnt, alpha=-1)
         if self._weighted is not None and self._gram is not None:
             self._weighted.flatten(0, 1).addmm_(shared.flatten(0, 1), learnt @ self._gram, alpha=-1)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_LABELLED_AT_ONCE = 4096  # a budget of memory
+
 
 class Coverage:
     """Greedy facility location: each pick most lowers the rows' squared distance to a labelled row.
@@ -19,7 +21,7 @@ class Coverage:
         points = points - centre
         self._distances = torch.cdist(points, points).square()
         self._nearest = self._distances.amax(1)
-        for part in labelled.reshape(len(labelled), points.shape[1]).float().split(4096):
+        for part in labelled.reshape(len(labelled), points.shape[1]).float().split(_LABELLED_AT_ONCE):
             if len(part):
                 self._nearest = self._nearest.minimum(torch.cdist(points, part - centre).square().amin(1))
         self._weights = weights.float()

@@ -20,14 +20,20 @@ from fewbayes.likelihoods.base import Predictive
 
 STRATEGIES = ("variance", "entropy", "bald", "random", "thompson")
 
+# Budgets of time. Larger values would estimate the gains more precisely.
 _DRAWS = 512
-_SHORTLIST = 1024  # rows compared jointly
-_SCREENED = 16_384  # rows of a large pool that stand for it, where a gain is summed over the pool
-_JOINT_PICKS = 256  # beyond which the draws have little more to say
+_SHORTLIST = 1024  # rows that are compared jointly
+_SCREENED = 16_384  # rows that stand for a large pool, where a gain is summed over the pool
+_JOINT_PICKS = _DRAWS // 2  # each pick uses up one of the directions that the draws span
 _EXCHANGED = 8  # the largest batch that is improved after its greedy choice
-_ELEMENTS = 8  # of a target that is a vector or an image, which stand for the whole
+_EXCHANGE_ROUNDS = 2
+_ELEMENTS = 8  # elements that stand for a whole target that is a vector or an image
+# Budgets of memory.
 _NUMBERS_AT_ONCE = 2**24
-_COMPONENTS = 1024  # room, in those numbers, for a predictive and the work of making it
+_COMPONENTS = 1024  # the numbers that one output of a predictive is assumed to take
+
+_TINY = 1e-30  # keeps a variance or a weight above zero
+_NEGLIGIBLE_GAIN = 1e-6  # as a share of the first pick's; about the rounding error of float32
 
 
 class TaskPosterior(Protocol):
@@ -35,11 +41,11 @@ class TaskPosterior(Protocol):
 
     @property
     def classes(self) -> int:
-        """0 for a numeric target."""
+        """The number of classes, or 0 for a numeric target."""
 
     @property
     def elements(self) -> int:
-        """Of one row's target: 1, unless that is a vector or an image."""
+        """The size of one row's target, which is 1 unless it is a vector or an image."""
 
     def predict(self, x: Tensor) -> Predictive: ...
 
@@ -74,7 +80,7 @@ class Marginals(NamedTuple):
         epistemic = self.epistemic * share_left
         if not self.numeric:
             return epistemic + self.aleatoric if strategy == "entropy" else epistemic
-        noise = self.aleatoric.clamp(min=1e-30)
+        noise = self.aleatoric.clamp(min=_TINY)
         if strategy == "entropy":
             return 0.5 * (2 * math.pi * math.e * (epistemic + noise)).log()
         return 0.5 * (epistemic / noise).log1p()
@@ -110,7 +116,7 @@ def at_random(x: Tensor, n: int, seed: int) -> Choice:
 
 
 def cover(x: Tensor, n: int, seed: int, labelled: Tensor, posterior: TaskPosterior | None = None) -> Choice:
-    """Typical rows unlike each other and the `labelled` ones, favouring those that `posterior` doubts."""
+    """Typical rows unlike each other and the `labelled` ones, favouring those with uncertain predictions."""
 
     def choose(rows: Tensor, copies: Tensor, count: int) -> Choice:
         rows, weights = _screened(rows, copies, count, seed)
@@ -138,7 +144,7 @@ def _least_variance(
     rows, weights = _screened(rows, copies, n, seed)
     marginals = _marginals(posterior, x, rows)
     size = _shortlist_size(posterior, x)
-    order, stands_for = _priority_sample(weights * (marginals.epistemic + 1e-30), size, seed + 1)
+    order, stands_for = _priority_sample(weights * (marginals.epistemic + _TINY), size, seed + 1)
     short = order[:size]
     joint = _joint(posterior, x[rows[short]], marginals.at(short), stands_for * weights[short], seed)
     barred = torch.zeros(len(short), dtype=torch.bool)
@@ -151,10 +157,10 @@ def _least_variance(
 def _exchanged(joint: Conditioning, n: int) -> list[int]:
     """A greedy batch, and then each of its rows in turn swapped for the best one given the others.
 
-    Greed alone starts in the middle of a curve, where a batch of two or four would have no row.
+    A greedy choice starts in the middle of a curve, but the best batch of two or four has no row there.
     """
     picks: list[int] = []
-    for _ in range(3 * n):
+    for _ in range((1 + _EXCHANGE_ROUNDS) * n):
         picks = picks[1 - n :]
         gains = joint.given(picks).gain
         picks.append(int(gains.index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf).argmax()))
@@ -170,7 +176,7 @@ def _most_information(
         return Choice(rows[alone.argmax()][None], alone.max()[None])
     # The very best rows of a large pool are often all alike, so half the shortlist is a weighted sample.
     size = _shortlist_size(posterior, x)
-    priority = (alone - alone.min() + 1e-30) / _uniform(len(rows), seed)
+    priority = (alone - alone.min() + _TINY) / _uniform(len(rows), seed)
     priority[alone.topk(min(size // 2, len(rows))).indices] = math.inf
     order = priority.argsort(descending=True, stable=True)
     short = marginals.at(order[:size])
@@ -229,7 +235,7 @@ def _joint(
         return Conditioning.of_probabilities(draws, weights)
     # The draws give correlations; variances are known exactly, and calibrated.
     values = draws[..., 0].double()
-    drawn_variance = values.var(0, correction=0).mean(1).clamp(min=1e-30)
+    drawn_variance = values.var(0, correction=0).mean(1).clamp(min=_TINY)
     values = (values - values.mean(0)) * (marginals.epistemic / drawn_variance).sqrt()[:, None]
     return Conditioning.of_values(values, marginals.aleatoric, weights)
 
@@ -247,7 +253,7 @@ def _greedy(gain: Callable[[], Tensor], observe: Callable[[int], None], n: int) 
             .index_fill(0, torch.tensor(picks, dtype=torch.int64), -math.inf)
         )
         best = float(gains.max())
-        if best == -math.inf or (picks and abs(best) <= 1e-6 * abs(scores[0])):
+        if best == -math.inf or (picks and abs(best) <= _NEGLIGIBLE_GAIN * abs(scores[0])):
             break
         picks.append(int(gains.argmax()))
         scores.append(best)
@@ -291,7 +297,7 @@ def _without_copies(x: Tensor, n: int, choose: Callable[[Tensor, Tensor, int], C
 
 
 def _uniform(count: int, seed: int) -> Tensor:
-    """On (0, 1]. The place keeps these apart from the numbers that functions are drawn with."""
+    """Uniform numbers on (0, 1], from a different stream than the one that functions are drawn with."""
     return 1 - torch.rand(count, dtype=torch.float64, generator=torch_generator(seed, Stream.DRAWS, 1, 1))
 
 

@@ -25,8 +25,9 @@ from fewbayes.networks.base import Weights
 Structure = Literal["diagonal", "kronecker", "full"]
 # What adds up over rows: "diagonal", or "full", or "outer", "inner" and "places".
 CurvatureSums = dict[str, Tensor]
-# The side of the largest matrix to decompose. A block that needs more takes the next coarser structure.
+# A budget of time: the side of the largest matrix to decompose. A larger block takes a coarser structure.
 WIDEST = 2500
+_FLOATS_AT_ONCE = 2**22  # a budget of memory
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class CurvatureBlock:
         return {"outer": _matrix(left, self.outer), "inner": inner, "places": self.places}
 
     def grown(self, out: int) -> "CurvatureBlock":
-        """With no curvature in the further rows of a matrix that now has `out`, as when a class is new."""
+        """The block of a matrix that has grown to `out` rows, as for a new class. They have no curvature."""
         more = out - len(self.values)
         if not more:
             return self
@@ -91,14 +92,14 @@ class CurvatureBlock:
         return steps if self.outer is None or self.inner is None else self.outer @ steps @ self.inner.T
 
     def variance(self, jacobian: Jacobian, variances: Tensor) -> Tensor:
-        """Of each output (rows, outputs), given the weights' `variances` (out, in) in this basis."""
+        """The outputs' variances (rows, outputs), from the weights' `variances` (out, in) in this basis."""
         if self.basis is not None:
             each = jacobian.inner[:, 0] @ self.basis.unflatten(0, self.values.shape)
             return torch.einsum("kno,onp->nkp", jacobian.outer[:, :, 0], each).square() @ variances.flatten()
         return self._in_basis(jacobian).variance(variances)
 
     def change(self, jacobian: Jacobian, steps: Tensor) -> Tensor:
-        """Of each output (samples, rows, outputs), for `steps` (samples, out, in) in this basis."""
+        """The outputs' changes (samples, rows, outputs), for `steps` (samples, out, in) in this basis."""
         return self._in_basis(jacobian).along(steps if self.basis is None else self.restored(steps))
 
     def row_covariances(self, variances: Tensor) -> Tensor:
@@ -148,7 +149,7 @@ def loss_jacobians(
         outputs, jacobians = linearised(rows, softmax_hessian_factor if classes else each_output)
         yield outputs, jacobians
         held = sum(jacobian.outer.numel() + jacobian.inner.numel() for jacobian in jacobians.values())
-        first, size = first + size, max(1, 2**22 * len(rows) // held)
+        first, size = first + size, max(1, _FLOATS_AT_ONCE * len(rows) // held)
 
 
 def diagonal_curvature(function: Functional, weights: Weights, x: Tensor, classes: bool) -> dict[str, Tensor]:
@@ -162,7 +163,7 @@ def diagonal_curvature(function: Functional, weights: Weights, x: Tensor, classe
 
 
 def _full(jacobian: Jacobian) -> Tensor:
-    """(out, in, out, in), for a layer that is applied once a row."""
+    """The full block (out, in, out, in), for a layer that is applied once a row."""
     outer, inner = jacobian.outer[:, :, 0], jacobian.inner[:, 0]
     couplings = torch.einsum("kno,knp->onp", outer, outer)
     full = inner.new_empty(jacobian.shape * 2)

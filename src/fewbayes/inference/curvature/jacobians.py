@@ -33,7 +33,7 @@ class Jacobian(NamedTuple):
         return self.outer.shape[-1], self.inner.shape[-1]
 
     def dense(self) -> Tensor:
-        """(directions, rows, out, in)."""
+        """The derivatives in full, (directions, rows, out, in)."""
         return self.outer.mT @ self.inner
 
     def squares(self) -> Tensor:
@@ -51,7 +51,7 @@ class Jacobian(NamedTuple):
         return derivatives @ derivatives.T
 
     def variance(self, variances: Tensor) -> Tensor:
-        """(rows, directions), for independent weights with `variances` (out, in)."""
+        """The variances (rows, directions), for independent weights with `variances` (out, in)."""
         if self.inner.shape[1] == 1:
             return (self.outer[:, :, 0].square() * (self.inner[:, 0].square() @ variances.T)).sum(2).T
         return torch.stack([((o.mT @ self.inner).square() * variances).sum((1, 2)) for o in self.outer], 1)
@@ -73,7 +73,7 @@ Linearised = Callable[[Tensor, Directions], tuple[Tensor, dict[str, Jacobian]]]
 class Functional:
     """A network as a function of its weights. Rows must not affect each other."""
 
-    module: nn.Module  # whose parameters' names the weights have, and whose layers `forward` calls
+    module: nn.Module  # the weights are named as its parameters are, and `forward` calls its layers
     forward: Callable[[Weights, Tensor], Tensor]  # (rows, ...) -> (rows, outputs)
     vmappable: bool = True
 
@@ -215,6 +215,7 @@ def _padding(layer: nn.Conv2d) -> list[int]:
 
 
 def _agree(computed: Tensor, truth: Tensor) -> bool:
+    """Whether the two are equal but for float32's rounding."""
     if computed.numel() != truth.numel():
         return False
     return bool((computed.flatten() - truth.flatten()).norm() <= 1e-3 * truth.norm() + 1e-6)

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 class SetTransformer(nn.Module):
     """Pre-norm blocks (Xiong et al. 2020) with no positions, so the order of examples does not matter.
 
-    A learnt task token joins the examples. It is there to attend to when they are none, the share of
-    attention left to it tells how many they are, and its output sums up the task.
+    A learnt task token joins the examples. It gives a query something to attend to when there are none. The
+    share of attention left to it shows how many examples there are, and its output summarises the task.
     """
 
     def __init__(self, width: int, depth: int, heads: int) -> None:

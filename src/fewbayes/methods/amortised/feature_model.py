@@ -9,12 +9,21 @@ from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
 from fewbayes.core.randomness import Noise
 from fewbayes.methods.base import State
-from fewbayes.methods.episodic import EpisodicMethod, EpisodicModel
+from fewbayes.methods.episodic import (
+    FINAL_RATE,
+    GRADIENT_CLIP,
+    MOST_TASKS_AT_ONCE,
+    EpisodicMethod,
+    EpisodicModel,
+)
 from fewbayes.methods.settings import within
 from fewbayes.networks.building import build_features
 from fewbayes.networks.features import embedded_episodes
 from fewbayes.networks.masks import Masks
 from fewbayes.training.loop import Schedule
+
+_TRAINING_STEPS = 2000
+_MOST_PREDICTED_FLOATS = 2**25  # a budget of memory for predicting, however large `memory_mb` is
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,21 +58,20 @@ class FeatureModel(EpisodicModel):
         self._floats = method.memory_mb * 2**20 // problem.dtype.itemsize
 
     def features_of(self, episodes: Episodes, noise: Noise) -> Episodes:
-        """For training: with dropout on."""
+        """The episodes with features in place of inputs. Dropout is on, so this is for training."""
         masks = Masks(noise, len(episodes.task), per_row=True) if self.features.drops else None
         return embedded_episodes(self.features, episodes, masks)
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         rows = max(shape.ways, 1) * (shape.shots[1] + shape.queries)
-        return Schedule(
-            2000, self._learning_rate, final_rate=0.05, clip=10.0, chunk=self.tasks_at_once(2 * rows)
-        )
+        chunk = self.tasks_at_once(2 * rows)  # the backward pass about doubles a row's memory
+        return Schedule(_TRAINING_STEPS, self._learning_rate, FINAL_RATE, clip=GRADIENT_CLIP, chunk=chunk)
 
     def tasks_at_once(self, examples: int) -> int:
-        return min(max(1, self._floats // (max(examples, 1) * self.floats_per_row)), 1024)
+        return min(max(1, self._floats // (max(examples, 1) * self.floats_per_row)), MOST_TASKS_AT_ONCE)
 
     def rows_at_once(self, state: State) -> int:
-        return max(1, min(self._floats, 2**25) // self.floats_per_row)
+        return max(1, min(self._floats, _MOST_PREDICTED_FLOATS) // self.floats_per_row)
 
 
 def class_sums(examples: Rows, classes: int) -> tuple[Tensor, Tensor]:

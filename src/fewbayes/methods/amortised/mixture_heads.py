@@ -15,7 +15,7 @@ from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 
-NOISE_FLOOR = 1e-3  # a standard deviation, in coded units
+NOISE_FLOOR = 1e-3  # a standard deviation in coded units, which keeps the loss finite on noiseless targets
 
 
 class LowRankGaussians(NamedTuple):
@@ -30,7 +30,7 @@ class LowRankGaussians(NamedTuple):
         return Gaussians(self.log_weights, self.means, self.factors.square().sum(3), self.noise)
 
     def joint_log_prob(self, rows: Rows) -> Tensor:
-        """Of all of each task's real rows, (tasks,)."""
+        """The joint log probability (tasks,) of each task's real rows."""
         return self._solved(rows)[0].logsumexp(1)
 
     def given(self, examples: Rows) -> "LowRankGaussians":
@@ -45,7 +45,7 @@ class LowRankGaussians(NamedTuple):
         return LowRankGaussians(log_weights.log_softmax(1), means, whitened.to(factors), noise)
 
     def _solved(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Log weight plus evidence, by the Woodbury identity; and L, e, where z is N(L⁻ᵀe, (LLᵀ)⁻¹)."""
+        """Each component's log weight plus log evidence, and L and e such that z is N(L⁻ᵀe, (LLᵀ)⁻¹)."""
         real = rows.mask[:, None]
         scale = self.noise.rsqrt() * real
         residuals = ((rows.y[:, None] - self.means) * scale).double()
@@ -97,6 +97,7 @@ class NumberHead(nn.Module):
     def forward(self, task: Tensor, rows: Tensor, examples: Rows, x: Tensor) -> LowRankGaussians:
         outputs = self.outputs(rows).unflatten(2, (-1, 2 + self._rank)).transpose(1, 2)
         means, raw_noise, factors = outputs.split([1, 1, self._rank], dim=3)
+        # The shift starts the noise at a third of the target's spread: softplus(−1) is 0.31.
         noise = (nn.functional.softplus(raw_noise[..., 0] - 1) + NOISE_FLOOR).square()
         return LowRankGaussians(self.weights(task), means[..., 0], factors / self._rank, noise).given(
             examples

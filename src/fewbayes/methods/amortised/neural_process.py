@@ -25,7 +25,10 @@ from fewbayes.networks.features import embedded
 from fewbayes.training.loop import Schedule
 from fewbayes.training.run import Run
 
-FEWEST_STEPS, MOST_STEPS, TASKS_PER_STEP = 1000, 5000, 32
+# Budgets of time. Between the limits, a fixed set of tasks gets two steps for each task.
+FEWEST_STEPS = 1000
+MOST_STEPS = 5000
+TASKS_PER_STEP = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +39,10 @@ class NeuralProcess(FeatureMethod):
 
     Attributes:
         hidden: By default vectors reach the transformer as they are, and images through four convolutions.
-        width: Of a token. It must be a multiple of `heads`.
-        depth: Attention blocks.
-        heads: Of attention, in each block.
-        components: Of the predicted mixture: by default 4 for numbers, and 16 for classes.
+        width: The width of a token. It must be a multiple of `heads`.
+        depth: The number of attention blocks.
+        heads: The number of attention heads in each block.
+        components: The size of the predicted mixture: by default 4 for numbers, and 16 for classes.
         rank: For numbers, the directions in which the functions of one component vary together.
     """
 
@@ -80,7 +83,7 @@ class NeuralProcessModel(FeatureModel):
         self.to(problem.dtype)
 
     def _mixture(self, examples: Rows, x: Tensor) -> LowRankGaussians | Classifiers:
-        """From the features of examples and of queries."""
+        """The predicted mixture, from the features of the examples and of the queries."""
         labels = nn.functional.pad(self.head.encoded(examples.y), (0, 1), value=1)
         labels = nn.functional.pad(labels, (0, 0, 0, x.shape[1]))
         tokens = self.embedding(torch.cat([torch.cat([examples.x, x], dim=1), labels], dim=2))

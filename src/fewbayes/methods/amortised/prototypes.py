@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
-from fewbayes.core.randomness import Noise, Stream, numpy_generator
+from fewbayes.core.randomness import Noise
 from fewbayes.inference.calibration import Trial
 from fewbayes.inference.losses import ABSENT_LOGIT, class_log_prob
 from fewbayes.likelihoods.base import Predictive
@@ -22,6 +22,8 @@ from fewbayes.methods.base import Context, State, Traits
 from fewbayes.networks.features import embedded
 from fewbayes.training.loop import Schedule
 from fewbayes.training.run import Run
+
+_LOG_SCALES_TRIED = [third / 3 for third in range(-12, 4)]  # starting scales of distances, from 0.02 to 2.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +77,7 @@ class PrototypeModel(FeatureModel):
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         if self.residual is not None and not self.residual.correction.any():
-            drawn = tasks.draw(numpy_generator(run.seed, Stream.SPLIT, 1), 32, self.episode_shape(run))
+            drawn = self.first_episodes(tasks, run)
             episodes = Episodes(drawn.support.to(run.device), drawn.query.to(run.device), drawn.task)
             rows = episodes.query.x[episodes.query.mask]
             self.residual.choose_scales(rows, lambda: self.loss(episodes, Noise(run.seed)))
@@ -83,7 +85,7 @@ class PrototypeModel(FeatureModel):
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         schedule = super().schedule(tasks, shape)
-        # The best correction to good embeddings is a small one, which is soon passed.
+        # Good embeddings need only a small correction, and rare checks would step past it.
         return schedule if self.residual is None else replace(schedule, check_every=20, patience=15)
 
     def _classifier(self, examples: Rows, classes: int) -> State:
@@ -148,7 +150,7 @@ class _Residual(nn.Module):
 
     @torch.no_grad()
     def choose_scales(self, rows: Tensor, loss: Callable[[], Tensor]) -> None:
-        """An embedding's own units mean something, and those of unlike measurements do not."""
+        """Choose by `loss` between raw units, which suit embeddings, and standardised ones."""
         std = rows.std(0, correction=0)
         self.centre, self.std = rows.mean(0), std.where(std > 0, std.max().clamp(min=1e-6))
 
@@ -158,7 +160,7 @@ class _Residual(nn.Module):
             self.log_scale.fill_(log_scale)
             return float(loss())
 
-        set_and_score(min(product((1, 0), [third / 3 for third in range(-12, 4)]), key=set_and_score))
+        set_and_score(min(product((1, 0), _LOG_SCALES_TRIED), key=set_and_score))
 
 
 def _logits(classifier: State, features: Tensor) -> Tensor:

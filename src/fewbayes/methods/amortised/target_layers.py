@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-SMALLEST_PICTURE = 8
 COARSEST = 4  # a picture is halved until its sides are at most this
-CHANNELS = 16  # at half the picture's size; they double with each further halving, up to 8 times as many
+SMALLEST_PICTURE = 2 * COARSEST  # a target with a shorter side is treated as a vector
+CHANNELS = 16  # at half the picture's size; they double with each further halving
+MOST_CHANNELS = 128
 
 
 def elu_layers(*widths: int) -> nn.Sequential:
@@ -27,7 +28,7 @@ def _pyramid(shape: Sequence[int]) -> list[tuple[int, int, int]]:
     levels = [(channels, height, width)]
     while max(height, width) > COARSEST:
         height, width = math.ceil(height / 2), math.ceil(width / 2)
-        levels.append((CHANNELS * min(2 ** (len(levels) - 1), 8), height, width))
+        levels.append((min(CHANNELS * 2 ** (len(levels) - 1), MOST_CHANNELS), height, width))
     return levels
 
 

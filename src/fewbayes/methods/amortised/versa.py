@@ -24,7 +24,10 @@ from fewbayes.methods.settings import within
 from fewbayes.networks.built_in import perceptron
 from fewbayes.networks.features import embedded
 
-FIRST_LOG_VARIANCE = -6.0  # of a class's weights, so that noise does not drown the first gradients
+# Log variances start low, so that sampling noise does not drown the first gradients.
+FIRST_LOG_VARIANCE = -6.0  # of a class's weights
+FIRST_CODE_LOG_VARIANCE = -2
+_LOG_VARIANCE_LIMITS = (-14, 10)  # standard deviations from 0.001 to 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +35,12 @@ class VERSA(FeatureMethod):
     """Amortised inference: adapting is one forward pass, for any number of examples and of new classes.
 
     Attributes:
-        width: Of VERSA's own layers, which follow the features, and of the code ψ.
-        samples: Functions to predict with.
+        width: The width of VERSA's own layers, which follow the features, and of the code ψ.
+        samples: The number of functions to predict with.
         training_samples: The same for the loss: by default 10, or 1 for an image or vector as
             target. With 1 nothing rewards spread, and it shrinks away.
-        noise_std: Of a numeric target about the function, in standardised units. By default it is learnt.
+        noise_std: The standard deviation of a numeric target about the function, in standardised units.
+            By default it is learnt.
         joint: Score each sample on all of a task's queries together, not on one at a time as published.
             Only then is a sample rewarded for being one whole, plausible function.
     """
@@ -91,7 +95,7 @@ class ClassHeadModel(FeatureModel):
         self.to(problem.dtype)
 
     def posterior(self, examples: Rows, classes: int) -> MeanField:
-        """Over each class's weights, then its bias: (tasks, classes, width + 1)."""
+        """The Gaussian over each class's weights and then its bias, (tasks, classes, width + 1)."""
         sums, counts = class_sums(examples, classes)
         means, scarcity = sums / counts.clamp(min=1), 1 / (1 + counts)
         if self.problem.new_classes:
@@ -128,7 +132,7 @@ class ClassHeadModel(FeatureModel):
         tasks, classes, size = q.mean.shape
         standard = Noise(context.run.seed).normal((tasks, classes, self.method.samples, size), q.mean)
         if self.problem.new_classes:
-            # Noise goes to classes in an order of their own, so that their numbering does not matter.
+            # Noise is given to classes by the rank of their weights, so that their numbering does not matter.
             rank = q.mean.sum(2).argsort(1).argsort(1)
             standard = standard.take_along_dim(rank[..., None, None], dim=1)
         weights = MeanField(*(part[:, None] for part in q)).sample(standard.transpose(1, 2))
@@ -174,7 +178,7 @@ class DecoderModel(FeatureModel):
         layers[-1].weight.chunk(2)[1].zero_()  # every task starts with the same variance
 
     def posterior(self, examples: Rows) -> MeanField:
-        """Over the code, (tasks, 1, width)."""
+        """The Gaussian over the code, (tasks, 1, width)."""
         y = examples.y
         if self.problem.classes:
             index = torch.arange(self.problem.classes, device=y.device)
@@ -183,10 +187,10 @@ class DecoderModel(FeatureModel):
         mask = examples.mask[:, None].to(encodings.dtype)
         count = mask.sum(2, keepdim=True)
         average, scarcity = mask @ encodings / count.clamp(min=1), 1 / (1 + count)
-        # A posterior trusts a few examples' average less, and that product is slow to learn.
+        # A posterior shrinks the average of few examples. The product is given, as it is slow to learn.
         pooled = torch.cat([average, average * scarcity, scarcity], dim=2)
         mean, log_variance = self.amortiser(pooled).chunk(2, dim=2)
-        return MeanField(mean, _bounded(log_variance - 2))
+        return MeanField(mean, _bounded(log_variance + FIRST_CODE_LOG_VARIANCE))
 
     def _codes(self, examples: Rows, noise: Noise, count: int) -> Tensor:
         q = self.posterior(examples)
@@ -224,4 +228,4 @@ def _with_ones(features: Tensor) -> Tensor:
 
 def _bounded(log_variance: Tensor) -> Tensor:
     """Examples far outside the training range must not overflow a variance."""
-    return log_variance.clamp(-14, 10)
+    return log_variance.clamp(*_LOG_VARIANCE_LIMITS)

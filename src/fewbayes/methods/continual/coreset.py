@@ -33,7 +33,7 @@ def chosen_rows(x: Tensor, count: int, rule: Rule, rng: np.random.Generator) -> 
 
 
 def k_centre(x: Tensor, count: int) -> list[int]:
-    """The first row, then again and again the row farthest from its nearest chosen one."""
+    """Greedy k-centre: the first row, and then each time the row farthest from all that are chosen."""
     points = x.flatten(1) - x[0].flatten()  # so that large values do not swamp small distances
     lengths = points.square().sum(1)
     nearest, chosen = lengths.clone(), [0]

@@ -125,7 +125,7 @@ class EWCModel(HeadedModel):
         outputs = head.in_use(_outputs(head.network, _weights(state, head), x, state))
         noise = outputs.new_tensor(self.method.noise or 1.0).square()
         if (errors := state.get(f"errors.head{head.number}")) is not None:
-            # A few errors say little, so the target's own variance keeps a share that soon fades.
+            # A few errors say little, so a share of the target's variance is added: 1/8 after one error.
             noise = errors[1] / errors[0] + noise / (1 + errors[0]) ** 3
         return self._mixture(outputs, noise)
 

@@ -1,4 +1,4 @@
-"""A mean-field posterior as one flat vector while it is in use, and by the weights' names in a state."""
+"""A mean-field posterior is one flat vector while it is in use, and is stored by the weights' names."""
 
 import math
 from dataclasses import dataclass
@@ -11,15 +11,17 @@ from fewbayes.methods.base import State
 from fewbayes.networks.heads import OutputHead
 
 NOISE = "log-noise"
-NOISE_PRIOR = (-2.0, math.log(9.0))  # the mean and log variance of a log noise variance
-# Training starts sure of the weights and of the rows, so that units find a use before the KL prunes them.
+# The mean and log variance of a log noise variance. Within two standard deviations of this weak prior, the
+# noise ranges from 0.02 to 7 times the target's spread.
+NOISE_PRIOR = (-2.0, math.log(9.0))
+# Training starts with narrow weights and little noise, so that units find a use before the KL prunes them.
 FIRST_LOG_VARIANCE = -7.0
 FIRST_LOG_NOISE = -4.0
 
 
 @dataclass(frozen=True)
 class FlatLayout:
-    """For one head. The logs of the noise variances that are learnt are further weights, the last."""
+    """The layout of one head's weights, which are followed by the logs of any learnt noise variances."""
 
     head: OutputHead
     noise_levels: int

@@ -19,6 +19,7 @@ from fewbayes.training.run import Run
 # Deeper mean-field networks prune more of themselves, and underfit small tables.
 DENSE_WIDTHS = (64,)
 CONVOLUTION_WIDTHS = (32, 32)
+_FLOATS_AT_ONCE = 2**23  # a budget of memory
 
 
 class HeadedModel(Model):
@@ -65,13 +66,13 @@ class HeadedModel(Model):
         return OutputHead.of(self.network, number, int(state[f"classes.head{number}"]))
 
     def _mixture(self, outputs: Tensor, noise: Tensor) -> Predictive:
-        """Of equally likely functions (components, rows, ...). Classes ignore the `noise` variance."""
+        """An equal mixture of functions (components, rows, ...). Classes ignore the `noise` variance."""
         if self.problem.kind == "classification":
             return Categoricals.of_samples(outputs[None])
         return Gaussians.of_samples(outputs[None], noise)
 
     def rows_at_once(self, state: State) -> int:
-        return max(16, min(4096, 2**23 // max(self.network.floats_per_row, 1)))
+        return max(16, min(4096, _FLOATS_AT_ONCE // max(self.network.floats_per_row, 1)))
 
 
 def _count(value: int, like: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from fewbayes.core.randomness import Noise
 from fewbayes.networks.base import Network, Parts
 from fewbayes.networks.heads import layer_by_layer, layer_calls
 
-VARIANCE_FLOOR = 1e-9
+VARIANCE_FLOOR = 1e-9  # the square root has an infinite gradient at zero
 
 
 class LocallyNoisy:

@@ -31,9 +31,14 @@ from fewbayes.training.loop import Schedule
 from fewbayes.training.rows import Draw, minibatches, minimise
 from fewbayes.training.run import Run
 
-RATE = 0.01
+LEARNING_RATE = 0.01
 VARIANCE_RATE = 5.0  # log variances have far to go, so they move this much faster than means
+# Budgets of time. Training is long, because variances settle well after accuracy does.
+_PASSES = 100
+_FEWEST_STEPS = 1000
+_MOST_STEPS = 10_000
 MOST_CORESET_STEPS = 400  # the copy starts near its optimum
+_FLOATS_AT_ONCE = 2**21  # a budget of memory
 FEWEST_ROWS = 64  # smaller batches are repeated: each copy is a further sample, at almost no cost
 
 
@@ -45,12 +50,12 @@ class VI(OneTaskNetwork):
         hidden: By default (64,), or (32, 32) filters for images.
         noise: Standard deviation of a numeric target about the network's output, in standard
             deviations of the target (its own units with `standardise=False`). By default it is learnt.
-        prior_precision: Of each weight, about 0.
+        prior_precision: The precision of each weight's Gaussian prior, whose mean is 0.
         kl_weight: Below 1, the posterior is tempered: narrower, with fewer units pruned.
-        learning_rate: Of Adam, by default 0.01. It falls to 0 along a cosine.
+        learning_rate: Adam's rate, by default 0.01. It falls to 0 along a cosine.
         batch_size: Noisy gradients would widen the posterior, so a size below the default is raised
             towards it as far as modest memory allows. The number of steps does not depend on it.
-        samples: Weight samples in a prediction.
+        samples: The number of weight samples in a prediction.
     """
 
     name = "vi"
@@ -105,7 +110,7 @@ class VIModel(HeadedModel):
         method, network, noisy = self.method, head.network, LocallyNoisy(head.network)
         precision, kl_share = 1 / prior.variance, method.kl_weight / len(x)
 
-        # Adam's jitter in a weight that earlier rows have pinned is forgetting, so it takes smaller steps.
+        # Weights that earlier rows have pinned take smaller steps, or Adam's jitter would undo them.
         step_scale = prior.std.sqrt().clamp(max=1)
 
         def loss(moving: dict[str, Tensor], batch: Rows, noise: Noise) -> Tensor:
@@ -135,15 +140,14 @@ class VIModel(HeadedModel):
         return minibatches(x, y, size)
 
     def _schedule(self, y: Tensor) -> Schedule:
-        """It is long: variances settle well after accuracy does."""
-        steps = min(max(100 * len(y) // usual_batch_size(y), 1000), 10_000)
-        rate = RATE if self.method.learning_rate is None else self.method.learning_rate
+        steps = min(max(_PASSES * len(y) // usual_batch_size(y), _FEWEST_STEPS), _MOST_STEPS)
+        rate = LEARNING_RATE if self.method.learning_rate is None else self.method.learning_rate
         # A numeric target's first gradients are huge, and Adam must soon forget them.
         memory = 0.95 if self.problem.kind == "regression" else 0.999
         return Schedule(steps, rate, final_rate=0, betas=(0.9, memory))
 
     def _expected_log_probs(self, outputs: Tensor, y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        """In closed form over the log noise, whose posterior has this `mean` and `variance`."""
+        """The log likelihood, averaged in closed form over a log noise of this `mean` and `variance`."""
         if self.problem.kind == "classification":
             return class_log_prob(outputs, y)
         if self.method.noise is not None:
@@ -152,7 +156,7 @@ class VIModel(HeadedModel):
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         head = self._head(state)
-        posterior, seed = self._predicting(state, head), int(state["seed"])
+        posterior, seed = self._predicting_posterior(state, head), int(state["seed"])
         generator = torch_generator(seed, Stream.POSTERIOR)
         pairs = (normal for _ in repeat(None) for normal in antithetic_normals(2, posterior.mean, generator))
         outputs = self._sampled(posterior, state, head, x[0], islice(pairs, self.method.samples))
@@ -165,12 +169,12 @@ class VIModel(HeadedModel):
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         head = self._head(state)
-        posterior = self._predicting(state, head)
+        posterior = self._predicting_posterior(state, head)
         return self._sampled(posterior, state, head, x, _normals(posterior.mean, count, seed))
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
         head = self._head(state)
-        posterior, network = self._predicting(state, head), head.network
+        posterior, network = self._predicting_posterior(state, head), head.network
         return [
             module_with(network, posterior.sample(normal)[: network.size], state["statistics"][0])
             for normal in _normals(posterior.mean, count, seed)
@@ -178,11 +182,11 @@ class VIModel(HeadedModel):
 
     def weight_beliefs(self, state: State) -> dict[str, tuple[Tensor, Tensor]]:
         head = self._head(state)
-        posterior = self._predicting(state, head)
+        posterior = self._predicting_posterior(state, head)
         means, stds = map(self._layout(state, head).named, (posterior.mean, posterior.std))
         return {name: (means[name], stds[name]) for name in head.network.names}
 
-    def _predicting(self, state: State, head: OutputHead) -> MeanField:
+    def _predicting_posterior(self, state: State, head: OutputHead) -> MeanField:
         return self._layout(state, head).recalled(state, f"copy{head.number}" if self.coreset else "weights")
 
     def _sampled(
@@ -190,7 +194,7 @@ class VIModel(HeadedModel):
     ) -> Tensor:
         """A whole function (rows, ...) for each of `normals`, as many at a time as fit in modest memory."""
         network, outputs = head.network, []
-        together = max(1, 2**21 // (network.size + len(x) * network.floats_per_row))
+        together = max(1, _FLOATS_AT_ONCE // (network.size + len(x) * network.floats_per_row))
         while group := list(islice(normals, together)):
             weights = posterior.sample(torch.stack(group))[:, : network.size]
             outputs.append(head.in_use(network(x[None], weights, statistics=state["statistics"])))

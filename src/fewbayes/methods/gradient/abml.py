@@ -50,7 +50,7 @@ class ABML(GradientMethod):
             its gradient, and classes have weak gradients: so by default 0.002 for numbers, 0.001 for classes.
         initial_std: σ before training.
         precision_prior: Shape a and rate b of the Gamma prior on each weight's precision.
-        samples: Networks to predict with.
+        samples: The number of networks to predict with.
         training_samples: Networks that estimate F and its gradient. They come in mirrored pairs.
         query_samples: Networks whose mixture predicts the queries in training: by default 8 for numbers
             and 2 for classes. With 0, training lowers F over examples and queries, as published.
@@ -149,7 +149,7 @@ class ABMLModel(GradientModel):
         return (total + self.hyperprior_penalty() / self._task_count) / rows.mask.shape[1]
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
-        # A family has no end of tasks, but training sees only so many.
+        # A family has endless tasks, so count those that training will see.
         steps = run.steps or self.training_steps
         self._task_count = steps * (run.tasks_per_step or TASKS_PER_STEP)
         return super().learn(tasks, run)

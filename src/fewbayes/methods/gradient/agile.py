@@ -27,7 +27,7 @@ from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.masks import Masks
 from fewbayes.training.run import Run
 
-TRAINING_SAMPLES = 4
+TRAINING_SAMPLES = 4  # a budget of time: each is a further pass over the queries
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,8 @@ from fewbayes.methods.gradient.settings import (
 from fewbayes.methods.gradient.stein_loop import Particles, SteinLoop
 from fewbayes.methods.settings import within
 
+_LARGEST_LOG_PRECISION = 30  # a precision beyond e³⁰, or below its inverse, has diverged
+
 
 @dataclass(frozen=True, kw_only=True)
 class BFA(GradientMethod):
@@ -101,7 +103,7 @@ class SteinModel(GradientModel):
         self, method: BFA | BMAML, problem: Problem, objective: Callable[["SteinModel", Rows, Rows], Tensor]
     ) -> None:
         particles = Initialisation.point(method, problem).as_particles(method.particles, method.last_layer)
-        # Under the chaser loss, learnt steps would learn to stand still.
+        # Step sizes are fixed, because steps of zero would minimise the chaser loss.
         super().__init__(method, problem, particles, "fixed", method.particles)
         self._objective = objective
         self.has_noise = isinstance(self.likelihood, Gaussian)
@@ -122,7 +124,7 @@ class SteinModel(GradientModel):
         return Particles(self.network.where_used(self.start(tasks), 0), torch.stack(log_precisions, dim=2))
 
     def query_outputs(self, weights: Tensor, support: Rows, query: Rows) -> Tensor:
-        """Of particles (tasks, particles, size), for rows that are given once for each."""
+        """The outputs of particles (tasks, particles, size). Rows are given once for each particle."""
         parts = self.network.parts(weights.flatten(0, 1))
         statistics = self.network.statistics(support.x, support.mask, parts)
         return self.network(query.x, parts, statistics=statistics)
@@ -139,7 +141,7 @@ class SteinModel(GradientModel):
 
         def losses(particles: Tensor) -> Tensor:
             each = loop.descent.losses(particles[..., :size].flatten(0, 1), own).view(-1, self.copies)
-            return each.where(particles[..., -1].abs() < 30, math.nan)  # a precision can diverge too
+            return each.where(particles[..., -1].abs() < _LARGEST_LOG_PRECISION, math.nan)
 
         end = backtracked(attempt, losses, losses(torch.cat(start, dim=2)))
         state = self.state(end[..., :size].flatten(0, 1), examples, context)

@@ -11,7 +11,8 @@ from fewbayes.methods.gradient.settings import GradientMethod
 from fewbayes.networks.base import Network
 from fewbayes.networks.building import build_network, split_last_layer
 
-JITTER = 0.01  # identical particles never separate, and not every layer can be initialised afresh
+# Identical particles never separate, and not every layer can be initialised afresh, so noise is added.
+JITTER = 0.01
 
 
 class Initialisation(NamedTuple):
@@ -38,5 +39,5 @@ class Initialisation(NamedTuple):
 
 
 def jittered(weights: Tensor) -> Tensor:
-    """By the global generator: seed it first."""
+    """The weights plus noise from the global generator, which the caller must seed."""
     return weights + JITTER * torch.randn(weights.shape, dtype=weights.dtype).to(weights.device)

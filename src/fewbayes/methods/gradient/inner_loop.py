@@ -19,7 +19,8 @@ from fewbayes.networks.masks import Masks
 
 # A step size for each of a network's tensors: a number, or a tensor that broadcasts against it.
 Rates = Sequence[float | Tensor]
-NARROW = 8192  # weights; beyond this, low-rank steps gain more than a written-out meta-gradient
+NARROW = 8192  # with more weights than this, low-rank steps are faster than a written-out meta-gradient
+_RETRY_SCALES = (0.3, 0.1, 1e-2, 1e-4, 1e-8)  # shorter steps for those that diverge; each costs a whole loop
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ class InnerLoop:
     jitter: Callable[[], Tensor] | None = None
 
     def losses(self, weights: Tensor | None, rows: Rows) -> Tensor:
-        """(entries,)."""
+        """Each entry's loss on `rows`, (entries,)."""
         return self.loss(rows)(self.network(rows.x, weights, mask=rows.mask))
 
     def gradient(self, weights: Tensor, rows: Rows) -> Tensor:
-        """Of the loss on `rows`, (entries, size)."""
+        """The gradient of the loss on `rows`, (entries, size)."""
         return flattened(self.gradient_by_part(self.network.parts(weights), rows))
 
     def gradient_by_part(self, parts: Parts, rows: Rows) -> Parts:
@@ -126,7 +127,7 @@ def backtracked(
 ) -> Tensor:
     """Each entry's first `attempt(scale)`, as the scale falls, whose losses are not far above `before`."""
     result = attempt(1.0)
-    for scale in (0.3, 0.1, 1e-2, 1e-4, 1e-8):
+    for scale in _RETRY_SCALES:
         stable = (loss(result) <= 2 * before + 1).view(len(result), -1).all(1)
         if stable.all():
             break
@@ -135,5 +136,5 @@ def backtracked(
 
 
 def repeated(rows: Rows, count: int) -> Rows:
-    """Each task `count` times running: the order of entries for particles and samples."""
+    """Each task `count` times in a row, which is the order of entries for particles and samples."""
     return rows if count == 1 else Rows(*(tensor.repeat_interleave(count, 0) for tensor in rows))

@@ -17,11 +17,14 @@ from fewbayes.methods.gradient.step_sizes import polyak_step
 from fewbayes.methods.gradient.support_loss import CrossEntropy, SquaredError, SupportLoss
 from fewbayes.networks.base import Network
 
-LEAST_LOG_VARIANCE = -14  # or a target with no noise at all would drive the loss to minus infinity
+LEAST_LOG_VARIANCE = -14  # a standard deviation of 0.001, which keeps the loss finite on noiseless targets
+# The inverse of the loss's curvature in the bias alone. Longer steps would overshoot there.
+_LONGEST_CROSS_ENTROPY_STEP = 2
+_LONGEST_SQUARED_ERROR_STEP = 0.5
 
 
 class Likelihood(nn.Module, ABC):
-    """Outputs are those after `shots` (tasks,) examples.
+    """Scores the outputs of networks that have adapted to `shots` (tasks,) examples.
 
     `adapted` (tasks, components) stands in for `log_variances`, where the inner loop moves the noise too.
     """
@@ -32,27 +35,27 @@ class Likelihood(nn.Module, ABC):
 
     @abstractmethod
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
-        """One that goes about `share` of the way on these tasks, at any scale of input."""
+        """A step size that removes about `share` of the loss on these tasks, at any scale of input."""
 
     def log_variances(self, shots: Tensor) -> Tensor | None:
-        """Of Gaussian noise, over all outputs: (tasks, particles), or (tasks, 1). None if there is none."""
+        """The overall log variance (tasks, particles or 1) of Gaussian noise, or None without any."""
         return None
 
     def log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None = None) -> Tensor:
-        """(tasks, components), summed over real rows, from outputs (tasks × components, rows, ...)."""
+        """Sums (tasks, components) over the real rows, from outputs (tasks × components, rows, ...)."""
         return self.row_log_probs(outputs, rows, shots, adapted).sum(2)
 
     def row_log_probs(
         self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None = None
     ) -> Tensor:
-        """(tasks, components, rows); 0 for padding."""
+        """Each row's log probability (tasks, components, rows), which is 0 for padding."""
         each = self._log_prob(outputs.unflatten(0, (len(rows.y), -1)), rows, shots, adapted)
         each = torch.where(aligned(rows.mask[:, None], each), each, 0)
         return each.flatten(3).sum(3) if each.ndim > 3 else each
 
     @abstractmethod
     def _log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None) -> Tensor:
-        """(tasks, components, rows, ...)."""
+        """Each element's log probability, (tasks, components, rows, ...)."""
 
     @abstractmethod
     def predictive(self, outputs: Tensor, shots: Tensor, adapted: Tensor | None = None) -> Predictive:
@@ -65,7 +68,7 @@ class Softmax(Likelihood):
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
         # Where examples' gradients all but cancel, as on short embeddings, Polyak's step is huge.
-        return min(polyak_step(network, CrossEntropy, chunks, share), 2)  # the bias alone has curvature ½
+        return min(polyak_step(network, CrossEntropy, chunks, share), _LONGEST_CROSS_ENTROPY_STEP)
 
     def _log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None) -> Tensor:
         return class_log_prob(outputs, rows.y[:, None])
@@ -75,9 +78,9 @@ class Softmax(Likelihood):
 
 
 class Gaussian(Likelihood):
-    """Its variance also takes up the error that adapting leaves.
+    """Gaussian noise, whose variance also takes up the error that adapting leaves.
 
-    So it moves from one learnt value, with no examples, towards another, with many. Both start at 1.
+    The variance moves from one learnt value, with no examples, towards another, with many. Both start at 1.
     Several outputs divide it among themselves in learnt shares, which move in the same way.
     """
 
@@ -91,7 +94,7 @@ class Gaussian(Likelihood):
         return SquaredError(rows, self._huber_delta, **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
-        return min(polyak_step(network, SquaredError, chunks, share), 0.5)  # the bias alone has curvature 2
+        return min(polyak_step(network, SquaredError, chunks, share), _LONGEST_SQUARED_ERROR_STEP)
 
     def log_variances(self, shots: Tensor) -> Tensor:
         return _interpolated(self.log_noise, shots).clamp(min=LEAST_LOG_VARIANCE)

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
 from fewbayes.core.feedback import note
-from fewbayes.core.randomness import Noise, Stream, numpy_generator, torch_generator
+from fewbayes.core.randomness import Noise, shuffled_cycle
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import Context, Model, State
-from fewbayes.methods.episodic import EpisodicModel
+from fewbayes.methods.episodic import FINAL_RATE, GRADIENT_CLIP, MOST_TASKS_AT_ONCE, EpisodicModel
 from fewbayes.methods.gradient.initialisation import Initialisation, jittered
 from fewbayes.methods.gradient.inner_loop import InnerLoop, repeated
 from fewbayes.methods.gradient.likelihood import Gaussian, Likelihood, Softmax
@@ -29,7 +29,8 @@ from fewbayes.training.loop import Schedule
 from fewbayes.training.run import Run
 from fewbayes.training.warm_start import copy_tensors, first_difference
 
-HUBER_DELTA = 3.0  # in standard deviations of the target
+HUBER_DELTA = 3.0  # in standard deviations of the target, so that only outliers leave the squared error
+_MOST_PREDICTION_MB = 128  # a budget of memory for predicting, however large `memory_mb` is
 
 
 class GradientModel(EpisodicModel):
@@ -102,11 +103,11 @@ class GradientModel(EpisodicModel):
         return InnerLoop(self.network, steps, self.step_sizes(), loss, settings.first_order)
 
     def log_likelihoods(self, outputs: Tensor, rows: Rows, support: Rows) -> Tensor:
-        """(tasks, components), summed over `rows`, with the noise that is expected after `support`."""
+        """Sums (tasks, components) over `rows`, with the noise that is expected after `support`."""
         return self.likelihood.log_prob(outputs, rows, support.mask.sum(1))
 
     def state(self, weights: Tensor, examples: Rows, context: Context) -> State:
-        """From adapted weights (tasks × components, size), task by task, and `examples` (tasks, ...)."""
+        """The state for adapted weights (tasks × components, size), which come task by task."""
         tasks, weights = len(examples.x), self.network.where_used(weights, self.network.weights())
         own = repeated(examples, len(weights) // tasks)
         statistics = self.network.statistics(own.x, own.mask, weights)
@@ -118,17 +119,16 @@ class GradientModel(EpisodicModel):
         }
 
     def outputs(self, state: State, x: Tensor) -> Tensor:
-        """(tasks, components, rows, ...), with only the task's own classes."""
+        """Outputs (tasks, components, rows, ...), with only the task's own classes."""
         tasks, components = state["weights"].shape[:2]
         weights, statistics = state["weights"].flatten(0, 1), state["statistics"].flatten(0, 1)
         outputs = self.network(x.repeat_interleave(components, 0), weights, statistics=statistics)
         return outputs.unflatten(0, (tasks, components))[..., : int(state["classes"]) or None]
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-        """No component comes twice until all have come."""
+
         weights, statistics = state["weights"][0], state["statistics"][0]
-        order = torch.randperm(len(weights), generator=torch_generator(seed, Stream.DRAWS))
-        picked = order[torch.arange(count) % len(order)].tolist()
+        picked = shuffled_cycle(len(weights), count, seed)
         modules = [module_with(self.network, weights[index], statistics[index]) for index in picked]
         if self.body is None or not self._place:
             return modules
@@ -146,7 +146,7 @@ class GradientModel(EpisodicModel):
 
     @torch.no_grad()
     def start_from(self, source: Model) -> None:
-        """From any gradient method with this network, and with each other part that the two have alike."""
+        """Copy the network of any gradient method, and each other part that has the same shape in both."""
         if not isinstance(source, GradientModel):
             return super().start_from(source)
         copy_tensors(self._module_state(), source._module_state())
@@ -172,8 +172,7 @@ class GradientModel(EpisodicModel):
                 self._needs_step_size = False
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
-        rng = numpy_generator(run.seed, Stream.SPLIT, 1)
-        self.choose_step_size(tasks.draw(rng, 32, self.episode_shape(run)).support.to(run.device))
+        self.choose_step_size(self.first_episodes(tasks, run).support.to(run.device))
         return super().learn(tasks, run)
 
     def training_loss(self, run: Run) -> Callable[[Episodes, Noise], Tensor]:
@@ -191,7 +190,7 @@ class GradientModel(EpisodicModel):
 
     @torch.no_grad()
     def choose_step_size(self, support: Rows) -> None:
-        """Unless `inner_lr` gives it, or a prior that was started from."""
+        """Measure the step size on `support`, unless `inner_lr` or a starting prior has given one."""
         if not self._needs_step_size:
             return
         support = support if self.body is None else embedded(self.body, support)[0]
@@ -206,23 +205,24 @@ class GradientModel(EpisodicModel):
         return Schedule(
             steps=self.training_steps,
             learning_rate=self.settings.learning_rate,
-            final_rate=0.05,
-            clip=10.0,
+            final_rate=FINAL_RATE,
+            clip=GRADIENT_CLIP,
             chunk=self._tasks_within_memory(rows, steps, self.training_copies),
             suspect="inner_lr or learning_rate",
         )
 
     def _tasks_within_memory(self, rows: int, steps: int, copies: int) -> int:
         """How many tasks fit the budget if each keeps `rows` rows' activations, and weights for `steps`."""
+        # The 3 is a rough allowance for a value, its gradient and their second derivative.
         floats = 3 * (rows * self.network.floats_per_row + (steps + 2) * self.network.size)
         return max(1, self.settings.memory_mb * 2**20 // (floats * copies * self.problem.dtype.itemsize))
 
     def tasks_at_once(self, examples: int) -> int:
-        return min(self._tasks_within_memory(examples, 0, self.copies), 1024)
+        return min(self._tasks_within_memory(examples, 0, self.copies), MOST_TASKS_AT_ONCE)
 
     def rows_at_once(self, state: State) -> int:
         per_row = self.copies * self.network.floats_per_row * self.problem.dtype.itemsize
-        return max(1, min(self.settings.memory_mb, 128) * 2**20 // per_row)
+        return max(1, min(self.settings.memory_mb, _MOST_PREDICTION_MB) * 2**20 // per_row)
 
 
 def _likelihood(method: GradientMethod, problem: Problem, particles: int | None) -> Likelihood:
@@ -235,5 +235,5 @@ def _likelihood(method: GradientMethod, problem: Problem, particles: int | None)
 
 
 def row_counts(rows: Rows) -> Tensor:
-    """(tasks, 1), and at least 1: what turns sums over rows into means."""
+    """Each task's number of rows (tasks, 1), raised to at least 1 so that it can divide a sum."""
     return rows.mask.sum(1, keepdim=True).clamp(min=1)

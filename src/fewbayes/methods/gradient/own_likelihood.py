@@ -20,13 +20,13 @@ from fewbayes.networks.base import Network
 from fewbayes.networks.building import private_copy
 from fewbayes.networks.probing import blamed_on_module, probe
 
-MOST_OUTPUTS = 64  # of a built-in network
-STEP_SIZES_TRIED = [2 * 3.0**-power for power in range(20)]
-SLOPE_LIMIT = 3.0  # in root mean squares of the slopes before training
+MOST_OUTPUTS = 64  # the widest output of a built-in network that is tried on the likelihood
+STEP_SIZES_TRIED = [2 * 3.0**-power for power in range(20)]  # from 2 down to 2e-9, for targets of any scale
+SLOPE_LIMIT = 3.0  # in root mean squares of the gradients before training; it plays the part of Huber's delta
 
 
 class OwnLikelihood(Likelihood):
-    """Where the step size is measured, so is a limit on each row's slope, as Huber's loss has."""
+    """When the step size is measured, each row's gradient is also given a limit, as in Huber's loss."""
 
     slope_limit: Tensor
 
@@ -41,7 +41,7 @@ class OwnLikelihood(Likelihood):
         return NegativeLogLikelihood(rows, self._family, self.slope_limit, **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
-        """By a line search, since the loss has no known least value."""
+        """The step size from a line search, since the loss has no known least value."""
         squares = torch.cat([self._slopes(network, rows).flatten() for rows in chunks]).square()
         if squares.sum() > 0:
             self.slope_limit.fill_(SLOPE_LIMIT * squares.mean().sqrt())
@@ -87,7 +87,7 @@ class NegativeLogLikelihood(SupportLoss):
 
 
 def _log_densities(family: LikelihoodFunction, outputs: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Of the shape of `y` (entries, rows, ...), and 0 for padding, which need not lie in the support."""
+    """Log densities in the shape of `y`. They are 0 for padding, which need not lie in the support."""
     if not y.numel():
         return torch.zeros_like(y)
     outputs = torch.where(aligned(mask, outputs), outputs, outputs.detach())  # stops padding's NaN gradients

@@ -36,8 +36,8 @@ class PLATIPUS(GradientMethod):
         step_sizes: As for `MAML`.
         kl_weight: κ, on the KL summed over weights, beside the log-likelihood summed over queries.
             With 1 the loss is a variational bound. Less lets q use more of the queries' labels.
-        initial_std: Of p and q before training.
-        samples: Networks to predict with. Training takes one.
+        initial_std: The standard deviation of p and q before training.
+        samples: The number of networks to predict with. Training takes one.
     """
 
     name = "platipus"
@@ -94,7 +94,7 @@ class PLATIPUSModel(GradientModel):
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = episodes
         loop, rate, parts = self.inner_loop(), self._rate, self.network.parts
-        # Tensor by tensor, and with all that tasks share worked out once: a task's weights outweigh its rows.
+        # Weights cost more than rows here, so work tensor by tensor, and compute what tasks share once.
         p_shift, q_shift = (
             self.given_support.shift(loop, rate, support),
             self.given_query.shift(loop, rate, query),

@@ -30,7 +30,7 @@ class _Pass(NamedTuple):
     inputs: Sequence[Tensor]
     slopes: Sequence[Tensor]
     gradients: Sequence[Tensor]
-    transposed_weights: dict[int, Tensor]  # transposes are kept: here even they take time
+    transposed_weights: dict[int, Tensor]  # kept, because at this size even a transpose is a cost
     transposed_inputs: Sequence[Tensor]
 
 

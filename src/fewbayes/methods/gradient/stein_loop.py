@@ -16,7 +16,7 @@ from fewbayes.methods.gradient.inner_loop import InnerLoop
 from fewbayes.methods.gradient.support_loss import SupportLoss
 from fewbayes.methods.gradient.svgd import SteinKernel, inner_products
 
-NEWTON_SHARE = 0.1  # of a Newton step, for the log precisions
+NEWTON_SHARE = 0.1  # the log precisions take only this share of a Newton step, which keeps them stable
 
 
 class Particles(NamedTuple):

@@ -10,9 +10,11 @@ from fewbayes.methods.gradient.inner_loop import Rates
 from fewbayes.methods.gradient.support_loss import SupportLoss
 from fewbayes.networks.base import Network
 
+_UNMEASURED_RATE = 0.01  # used only until the step size is measured, or if the loss has no gradient
+
 
 class StepSizes(nn.Module):
-    """Each is a common rate times a learnt factor, which starts at 1.
+    """Each step size is a common rate times a learnt factor, which starts at 1.
 
     Args:
         rate: With None, the common rate is `chosen_rate`, which the model measures.
@@ -26,7 +28,7 @@ class StepSizes(nn.Module):
         self._rate, self._per_weight = rate, kind == "per-weight"
         self._sizes, self._shapes = network.sizes, network.shapes
         if rate is None:
-            self.register_buffer("chosen_rate", torch.full((), 0.01, dtype=dtype))
+            self.register_buffer("chosen_rate", torch.full((), _UNMEASURED_RATE, dtype=dtype))
         count = network.size if self._per_weight else len(network.sizes)
         self.log_factors = None if kind == "fixed" else nn.Parameter(torch.zeros(count, dtype=dtype))
 

@@ -11,7 +11,7 @@ from fewbayes.inference.losses import class_log_prob
 
 
 class SupportLoss(ABC):
-    """Over each entry's real rows.
+    """A loss over each entry's real rows.
 
     Args:
         classes: Only the first so many logits count; 0 for all of them.
@@ -27,7 +27,7 @@ class SupportLoss(ABC):
         self._share = share if summed else share / aligned(share.flatten(1).sum(1).clamp(min=1), share)
 
     def __call__(self, outputs: Tensor) -> Tensor:
-        """(entries,); 0 for an entry with no rows."""
+        """Each entry's loss (entries,), which is 0 if it has no rows."""
         return (self._by_element(outputs) * self._share).flatten(1).sum(1)
 
     @abstractmethod
@@ -52,7 +52,7 @@ class ClosedFormLoss(SupportLoss):
 
 
 class SquaredError(ClosedFormLoss):
-    """Beyond `huber_delta` it is linear, as Huber's loss is, so that steps cannot diverge."""
+    """The squared error. Beyond `huber_delta` it is linear, as in Huber's loss, so steps cannot diverge."""
 
     def __init__(self, rows: Rows, huber_delta: float | None = None, **options: Any) -> None:
         super().__init__(rows, **options)

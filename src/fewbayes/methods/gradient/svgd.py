@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-NARROWEST = 1e-4
+NARROWEST = 1e-4  # a floor on the bandwidth, which identical particles would make zero
 
 
 def inner_products(particles: Tensor) -> Tensor:
-    """(tasks, particles, particles). Those of a particle's blocks add up to those of the whole."""
-    # The same value and gradient as particles @ particles.mT, for one large product going back, not two.
+    """Inner products (tasks, particles, particles). Those of a particle's parts add up to the whole."""
+    # This equals particles @ particles.mT, but its backward pass takes one large product instead of two.
     one_sided = torch.bmm(particles, particles.detach().mT)
     return one_sided + (one_sided - one_sided.detach()).mT
 

@@ -11,8 +11,9 @@ from fewbayes.methods.new_classes.method import ClassScoringMethod
 from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.new_classes.softmax_weights import mode
 
-# Both are for directions, which have length 1.
-_WEIGHT_SCALE, _KERNEL_CONCENTRATION = 5.5, 10.0
+# Both are for vectors of length 1. The default weights were fitted with these values, and depend on them.
+_WEIGHT_SCALE = 5.5  # gives a logit a prior variance of 30, as `WeightPrior` does
+_KERNEL_CONCENTRATION = 10.0  # an example's vote falls by a factor of e for each 0.1 of cosine
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,10 @@ from fewbayes.methods.new_classes.plda import ClassMeans, Scatter, isotropic_est
 from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.settings import within
 
-# However wide an embedding is, its features vary together, like about this many independent ones.
+# An embedding's features are correlated, so they are taken to give the evidence of this many independent
+# ones. The default weights were fitted with this value, and depend on it.
 _INDEPENDENT_FEATURES = 40
-# Rows of one class beyond this many say little more about how other classes vary.
+# A judgement: beyond this many, the rows of one class say little more about how other classes vary.
 _MOST_EFFECTIVE_ROWS = 30
 
 
@@ -61,6 +62,7 @@ class GaussianScorer(ClassScorer):
                 option * width / (option * width + float((counts.clamp(max=_MOST_EFFECTIVE_ROWS) - 1).sum()))
             )
         if between is None:
+            # The scaled identity is worth two classes, and one more for every five features.
             between = (width / 5 + 2) / (width / 5 + 1 + len(counts))
         transform, variances = Scatter.of(x, y).diagonalise(within, between)
         return transform, {"between": variances}

@@ -1,4 +1,4 @@
-"""Class names as evidence: an embedded name is one more example of its class, if the examples bear it out.
+"""Class names as evidence: an embedded name is one more example of its class, if the examples agree.
 
 Each name is either informative or arbitrary. An informative one predicts its class's examples as the names
 alone do, perhaps less surely; an arbitrary one does as well as chance. The share of informative names is
@@ -10,8 +10,10 @@ import math
 import torch
 from torch import Tensor
 
-_SHARES, _SHARE_PRIOR = (0.0, 0.5, 0.9, 1.0), (0.55, 0.1, 0.1, 0.25)
-_TEMPERING = (1.0, 0.5)
+# The prior on the share of informative names. It is a judgement that most tasks have all or none.
+_SHARES = (0.0, 0.5, 0.9, 1.0)
+_SHARE_PRIOR = (0.55, 0.1, 0.1, 0.25)
+_TEMPERING = (1.0, 0.5)  # the names' logits are equally likely to be right, or twice too confident
 # A name is more typical of its class than an example is. Fitted to the same classes as `DefaultWeights`.
 _GAIN_IN_SHARPNESS = 0.3
 

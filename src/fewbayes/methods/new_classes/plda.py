@@ -11,9 +11,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Of a row's variance, the share that lies within its class: the stated guess, and its worth in rows.
-_WITHIN_SHARE, _WITHIN_SHARE_ROWS = 0.55, 2.0
+# A weak prior on the share of a row's variance that lies within its class. It decides one-shot tasks.
+_WITHIN_SHARE = 0.55
+_WITHIN_SHARE_ROWS = 2.0  # how many rows the prior is worth
+# Subtracting the sampling error of the class means can leave a negative variance, so it has two floors.
+_MOST_BETWEEN_REDUCTION = 10
 _LEAST_BETWEEN = 1e-3
+_MOST_WITHIN_REDUCTION = 1000  # a feature that is constant in every base class must not get infinite weight
 
 
 class Scatter(NamedTuple):
@@ -41,7 +45,7 @@ class Scatter(NamedTuple):
         floor = 1e-6 * (within + between).diagonal().mean() + 1e-30
         whiten = axes * variances.clamp(min=floor).rsqrt()
         psi, rotation = torch.linalg.eigh(whiten.T @ between @ whiten)
-        psi = torch.maximum(psi - self.mean_error, psi / 10).clamp(min=_LEAST_BETWEEN)
+        psi = torch.maximum(psi - self.mean_error, psi / _MOST_BETWEEN_REDUCTION).clamp(min=_LEAST_BETWEEN)
         return (whiten @ rotation).to(self.within), psi.to(self.within)
 
 
@@ -56,12 +60,12 @@ def within_class_scale(x: Tensor, y: Tensor) -> Tensor:
     overall = x.var(0)
     squares = (x - means[y]).square().sum(0) + _WITHIN_SHARE_ROWS * _WITHIN_SHARE * overall
     within = squares / (len(x) - len(counts) + _WITHIN_SHARE_ROWS)
-    # A feature that is constant within every base class must not be trusted without limit.
-    return torch.where(x.amax(0) > x.amin(0), torch.maximum(within, overall / 1000).rsqrt(), 0)
+    within = torch.maximum(within, overall / _MOST_WITHIN_REDUCTION)
+    return torch.where(x.amax(0) > x.amin(0), within.rsqrt(), 0)
 
 
 def shrunk(covariance: Tensor, amount: float) -> Tensor:
-    """Moved `amount` of the way to the multiple of the identity that has the same trace."""
+    """The covariance, moved `amount` of the way to the multiple of the identity with the same trace."""
     return covariance.lerp(torch.diag(covariance.diagonal().mean().expand(len(covariance))), amount)
 
 
@@ -88,7 +92,7 @@ def isotropic_estimates(x: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Ten
     among_means = torch.where(among_means > 1e-10 * size, among_means, size)
     guess = _WITHIN_SHARE * among_means / (1 - _WITHIN_SHARE + _WITHIN_SHARE * mean_error)
     within = (residual + _WITHIN_SHARE_ROWS * guess) / ((rows - ways).clamp(min=0) + _WITHIN_SHARE_ROWS)
-    between = torch.maximum(among_means - mean_error * within, among_means / 10)
+    between = torch.maximum(among_means - mean_error * within, among_means / _MOST_BETWEEN_REDUCTION)
     # A few classes place the centre badly, so it is drawn towards the origin (James and Stein).
     retained = (1 - among_means / ways / total(centre.square()).clamp(min=1e-30)).clamp(min=0)
     return retained * centre, (within / x.shape[2]).sqrt(), between / within

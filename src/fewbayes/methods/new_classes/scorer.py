@@ -8,7 +8,7 @@ from fewbayes.methods.base import State
 
 
 class DefaultWeights(NamedTuple):
-    """Calibration before any held-out class is seen. A row for each of the first few `shape_terms`.
+    """The calibration before any held-out class is seen, with a row for each of the first `shape_terms`.
 
     Each method's was fitted to episodes from half the classes of BANKING77, CLINC150 and CIFAR-100 and a
     quarter of Caltech-101, under the default encoders. The documented scores use none of those classes.
@@ -23,7 +23,7 @@ UNCALIBRATED = DefaultWeights(classes=((1, 0),), novelty=((-1, 0),), typical=((-
 
 
 class ClassScorer(Protocol):
-    """It holds only settings: the model keeps the prior, and each task its state."""
+    """A scorer holds only settings: the model keeps the prior, and each task its state."""
 
     calibrate: bool
     default_weights: DefaultWeights
@@ -35,10 +35,10 @@ class ClassScorer(Protocol):
         """From centred rows (rows, axes), sorted by class: their map to features, and the prior."""
 
     def condition(self, prior: State | None, features: Tensor, members: Tensor) -> State:
-        """From `features` (tasks, rows, width) and their one-hot `members` (tasks, rows, classes)."""
+        """The state for `features` (tasks, rows, width) and one-hot `members` (tasks, rows, classes)."""
 
     def scores(self, state: State, features: Tensor) -> Tensor:
-        """(tasks, rows, classes, scores)."""
+        """Each row's scores for each class, (tasks, rows, classes, scores)."""
 
     def deviations(self, state: State, features: Tensor, count: int, generator: Generator) -> Tensor:
         """How `count` draws from the posterior move the logits: (tasks, count, rows, classes)."""

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-_ROUNDS = 8
-_VALUES_AT_ONCE = 300_000
+_ROUNDS = 8  # a budget of time; the last correction makes the mean exact after any number
+_VALUES_AT_ONCE = 300_000  # about a megabyte, so that the rounds stay in the processor's cache
 # Far enough above float32's smallest number that products of two such terms do not vanish.
 _LEAST_LOG = -36.0
 

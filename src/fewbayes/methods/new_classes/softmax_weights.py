@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fewbayes.inference.losses import ABSENT_LOGIT
 
-_MOST_STEPS = 500
+_MOST_STEPS = 500  # a safeguard: the searches end when they reach about the precision of their numbers
 
 
 def _gram(features: Tensor) -> Callable[[Tensor], Tensor]:

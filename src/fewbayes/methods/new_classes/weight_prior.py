@@ -19,8 +19,11 @@ from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
 from fewbayes.methods.new_classes.softmax_weights import laplace_deviations, mode
 from fewbayes.methods.settings import one_of, within
 
-# Prior variances of a typical row's logit: for the base classes' softmax, and with no base classes.
-_BASE_VARIANCE, _STATED_VARIANCE = 1000.0, 30.0
+# Prior variances of a typical row's logit.
+_BASE_VARIANCE = 1000.0  # nearly flat, so that the base classes' weights show their own spread
+_STATED_VARIANCE = 30.0  # with no base classes; the default weights were fitted with this value
+# Budgets of time for the softmax over the base classes.
+_MOST_BASE_CLASSES = 300
 _MOST_BASE_LOGITS = 500_000
 
 
@@ -60,7 +63,7 @@ class SoftmaxScorer(ClassScorer):
         self.options = [0.8, 1.0] if shrinkage is None else [shrinkage]
 
     def learn_prior(self, x: Tensor, y: Tensor, option: float) -> tuple[Tensor, State]:
-        classes = min(int(y.max()) + 1, 300)
+        classes = min(int(y.max()) + 1, _MOST_BASE_CLASSES)
         rank = torch.arange(len(y), device=y.device) - torch.searchsorted(y, y)
         used = (y < classes) & (rank < _MOST_BASE_LOGITS // classes**2)
         scale = (_BASE_VARIANCE / x.square().sum(1).mean().clamp(min=1e-30)).sqrt()

@@ -15,6 +15,8 @@ from fewbayes.methods.single_task.network_mixture import MOST_HELD_OUT, MixtureM
 from fewbayes.networks.base import Network
 from fewbayes.networks.masks import Masks
 
+_FLOATS_PER_ROW = 2**18  # a budget of memory for the masks that run together
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(NetworkMixture):
@@ -45,7 +47,7 @@ class DropoutModel(MixtureModel):
             remedy = "Give it a hidden layer" if method.network is None else "Add nn.Dropout layers to it"
             raise InputError(f"The network has no dropout, so all its samples would agree. {remedy}.")
         super().__init__(method, problem, network)
-        self._together = max(1, min(method.samples, 2**18 // network.floats_per_row))
+        self._together = max(1, min(method.samples, _FLOATS_PER_ROW // network.floats_per_row))
 
     def start(self, network: Network, seed: int) -> Tensor:
         return network.weights().detach()

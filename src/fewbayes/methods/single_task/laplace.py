@@ -53,8 +53,12 @@ from fewbayes.training.run import Run
 _Outputs = Callable[[Weights, Rows], Tensor]
 _STRUCTURES: dict[str, Structure] = {"kronecker": "kronecker", "diagonal": "diagonal", "last-layer": "full"}
 # Training and tuning take turns, except on so many rows that the prior hardly moves the weights.
-ROUNDS, MOST_ROWS_FOR_ROUNDS = 3, 5000
+ROUNDS = 3
+MOST_ROWS_FOR_ROUNDS = 5000
+_FIRST_SIGNAL_TO_NOISE = 100  # the first round assumes little noise, so that the network fits the rows
+# Budgets of memory.
 MOST_FLOATS_FOR_KERNEL = 2**26
+_FLOATS_AT_ONCE = 2**25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +68,9 @@ class Laplace(OneTaskNetwork):
     Attributes:
         trained: `network` is trained already. `adapt` then keeps its weights, and takes inputs, targets
             and class numbers as the network knows them.
-        structure: Of the curvature: "kronecker" (two factors a layer), "diagonal", or "last-layer"
+        structure: The curvature's form: "kronecker" (two factors a layer), "diagonal", or "last-layer"
             (that layer in full; an update then changes no other).
-        prior_precision: Of each weight. By default the evidence chooses it.
+        prior_precision: The precision of each weight's prior. By default the evidence chooses it.
         noise: The standard deviation of a numeric target about the network's output, after any
             standardising. By default the evidence chooses it.
         temperature: Multiplies the posterior covariance in predictions. At 0, the network predicts alone.
@@ -100,7 +104,8 @@ class LaplaceModel(Model):
         head = OutputHead.of(self.network, 0, context.classes)
         state = first_state(context, x) | head.stored("weights", head.initial())
         variance = 0.0 if context.classes else float(target_variance(y))
-        noise = 1.0 if context.classes else variance / 100 if method.noise is None else method.noise**2
+        noise = variance / _FIRST_SIGNAL_TO_NOISE if method.noise is None else method.noise**2
+        noise = 1.0 if context.classes else noise
         prior = LaplacePosterior({}, {}, method.prior_precision or 1.0, noise, variance)
         linear = (
             method.structure == "last-layer" and self._layers(head, state, x).is_solvable and not head.shared
@@ -144,18 +149,17 @@ class LaplaceModel(Model):
 
     def _tunes(self, head: OutputHead) -> tuple[bool, bool]:
         """Whether the evidence is to choose the prior precision, and the noise."""
-        return self.method.prior_precision is None and head.classes != 1, not (
-            self.method.noise or head.classes
-        )
+        tunes_prior = self.method.prior_precision is None and head.classes != 1
+        return tunes_prior, not (self.method.noise or head.classes)
 
     def _tuned(
         self, head: OutputHead, state: State, prior: LaplacePosterior, x: Tensor, y: Tensor
     ) -> LaplacePosterior:
         """`prior`, with the precision and noise that an exact evidence asks for.
 
-        Diagonal and Kronecker curvature count far too many weights as fitted, and call a small table all
-        noise. The last layer counts too few, and finds no noise in rows that the others learnt by heart.
-        It serves for classes, and where the tangent kernel would cost too much.
+        Numbers use the tangent kernel. Diagonal and Kronecker curvature would count far too many weights as
+        fitted, and take a small table for pure noise. The last layer counts too few, and finds no noise in
+        memorised rows, so it is used only for classes and where the kernel would cost too much.
         """
         function, weights = function_of(head, state.get("statistics")), _weights(head, state)
         floats = len(x) * (head.network.size + head.network.floats_per_row)
@@ -278,7 +282,7 @@ class LaplaceModel(Model):
         return (outputs + self.method.temperature**0.5 * deviations)[:, : len(x)]
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-        """They are not linearised, so they may vary far more than predictions do."""
+        """These networks are not linearised, so they may vary far more than predictions do."""
         head = OutputHead.of(self.network, 0, int(state["classes"]))
         network, statistics = head.network, state.get("statistics")
         layers = self._layers(
@@ -304,7 +308,7 @@ class LaplaceModel(Model):
         # Only a hooked perceptron never holds a whole gradient for each row.
         if "tapped" in state and not (len(self.problem.input_shape) == 1 and state["tapped"].all()):
             each += self.network.size * (1 if state["tapped"].all() else max(1, int(state["classes"])))
-        return max(1, min(4096, 2**25 // each))
+        return max(1, min(4096, _FLOATS_AT_ONCE // each))
 
 
 def _weights(head: OutputHead, state: State) -> Weights:

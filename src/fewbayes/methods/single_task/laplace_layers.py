@@ -12,6 +12,7 @@ from fewbayes.networks.base import Weights
 from fewbayes.networks.heads import OutputHead, layer_by_layer
 
 LAST = "last_layer"
+_INPUTS_AT_ONCE = 2**17  # a budget of memory, in numbers of the rows that go through the network together
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class LastLayer:
         return {**self.weights, **{name: part.to(self.weights[name]).contiguous() for name, part in own}}
 
     def inputs(self, x: Tensor) -> Tensor:
-        parts = x.split(max(16, 2**17 // max(64, x[0].numel())))
+        parts = x.split(max(16, _INPUTS_AT_ONCE // max(64, x[0].numel())))
         calls = [self.function.last_layer(self.weights, part) for part in parts]
         features = torch.cat([call[1] for call in calls if call])
         return torch.nn.functional.pad(features, (0, len(self.names) - 1), value=1)

@@ -34,11 +34,14 @@ from fewbayes.networks.base import Weights
 # Fields, and the names that they are stored under.
 _SCALARS = {name: name for name in ("prior_precision", "noise", "target_variance", "ridge")}
 _SCALARS |= {"deviance": "misfit", "effective_parameters": "spent"}
+# The variance of a weak prior on log λ about 0, which keeps a few rows from pinning every weight at zero.
+_LOG_PRECISION_VARIANCE = 4
+_FLOATS_AT_ONCE = 2**22  # a budget of memory
 
 
 @dataclass(frozen=True)
 class LaplacePosterior:
-    """With no blocks, it is the prior."""
+    """A Gaussian over the weights. With no blocks, it is the prior."""
 
     mean: Weights
     blocks: Mapping[str, CurvatureBlock]
@@ -51,7 +54,7 @@ class LaplacePosterior:
     rows: int = 0
 
     def tensors(self, dtype: torch.dtype) -> dict[str, Tensor]:
-        """All but the mean, with the evidence."""
+        """The tensors to store: the evidence, and every field but the mean."""
         device = next(iter(self.mean.values())).device
         numbers = {key: getattr(self, name) for name, key in _SCALARS.items()}
         numbers["log_evidence"] = self.log_evidence()
@@ -71,7 +74,7 @@ class LaplacePosterior:
         return cls(mean, blocks, **scalars, rows=int(state["rows"]))
 
     def precision(self, name: str) -> Tensor:
-        """In the basis of that weight's block."""
+        """That weight's precision, in the basis of its block."""
         return self.blocks[name].values / self.noise + self.prior_precision
 
     def penalty(self) -> QuadraticPenalty:
@@ -91,7 +94,7 @@ class LaplacePosterior:
     def measured(
         self, linearised: Linearised, x: Tensor, y: Tensor, structure: Structure
     ) -> "LaplacePosterior":
-        """With the curvature and deviance of further rows, at the present mean."""
+        """Add the curvature and deviance of further rows, at the present mean."""
         sums: dict[str, CurvatureSums] = {name: block.sums() for name, block in self.blocks.items()}
         outputs = []
         for part, jacobians in loss_jacobians(linearised, x, classes=not self.target_variance):
@@ -143,7 +146,7 @@ class LaplacePosterior:
         )
 
     def tuned(self, prior_precision: bool, noise: bool, linear: bool = False) -> "LaplacePosterior":
-        """With the chosen ones of λ and σ² at their highest evidence.
+        """Maximise the evidence over λ, σ² or both.
 
         The mean stays as it is, unless the model is `linear`, where it is known how it would follow them.
         """
@@ -165,9 +168,9 @@ class LaplacePosterior:
                 size = float((squares * (1 + step).square()).sum())
             used = float((ratio / (1 + ratio)).sum())
             total = error / variance + self.rows * logs[1] + precision * size + float(ratio.log1p().sum())
-            # A weak prior, log λ ~ N(0, 2²), keeps a few rows from pinning every weight at zero.
-            gradient = [precision * size - used + logs[0] / 2, self.rows - used - error / variance]
-            return total + logs[0] ** 2 / 4, np.array(gradient) * [prior_precision, noise]
+            by_precision = precision * size - used + 2 * logs[0] / _LOG_PRECISION_VARIANCE
+            gradient = np.array([by_precision, self.rows - used - error / variance])
+            return total + logs[0] ** 2 / _LOG_PRECISION_VARIANCE, gradient * [prior_precision, noise]
 
         start = np.log([self.prior_precision, self.noise])
         optimum = minimize(cost, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13})
@@ -185,19 +188,19 @@ class LaplacePosterior:
         return replace(self.moved(mean), ridge=ridge)
 
     def with_expected_deviance(self) -> "LaplacePosterior":
-        """With no less deviance than the noise would leave. Rows that were learnt by heart show less."""
+        """Raise the deviance to what the noise would leave, since memorised rows show less."""
         shortfall = self.noise * (self.rows - self.effective_parameters) - self._padded_deviance
         return replace(self, deviance=self.deviance + max(0.0, shortfall))
 
     def with_optimism(self) -> "LaplacePosterior":
-        """With the deviance that fitted weights outside the blocks hide, by generalised cross-validation."""
+        """Add the deviance that fitted weights outside the blocks hide, by generalised cross-validation."""
         own = sum(float((b.values / self.noise / self.precision(n)).sum()) for n, b in self.blocks.items())
         free = np.maximum(self.rows - np.array([self.effective_parameters, own]), 1)
         whole, part = self.noise * (self.rows**2 / free - free)
         return replace(self, deviance=self.deviance + max(0.0, float(whole - part)))
 
     def with_noise(self) -> "LaplacePosterior":
-        """With the noise variance that the deviance shows. At the highest evidence, it is the same."""
+        """Set the noise variance from the deviance. At the highest evidence, this changes nothing."""
         return replace(self, noise=self._padded_deviance / max(self.rows - self.effective_parameters, 1e-3))
 
     @property
@@ -214,7 +217,7 @@ class LaplacePosterior:
         return -total / 2
 
     def variance(self, jacobians: Mapping[str, Jacobian]) -> Tensor:
-        """Of each output of the linearised network: (rows, outputs)."""
+        """The variance of each output of the linearised network, (rows, outputs)."""
         each = [
             block.variance(jacobians[name], 1 / self.precision(name)) for name, block in self.blocks.items()
         ]
@@ -233,7 +236,7 @@ class LaplacePosterior:
         pairs, total = (count + 1) // 2, torch.zeros(())
         for place, (name, block) in enumerate(self.blocks.items()):
             generator, std = torch_generator(seed, stream, place), self.precision(name).rsqrt()
-            sizes = map(len, torch.arange(pairs).split(max(1, 2**22 // max(1, std.numel()))))
+            sizes = map(len, torch.arange(pairs).split(max(1, _FLOATS_AT_ONCE // max(1, std.numel()))))
             normals = (torch.randn(size, *std.shape, generator=generator, dtype=std.dtype) for size in sizes)
             total = total + torch.cat([block.change(jacobians[name], std * each.to(std)) for each in normals])
         return torch.stack([total, -total], 1).flatten(0, 1)[:count]

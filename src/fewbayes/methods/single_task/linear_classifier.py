@@ -23,6 +23,9 @@ from fewbayes.inference.curvature.jacobians import Jacobian, softmax_hessian_fac
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.metrics import Floats
 
+_FLOATS_AT_ONCE = 2**22  # a budget of memory
+_CERTAIN = 1e-5  # separable data drives some probability to zero, so it is suspected only below this
+
 
 def output_count(classes: int) -> int:
     return 1 if classes == 2 else classes
@@ -43,7 +46,8 @@ def probit_logits(logits: Tensor, variances: Tensor) -> Tensor:
 def normal_grid(like: Tensor) -> tuple[Tensor, Tensor]:
     """Points and log weights that integrate against N(0, 1).
 
-    Evenly spaced points resolve a steep sigmoid better than as many Gauss-Hermite points do.
+    They span six standard deviations each way. Evenly spaced points resolve a steep sigmoid better than as
+    many Gauss-Hermite points do.
     """
     points = torch.linspace(-6, 6, 81, dtype=like.dtype, device=like.device)
     return points, (-points.square() / 2).log_softmax(0)
@@ -71,10 +75,10 @@ class LinearClassifier:
         return -torch.nn.functional.cross_entropy(self.logits(weights), self.y, reduction="sum")
 
     def mode(self, precision: float, start: Tensor | None = None, tolerance: float = 1e-7) -> Tensor:
-        """By Newton's method with conjugate gradients, which never forms the curvature."""
+        """The mode, by Newton's method with conjugate gradients, which never forms the curvature."""
         outputs = self.shape[0]
         truth = torch.nn.functional.one_hot(self.y, self.classes)[:, -outputs:]
-        # Steps in units of each feature's own size keep the system well conditioned.
+        # Scaling by the largest curvature, at p(1 − p) = ¼, keeps the system well conditioned.
         unit = (self.features.square().sum(0) / 4 + precision).clamp(min=1e-12).rsqrt()
         scaled, shrinkage = self.features * unit, precision * unit.square()
         probs_at: dict[bytes, Tensor] = {}
@@ -105,8 +109,8 @@ class LinearClassifier:
         return torch.from_numpy(optimum.x).view(self.shape) * unit
 
     def curvature(self, weights: Tensor) -> CurvatureBlock:
-        """Of the log loss: exact, or Kronecker-factored where that would be too large."""
-        size = max(16, 2**22 // (self.classes * max(self.shape)))
+        """The log loss's curvature. It is exact, or Kronecker-factored where that would be too large."""
+        size = max(16, _FLOATS_AT_ONCE // (self.classes * max(self.shape)))
         sums: CurvatureSums | None = None
         for logits, rows in zip(self.logits(weights).split(size), self.features.split(size), strict=True):
             factor = softmax_hessian_factor(logits)[:, :, None, -self.shape[0] :]
@@ -137,7 +141,7 @@ class LinearClassifier:
             values = torch.from_numpy(flat).view(2, *self.shape).requires_grad_()
             loss = posterior(values).kl(prior).sum()
             loss.backward()
-            size = max(1, 2**22 // points.numel())
+            size = max(1, _FLOATS_AT_ONCE // points.numel())
             for rows, y in zip(self.features.split(size), self.y.split(size), strict=True):
                 q = posterior(values)
                 spread = (rows.square() @ q.variance.T).sqrt()
@@ -162,7 +166,7 @@ class LinearClassifier:
             weights: Where the search for the maximum likelihood ended.
         """
         logits = self.logits(weights)
-        if logits.softmax(1).min() > 1e-5:
+        if logits.softmax(1).min() > _CERTAIN:
             return False
         if (logits.argmax(1) == self.y).all():
             return True

@@ -29,8 +29,11 @@ from fewbayes.methods.single_task.linear_classifier import (
 )
 from fewbayes.training.rows import real_rows
 
-# Wide enough for a class of one row in a thousand.
+# This precision is a standard deviation of 3.2, so the log odds of one row in a thousand, −6.9, is plausible.
 WIDE_INTERCEPT = 0.1
+_LOG_PRECISION_STD = 3  # of the weak prior on the log precision
+_LOG_PRECISION_REACH = 10  # the search covers a little over three of those standard deviations each way
+_FLOATS_AT_ONCE = 2**22  # a budget of memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class Logistic(Method):
     Attributes:
         inference: "laplace", "vi" (independent weights), "map" (the mode alone), or "ml" (maximum
             likelihood: no prior, and the usual large-sample intervals on coefficients).
-        prior_precision: Of each weight. By default the evidence chooses it.
+        prior_precision: The precision of each weight's prior. By default the evidence chooses it.
         intercept_precision: By default, that of the weights if it is given, and otherwise 0.1.
         temperature: Multiplies the posterior covariance in predictions. Below 1 they are bolder.
         sharpness: Multiplies the logits in predictions. A strong prior can find a better boundary than a
@@ -107,9 +110,10 @@ class LogisticModel(Model):
             likelihood = self.method._classifier(x, y, classes, precision)
             mean = likelihood.mode(precision, mean)
             evidence = likelihood.log_evidence(mean, likelihood.curvature(mean), precision)
-            return ((log_precision - centre) / 3) ** 2 / 2 - float(evidence)
+            return ((log_precision - centre) / _LOG_PRECISION_STD) ** 2 / 2 - float(evidence)
 
-        best = minimize_scalar(cost, bounds=(centre - 10, centre + 10), options={"xatol": 0.05})
+        bounds = centre - _LOG_PRECISION_REACH, centre + _LOG_PRECISION_REACH
+        best = minimize_scalar(cost, bounds=bounds, options={"xatol": 0.05})
         return math.exp(best.x)
 
     def _most_likely(self, x: Tensor, y: Tensor, classes: int) -> State:
@@ -167,7 +171,7 @@ class LogisticModel(Model):
         return state["mean"] * unit, _block(state).row_covariances(state["variances"]) * unit.outer(unit)
 
     def rows_at_once(self, state: State) -> int:
-        return max(16, min(8192, 2**22 // (self.method.samples * int(state["classes"]))))
+        return max(16, min(8192, _FLOATS_AT_ONCE // (self.method.samples * int(state["classes"]))))
 
 
 def _with_constant(x: Tensor, constant: float | Tensor) -> Tensor:

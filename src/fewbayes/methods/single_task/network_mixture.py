@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fewbayes.core.batches import Problem, Rows
 from fewbayes.core.folds import hold_out
-from fewbayes.core.randomness import Noise, Stream, torch_generator
+from fewbayes.core.randomness import Noise, Stream, shuffled_cycle, torch_generator
 from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
@@ -36,10 +36,10 @@ from fewbayes.networks.masks import Masks
 from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
 
-MOST_HELD_OUT = 1000
+MOST_HELD_OUT = 1000  # a budget of time, since they are scored at every check
 FEWEST_TO_STOP_BY = 5  # fewer held-out rows would choose the step by chance
-FEWEST_FOR_NOISE = 25  # unless that is over a quarter of the rows
-FLOATS_AT_ONCE = 2**24
+FEWEST_FOR_NOISE = 25  # these measure a standard deviation to 1/√(2 × 25), or 14%
+FLOATS_AT_ONCE = 2**24  # a budget of memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class NetworkMixture(OneTaskNetwork):
     """Settings that `Dropout` and `Ensemble` share.
 
     Attributes:
-        prior_precision: Of the Gaussian prior on each weight.
+        prior_precision: The precision of the Gaussian prior on each weight.
         held_out: The share of the rows that each network holds out, up to 1,000 rows. They decide when
             to stop, unless `steps` is given, and set the size of the noise. For numbers, it is at
             least 25 rows or a quarter of them all, unless it is 0.
@@ -110,7 +110,7 @@ class MixtureModel(Model):
     def with_noise(self, state: State, x: Tensor, y: Tensor, all_y: Tensor) -> State:
         """`state`, with the noise's posterior mean given the rows (members, rows, ...), under a flat prior.
 
-        The likeliest size is too small, and none at all if a few rows happen to fall among the networks.
+        The maximum-likelihood noise is too small, and is zero if a few rows lie within the networks' spread.
         """
         if not self.numeric:
             return state
@@ -186,6 +186,7 @@ class MixtureModel(Model):
     def _losses_by_noise(self, state: State, x: Tensor, y: Tensor, all_y: Tensor) -> tuple[Tensor, Tensor]:
         """Factors (factors, *levels) on the noise variances, and the losses (factors, members, *levels)."""
         scale, floor = target_variance(all_y), _noise_floor(all_y)
+        # The grid has five points a decade, over seven decades below a factor that is surely too large.
         largest = torch.full_like(scale, 1e3) if self.varying_noise else 10 * scale
         factors = torch.stack([largest * each for each in torch.logspace(-7, 0, 36)])
         losses = y.new_zeros(len(factors), len(y), *scale.shape)
@@ -204,12 +205,12 @@ class MixtureModel(Model):
         return Gaussians.of_samples(means, state["noise"] * variances + state["least_noise"])
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-        """No member comes twice until all have come. Dropout has one, whose masks are not weights."""
+        """The members in a random order. Dropout has only one, since its masks are not weights."""
         network, weights, statistics = self.network_for(state), state["weights"], state.get("statistics")
-        order = torch.randperm(len(weights), generator=torch_generator(seed, Stream.DRAWS))
+
         return [
             module_with(network, weights[index], None if statistics is None else statistics[index])
-            for index in order[torch.arange(count) % len(order)].tolist()
+            for index in shuffled_cycle(len(weights), count, seed)
         ]
 
     def rows_for(self, components: int, together: int) -> int:
