@@ -1,6 +1,7 @@
 """How far the average target differs between two settings of some columns."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.parts import TotalPart
-from fewbayes.api.population import Setting, check_has_shared_posterior, population_means
+from fewbayes.api.population import ColumnValues, check_has_shared_posterior, outcome_labels, population_means
 from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.errors import InputError, listing
@@ -18,18 +19,19 @@ from fewbayes.core.randomness import SharedNormals, Stream, numpy_generator, tor
 from fewbayes.core.wording import joined, number, percent
 from fewbayes.data.cells.spelling import folded, spelling
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.features import Category
+from fewbayes.data.columns.features import Category, Feature
 from fewbayes.data.columns.groups import level_names
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.total import Total
 
-_DRAWS, _MOST_ROWS = 4000, 500
+_DRAWS = 4000  # with which the ends of a 90% interval are off by about 0.03 standard deviations
+_MOST_ROWS = 500  # to average over, which is a budget of time
 
 
-def contrast(fitted: Fitted, table: Table, a: Setting, b: Setting) -> Prediction:
+def contrast(fitted: Fitted, table: Table, a: ColumnValues, b: ColumnValues) -> Prediction:
     check_has_shared_posterior(fitted, "give a contrast")
-    schema, classes = fitted.preprocessor.schema, fitted.preprocessor.classes
+    schema, labels = fitted.preprocessor.schema, outcome_labels(fitted)
     assert isinstance(schema, TableSchema)
     if not len(table):
         raise InputError(f"{table.name} has no rows to average over. Pass the table that was fitted on.")
@@ -41,25 +43,25 @@ def contrast(fitted: Fitted, table: Table, a: Setting, b: Setting) -> Prediction
     drawn = differences(_DRAWS, torch_generator(0, Stream.DRAWS), mirrored=True)
     distribution = Total.of(drawn, drawn.mean(0), torch.ones_like(drawn[0]), Support())
     part = TotalPart(distribution, np.arange(drawn.shape[1])[None], (), Support(), differences)
-    named = pd.DataFrame({"class": classes[-drawn.shape[1] :]} if classes else None, range(drawn.shape[1]))
+    named = pd.DataFrame({"class": labels} if fitted.preprocessor.classes else None, range(len(labels)))
     return Prediction([part], PredictedRows(Table(named, "the contrast")))
 
 
 def _differences(
     fitted: Fitted,
     rows: Table,
-    settings: list[Setting],
+    settings: list[ColumnValues],
     count: int,
     generator: torch.Generator,
     mirrored: bool = False,
 ) -> Tensor:
-    """(draws, rows of the contrast). Of two classes, the first is the second's mirror image."""
+    """(draws, rows of the contrast)."""
     first, second = population_means(fitted, rows, settings, SharedNormals(count, generator, mirrored))
-    return (first - second)[:, int(len(fitted.preprocessor.classes) == 2) :]
+    return first - second
 
 
-def _checked(schema: TableSchema, table: Table, setting: Setting) -> Setting:
-    """Under the schema's own names for the columns."""
+def _checked(schema: TableSchema, table: Table, setting: ColumnValues) -> ColumnValues:
+    """The setting under the schema's own names for the columns, once its values are found to be usable."""
     if not isinstance(setting, Mapping):
         raise InputError(f"A side of a contrast is {setting!r:.60}; pass a dict, such as {{'arm': 'drug'}}.")
     features = {each.name: each for each in schema.features}
@@ -79,7 +81,7 @@ def _checked(schema: TableSchema, table: Table, setting: Setting) -> Setting:
             levels = sorted(set(table.words(name).distinct) - {""})
             is_known = level_names(cell, name)[0] in level_names(table, name)
         else:
-            _check_number(schema, cell, name)
+            _check_number(schema, feature, cell, name)
             is_known = True
         if not is_known:
             raise InputError(f"Column {name!r} has no level {value!r}. Choose from {listing(levels, 30)}.")
@@ -87,37 +89,28 @@ def _checked(schema: TableSchema, table: Table, setting: Setting) -> Setting:
     return found
 
 
-def _check_number(schema: TableSchema, cell: Table, name: str) -> None:
-    feature = next((each for each in schema.features if each.name == name), None)
-    try:
-        is_read = not (feature.empties(cell) if feature else np.isnan(schema.qualifiers.sizes(cell))).any()
-    except InputError:
-        is_read = False
-    if not is_read:
-        raise InputError(
-            f"Column {name!r} cannot hold {cell.values(name)[0]!r}. Write a value as its cells are written."
-        )
+def _check_number(schema: TableSchema, feature: Feature | None, cell: Table, name: str) -> None:
+    """With no `feature`, the column is the exposure or the trials."""
+    with suppress(InputError):
+        if not (feature.empties(cell) if feature else np.isnan(schema.qualifiers.sizes(cell))).any():
+            return
+    value = cell.values(name)[0]
+    raise InputError(f"Column {name!r} cannot hold {value!r}. Write a value as its cells are written.")
 
 
-def in_words(prediction: Prediction, target: str, a: Setting, b: Setting, level: float) -> str:
-    """A few plain sentences."""
+def in_words(prediction: Prediction, target: str, a: ColumnValues, b: ColumnValues, level: float) -> str:
+    """A sentence for each row of a contrast, and a caution about causes."""
     common = {name: value for name, value in a.items() if b.get(name) == value}
 
-    def values(setting: Setting) -> str:
-        return (
-            joined(f"{name} = {spelling(value)}" for name, value in setting.items())
-            if setting
-            else "the table's values"
-        )
+    def values(setting: ColumnValues) -> str:
+        equations = [f"{name} = {spelling(value)}" for name, value in setting.items()]
+        return joined(equations or ["the table's values"])
 
     first, second = ({name: value for name, value in each.items() if name not in common} for each in (a, b))
-    opening = f"With {values(first)} rather than {values(second)}" + (
-        f", at {values(common)}" if common else ""
-    )
-    frame, lines = prediction.to_frame(level), []
-    for label, (mean, _, lower, upper) in zip(
-        prediction.rows.get("class", [None]), frame.to_numpy(), strict=True
-    ):
+    where = f", at {values(common)}" if common else ""
+    opening, lines = f"With {values(first)} rather than {values(second)}{where}", []
+    labels, estimates = prediction.rows.get("class", [None]), prediction.to_frame(level).to_numpy()
+    for label, (mean, _, lower, upper) in zip(labels, estimates, strict=True):
         subject = target if label is None else f"the chance that {target} is {label}"
         factor, unit = (1, "") if label is None else (100, " percentage points")
         size, low, high = (

@@ -16,10 +16,23 @@ from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
 
-Setting = Mapping[str, Any]  # a value for each of some columns
+ColumnValues = Mapping[str, Any]  # a value for each of some columns
 
 
-def with_cells(rows: Table, settings: Sequence[Setting]) -> Table:
+def outcome_labels(fitted: Fitted) -> tuple[object, ...]:
+    """The classes to report on, or None for a number. Of two, the first only mirrors the second."""
+    classes = fitted.preprocessor.classes
+    return classes[len(classes) == 2 :] or (None,)
+
+
+def with_own_notes(fitted: Fitted) -> Fitted:
+    """A copy for made-up rows, so that a note about them does not silence one about the user's rows."""
+    schema = fitted.preprocessor.schema
+    assert isinstance(schema, TableSchema)
+    return fitted.using(replace(fitted.preprocessor, schema=schema.with_own_notes()))
+
+
+def _with_cells(rows: Table, settings: Sequence[ColumnValues]) -> Table:
     """A copy of the rows for each setting, one after another."""
     copies = rows.take(np.tile(np.arange(len(rows)), len(settings)))
     cells = copies.cells.copy(deep=False)
@@ -37,15 +50,12 @@ def with_cells(rows: Table, settings: Sequence[Setting]) -> Table:
 @torch.no_grad()
 @one_thread()
 def population_means(
-    fitted: Fitted, rows: Table, settings: Sequence[Setting], shared: SharedNormals
+    fitted: Fitted, rows: Table, settings: Sequence[ColumnValues], shared: SharedNormals
 ) -> Tensor:
-    """(settings, draws, 1 or classes); a draw has the same trend under every setting."""
-    preprocessor = fitted.preprocessor
-    assert isinstance(preprocessor.schema, TableSchema)
-    # What is noted of made-up rows must not count as said.
-    preprocessor = replace(preprocessor, schema=replace(preprocessor.schema, _noted=set()))
+    """(settings, draws, outcomes). A draw has the same trend under every setting."""
+    preprocessor = with_own_notes(fitted).preprocessor
     with silenced():
-        x = preprocessor.inputs(with_cells(rows, settings))
+        x = preprocessor.inputs(_with_cells(rows, settings))
 
     def decode(coded: Tensor, own: Tensor) -> Tensor:
         return torch.from_numpy(preprocessor.decode_functions(coded, own)).to(coded)
@@ -57,7 +67,7 @@ def population_means(
         )
         weights = (counts / len(rows)).to(fitted.run.device)
         means.append(fitted.model.population_means(distinct.to(fitted.run.device), weights, shared, decode))
-    return torch.stack(means).cpu()
+    return torch.stack(means)[..., -len(outcome_labels(fitted)) :].cpu()
 
 
 def check_has_shared_posterior(fitted: Fitted, action: str) -> None:

@@ -8,17 +8,34 @@ for a task's random design Z, its effects are u = MZᵀr, and σ²V⁻¹r is wha
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Indices = NDArray[np.int64]
+from fewbayes.core.episodes import Indices
+from fewbayes.metrics import Floats
 
-_MOST_COLUMNS, _MOST_CURVED, _SAMPLE = 60, 8, 5000
-_LINEAR_PRECISION, _KNOT_PRECISION = 2.0, 6.0
+# These limits are budgets of time.
+_MOST_COLUMNS = 60
+_MOST_CURVED = 8
+_SAMPLE = 5000  # rows on which the columns are ranked and the knots are placed
+# The rest are judgements, for standardised columns and labels.
+_FEWEST_VALUES_TO_CURVE = 5  # a line with three knots has as many parameters
+_KNOTS = (0.2, 0.45, 0.75)  # quantiles of a column
+_INTERCEPT_PRECISION = 0.01  # nearly flat
+_LINEAR_PRECISION = 2.0
+_KNOT_PRECISION = 6.0  # a bend is expected to be smaller than a slope
+_FIRST_VARIANCE = 0.3  # tasks and noise each start with about a third of the labels' variance
+_FIRST_LEVEL_VARIANCE = 0.1
+_RIDGE = 0.01  # of the noise's variance, which keeps the tasks' covariance invertible
+_LEAST_FREEDOM = 1.5  # degrees of freedom for that covariance, which a single task would not give
 _LEAST_VARIANCE = 1e-8
+_DAMPING = 0.8  # all levels move at once, so full steps could overshoot
+_POOLED_ROWS = 4  # the weight of all tasks' noise in the estimate for one
+_SPREADS = np.geomspace(
+    1e-3, 5, 200
+)  # tried for the tasks' levels, as multiples of the spread of their means
 
 
 class Design(NamedTuple):
@@ -36,13 +53,15 @@ class Design(NamedTuple):
         if time is not None:
             relevance[time] = np.inf
         columns = np.argsort(-relevance, kind="stable")[:_MOST_COLUMNS]
-        curved = [column for column in columns if len(np.unique(sample[:, column])) > 4][:_MOST_CURVED]
-        knots = [
-            (column, at) for column in curved for at in np.quantile(sample[:, column], [0.2, 0.45, 0.75])
-        ]
+        curved = [
+            column for column in columns if len(np.unique(sample[:, column])) >= _FEWEST_VALUES_TO_CURVE
+        ][:_MOST_CURVED]
+        knots = [(column, at) for column in curved for at in np.quantile(sample[:, column], _KNOTS)]
         hinges = [np.maximum(x[:, column] - at, 0) for column, at in knots]
         fixed = np.column_stack([np.ones(len(x)), x[:, columns], *hinges])
-        precision = np.r_[0.01, [_LINEAR_PRECISION] * len(columns), [_KNOT_PRECISION] * len(knots)]
+        precision = np.r_[
+            _INTERCEPT_PRECISION, [_LINEAR_PRECISION] * len(columns), [_KNOT_PRECISION] * len(knots)
+        ]
         return cls(fixed, precision, fixed[:, : 1 if time is None else 2], task)
 
     def rows(self, chosen: NDArray[np.bool_] | Indices) -> "Design":
@@ -61,8 +80,10 @@ class LevelEvidence(NamedTuple):
 
 def sums_by(group: Indices, values: Floats, groups: int) -> Floats:
     """(groups, ...) from `values` (rows, ...)."""
-    columns = [np.bincount(group, column, groups) for column in values.reshape(len(values), -1).T]
-    return np.stack(columns, 1, dtype=float).reshape(groups, *values.shape[1:])
+    sums = np.zeros((groups, *values.shape[1:]))
+    for at in np.ndindex(values.shape[1:]):
+        sums[:, *at] = np.bincount(group, values[:, *at], groups)
+    return sums
 
 
 @dataclass(frozen=True)
@@ -81,13 +102,13 @@ class MixedModel:
         """`y` is standardised. Each grouping gives every row a level, numbered from 0."""
         fixed, precision, random, task = design
         tasks, terms = int(task.max()) + 1, random.shape[1]
-        gram = sums_by(task, random[:, :, None] * random[:, None], tasks)
+        gram = _gram(design, tasks)
         cross = np.stack([sums_by(task, column[:, None] * fixed, tasks) for column in random.T], 1)
         fixed_gram, present = fixed.T @ fixed, gram[:, 0, 0] > 0
-        covariance, noise, shared = 0.3 * np.eye(terms), 0.3, np.zeros(len(y))
-        levels = [_Levels(design, each) for each in groupings]
+        covariance, noise, shared = _FIRST_VARIANCE * np.eye(terms), _FIRST_VARIANCE, np.zeros(len(y))
+        levels = [_GroupingEffects(design, each) for each in groupings]
         for _ in range(rounds):
-            inverse = np.linalg.inv(gram + noise * np.linalg.inv(covariance))
+            inverse = _inverse(gram, noise, covariance)
             own, weighed = y - shared, (inverse @ cross).reshape(tasks * terms, -1)
             normal = fixed_gram - cross.reshape(tasks * terms, -1).T @ weighed
             solver = np.linalg.inv(normal + noise * np.diag(precision))
@@ -100,7 +121,7 @@ class MixedModel:
                 shared, residual, used = shared + change, residual - change, used + each.parameters_used
             effects, left = _task_effects(design, inverse, residual)
             moments = (effects[:, :, None] * effects[:, None] + noise * inverse)[present].sum(0)
-            covariance = (moments + 0.01 * noise * np.eye(terms)) / max(present.sum() - 1, 1.5)
+            covariance = (moments + _RIDGE * noise * np.eye(terms)) / max(present.sum() - 1, _LEAST_FREEDOM)
             noise = max(float(left @ left) / max(len(y) - used, 1), _LEAST_VARIANCE)
         return cls(
             coefficients, covariance, noise, shared, left, tuple(each.evidence(left) for each in levels)
@@ -108,14 +129,52 @@ class MixedModel:
 
     def predict(self, examples: Design, y: Floats, rows: Design) -> tuple[Floats, Floats]:
         """The mean and variance of each row, from its own task's examples."""
-        inverse = self._inverse(examples, int(max(examples.task.max(), rows.task.max())) + 1)
+        gram = _gram(examples, int(max(examples.task.max(), rows.task.max())) + 1)
+        inverse = _inverse(gram, self.noise, self.task_covariance)
         effects, _ = _task_effects(examples, inverse, y - examples.fixed @ self.coefficients)
         mean = rows.fixed @ self.coefficients + (rows.random * effects[rows.task]).sum(1)
-        return mean, self.noise * (1 + _leverage(rows, inverse))
+        leverage = np.einsum("ri,rij,rj->r", rows.random, inverse[rows.task], rows.random)
+        return mean, self.noise * (1 + leverage)
 
-    def _inverse(self, design: Design, tasks: int) -> Floats:
-        gram = sums_by(design.task, design.random[:, :, None] * design.random[:, None], tasks)
-        return np.linalg.inv(gram + self.noise * np.linalg.inv(self.task_covariance))
+
+def shrunken_means(values: Floats, task: Indices) -> Floats:
+    """Each task's level above the average task, and its variance: (2, tasks, outputs), from (rows, outputs).
+
+    This is the model with levels alone. That case is cheap enough to give each task its own noise, and to
+    integrate over the tasks' spread under a flat prior (Gelman et al. 2013, section 5.4).
+    """
+    sizes = np.bincount(task)[:, None]
+    means = sums_by(task, values, len(sizes)) / sizes
+    squares = sums_by(task, np.square(values - means[task]), len(sizes))
+    pooled = squares.sum(0) / (len(task) - len(sizes))
+    errors = ((squares + _POOLED_ROWS * pooled) / (sizes - 1 + _POOLED_ROWS) / sizes).clip(1e-100)
+    return np.stack([_shrunken(*each) for each in zip(means.T, errors.T, strict=True)], -1)
+
+
+def _shrunken(means: Floats, errors: Floats) -> Floats:
+    """`errors` holds the squared standard errors of the `means`."""
+    spreads = np.sqrt(means.var() + errors.mean()) * _SPREADS[:, None]
+    precision = 1 / (spreads**2 + errors)
+    total = precision.sum(1, keepdims=True)
+    offsets = means - (precision * means).sum(1, keepdims=True) / total
+    evidence = (np.log(precision) - precision * offsets**2).sum(1) - np.log(total[:, 0])
+    log_weights = evidence / 2 + np.log(spreads[:, 0])
+    weights, kept = np.exp(log_weights - log_weights.max()), spreads**2 * precision
+    weights /= weights.sum()
+    level = weights @ (kept * offsets)
+    # Levels are measured from the average of these tasks, so the error of the overall mean mostly cancels.
+    variance = kept * errors + (kept - kept.mean(1, keepdims=True)) ** 2 / total
+    return np.array([level, weights @ (variance + (kept * offsets - level) ** 2)])
+
+
+def _gram(design: Design, tasks: int) -> Floats:
+    """ZᵀZ for each task."""
+    return sums_by(design.task, design.random[:, :, None] * design.random[:, None], tasks)
+
+
+def _inverse(gram: Floats, noise: float, covariance: Floats) -> Floats:
+    """M for each task."""
+    return np.asarray(np.linalg.inv(gram + noise * np.linalg.inv(covariance)), float)
 
 
 def _task_effects(design: Design, inverse: Floats, residual: Floats) -> tuple[Floats, Floats]:
@@ -125,11 +184,7 @@ def _task_effects(design: Design, inverse: Floats, residual: Floats) -> tuple[Fl
     return effects, residual - (design.random * effects[design.task]).sum(1)
 
 
-def _leverage(design: Design, inverse: Floats) -> Floats:
-    return np.einsum("ri,rij,rj->r", design.random, inverse[design.task], design.random)
-
-
-class _Levels:
+class _GroupingEffects:
     """One grouping's effects. Task effects are integrated out, so a level may hold whole tasks."""
 
     def __init__(self, design: Design, level: Indices) -> None:
@@ -137,8 +192,8 @@ class _Levels:
         cells, self._cell = np.unique(design.task * count + level, return_inverse=True)
         self._task_of_cell, self._level_of_cell = np.divmod(cells, count)
         self._random = sums_by(self._cell, design.random, len(cells))
-        self._effects, self._weights, self._variance = np.zeros(count), np.zeros(len(cells)), 0.1
-        self.parameters_used = 0.0
+        self._effects, self._weights = np.zeros(count), np.zeros(len(cells))
+        self._variance, self.parameters_used = _FIRST_LEVEL_VARIANCE, 0.0
 
     def improve(self, left: Floats, inverse: Floats, noise: float) -> Floats:
         """One damped Jacobi step. Returns the change at each row."""
@@ -150,8 +205,8 @@ class _Levels:
         self._variance = max(
             float(np.square(self._effects + step).sum()) / self.parameters_used, _LEAST_VARIANCE
         )
-        self._effects += 0.8 * step
-        return 0.8 * step[self._level]
+        self._effects += _DAMPING * step
+        return _DAMPING * step[self._level]
 
     def evidence(self, left: Floats) -> LevelEvidence:
         sums = np.bincount(self._cell, left) + self._weights * self._effects[self._level_of_cell]

@@ -9,20 +9,27 @@ import pandas as pd
 
 from fewbayes.api.filling import predict_blanks
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.population import outcome_labels, with_own_notes
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.note_filters import silenced
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.metrics import Floats
 
-_MOST_HELD_OUT, _MOST_OF_A_TASK, _LEAST_HELD_OUT = 10_000, 100, 2000
-_FEWEST_ROWS, _FEWEST_CLUSTERS, _BLOCKS = 8, 8, 16
-_ROWS_AT_ONCE, _POOLED_EXAMPLES = 100_000, 20
-
-Donors = Mapping[str, Indices]  # by column: for each row to predict, the row that its cell is taken from
+# These limits are judgements of what is enough, and of what takes too much time or memory.
+_FEWEST_ROWS = 8
+_MOST_HELD_OUT = 10_000
+_MOST_OF_A_TASK = 100  # held-out rows, unless the tasks would then give fewer than `_LEAST_HELD_OUT`
+_LEAST_HELD_OUT = 2000
+_FEWEST_CLUSTERS = 8  # with fewer tasks, the jackknife leaves out runs of rows instead
+_RUNS = 16
+_ROWS_AT_ONCE = 100_000
+_POOLED_EXAMPLES = 20
+_GOLDEN = 0.618034  # the golden ratio less one, whose multiples fall into no short cycle
 
 
 class Counterfactuals:
@@ -31,11 +38,11 @@ class Counterfactuals:
     def __init__(self, fitted: Fitted, schema: TableSchema, table: Table, rng: np.random.Generator) -> None:
         values, labelled = schema.targets(table)
         self.schema, self.table = schema, table.take(labelled)
-        # The method answers for every row, even one moved to a late date. What is noted of made-up rows
-        # must not count as said.
-        preprocessor = replace(fitted.preprocessor, schema=replace(schema, _noted=set()))
-        self._fitted = replace(fitted, preprocessor=preprocessor, outlook=None)
-        self.classes = fitted.preprocessor.classes
+        # Without its forecaster the method answers for every row, even one moved to a late date.
+        self.fitted = replace(with_own_notes(fitted), outlook=None)
+        self.classes, self.labels = fitted.preprocessor.classes, outcome_labels(fitted)
+        used = [*(feature.name for feature in schema.features), *schema.grouping_columns]
+        self.columns = [name for name in used if name not in schema.task_columns]
         self.y: Floats = values[labelled, None]  # (rows, outputs)
         if self.classes:
             self.y = np.eye(len(self.classes))[class_indices(values[labelled], self.classes).numpy()]
@@ -52,29 +59,30 @@ class Counterfactuals:
 
     @property
     def clusters(self) -> Indices:
-        """Of `sample`: what counts as independent. Tasks or, with too few of those, runs of rows."""
+        """The independent unit of each row of `sample`: its task or, with few tasks, its run of rows."""
         task = pd.factorize(self.task[self.sample])[0]
-        return (
-            task
-            if task.max() + 1 >= _FEWEST_CLUSTERS
-            else np.arange(len(task)) * min(_BLOCKS, len(task)) // len(task)
-        )
+        if task.max() + 1 >= _FEWEST_CLUSTERS:
+            return task
+        return np.arange(len(task)) * min(_RUNS, len(task)) // len(task)
 
     def spread(self, count: int) -> Indices:
         """Up to `count` places in `sample`, evenly over the tasks, but out of step with any season."""
-        places = np.arange(len(self.sample))
-        if count >= len(places):
-            return places
-        return np.unique(
-            ((np.arange(count) + np.arange(count) * 0.618034 % 1) * len(places) / count).astype(int)
-        )
+        if count >= len(self.sample):
+            return np.arange(len(self.sample))
+        steps = np.arange(count)
+        return np.unique(((steps + steps * _GOLDEN % 1) * len(self.sample) / count).astype(int))
 
     def expected(self, prediction: Prediction) -> Floats:
         """The mean of `y`."""
         return prediction.probs if self.classes else prediction.mean[:, None]
 
-    def held_out(self, rows: Indices, donors: Donors, read: Callable[[Prediction], Floats]) -> Floats:
-        """What `read` gives for rows of `sample`, each predicted from the other half of its task."""
+    def held_out(
+        self, rows: Indices, donors: Mapping[str, Indices], read: Callable[[Prediction], Floats]
+    ) -> Floats:
+        """What `read` gives for rows of `sample`, each predicted from the other half of its task.
+
+        `donors` says, for some columns, from which row each of `rows` takes its cell.
+        """
         parts, places = [], []
         for half in np.unique(self._half[rows]):
             own = np.flatnonzero(self._half[rows] == half)
@@ -90,7 +98,7 @@ class Counterfactuals:
     def typical(self) -> Floats:
         """Every row's `expected` in a new task. A method that needs examples gets some from all tasks."""
         pooled = self.sample[self.spread(_POOLED_EXAMPLES)]
-        examples, parts = pooled[:0] if self._fitted.method._traits.no_examples else pooled, []
+        examples, parts = pooled[:0] if self.fitted.method._traits.no_examples else pooled, []
         unnamed = dict.fromkeys(self.schema.task_columns, "(a typical task)")
         for rows in np.array_split(np.arange(len(self.y)), len(self.y) // _ROWS_AT_ONCE + 1):
             parts.append(self.expected(self._predict(examples, rows, unnamed)))
@@ -101,16 +109,16 @@ class Counterfactuals:
         for name, cells in columns.items():  # a date index gives way to a column of its name
             table.cells[self.table.column(name)] = cells
         with silenced():  # notes would be about rows that the user never wrote
-            return predict_blanks(self._fitted, table)
+            return predict_blanks(self.fitted, table)
 
 
 def _split_in_halves(task: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
-    """A sample of rows, task by task, and for every row which half of its task's sample it lies in."""
-    sizes, shuffled = np.bincount(task), rng.permutation(len(task))
-    rank = np.empty_like(task)
-    rank[shuffled] = pd.Series(shuffled).groupby(task[shuffled]).cumcount().to_numpy()
+    """A sample of rows, task by task, and each row's half. Every task is dealt to the first half first."""
+    sizes, turns = np.bincount(task), rng.permutation(len(task)).argsort()
+    starts = (sizes.cumsum() - sizes)[task]
+    rank = np.lexsort([turns, task]).argsort() - starts
     each = max(_MOST_OF_A_TASK, _LEAST_HELD_OUT // max(1, len(sizes)))
     order = rng.permutation(np.flatnonzero(sizes > 1))
     chosen = order[np.minimum(sizes[order], each).cumsum() <= _MOST_HELD_OUT]
     rows = np.flatnonzero(np.isin(task, chosen) & (rank < each))
-    return rows[np.argsort(task[rows], kind="stable")], rank % 2
+    return rows[np.argsort(task[rows], kind="stable")], (assign_folds(turns, 2, task) + starts) % 2

@@ -1,16 +1,18 @@
 """The shape of each column's effect: its partial dependence (Friedman 2001), from the trend's posterior."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fewbayes.api import preparation
 from fewbayes.api.explanation.counterfactuals import Counterfactuals
-from fewbayes.api.explanation.intervals import LEVEL
+from fewbayes.api.explanation.intervals import LEVEL, from_draws
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.population import Setting, population_means
+from fewbayes.api.population import ColumnValues, population_means
 from fewbayes.api.prior_learning import learning
 from fewbayes.core.episodes import Indices
 from fewbayes.core.note_filters import silenced
@@ -18,15 +20,21 @@ from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Boolean, Date, Feature, Number
 from fewbayes.data.columns.roles import Roles
-from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.task_sources import groups_of
 from fewbayes.data.training_data import read_training_data
 from fewbayes.methods.gp.hierarchical import HierarchicalGP
 from fewbayes.metrics import Floats
 from fewbayes.training.run import Run
 
-_QUANTILES, _MOST_NUMBERS, _MOST_DATES, _MOST_LEVELS = np.linspace(0.025, 0.975, 9), 12, 72, 60
-_PREDICTIONS, _FEWEST_ROWS, _MOST_ROWS, _DRAWS = 8000, 30, 400, 600
+# These limits are judgements: each trades detail or precision against time.
+_MOST_COLUMNS = 40
+_MOST_NUMBERS = 12  # a column with more values is tried at the quantiles below, short of its thin tails
+_QUANTILES = np.linspace(0.025, 0.975, 9)
+_MOST_DATES = 72  # many, so that a season shows
+_MOST_LEVELS = 60
+_PREDICTIONS = 8000  # rows averaged over, times values tried; more than three classes share them
+_FEWEST_ROWS, _MOST_ROWS = 30, 400  # to average over
+_DRAWS = 600
 
 
 @dataclass(frozen=True)
@@ -50,9 +58,7 @@ class Grid:
             shown = distinct[kept].astype(bool) if isinstance(feature, Boolean) else distinct[kept]
             values = pd.to_datetime(shown, unit="D").round("s") if isinstance(feature, Date) else shown
             cells = table.series(name).iloc[sample[firsts[kept]]].tolist()
-            return cls(
-                name, shown.dtype != bool, cells, values.tolist(), np.array(list(map(np.nansum, weights)))
-            )
+            return cls(name, shown.dtype != bool, cells, values.tolist(), np.nansum(weights, -1))
         words = table.words(name)
         levels = np.array(table.usual_spellings(name, words), object)[words.codes[sample]]
         common = sorted(pd.Series(levels).value_counts().index[:_MOST_LEVELS])
@@ -69,7 +75,7 @@ class Grid:
 
 
 def _points(numbers: Floats, distinct: Floats, is_date: bool) -> Indices:
-    """Places in `distinct`. Dates get many, to show a season; numbers stop short of their thin tails."""
+    """The places in `distinct` of the values to try."""
     if len(distinct) <= (_MOST_DATES if is_date else _MOST_NUMBERS):
         return np.arange(len(distinct))
     if is_date:
@@ -77,46 +83,52 @@ def _points(numbers: Floats, distinct: Floats, is_date: bool) -> Indices:
     return np.unique(distinct.searchsorted(np.nanquantile(numbers, _QUANTILES, method="nearest")))
 
 
-def with_shared_posterior(fitted: Fitted, table: Table) -> Fitted:
+def grids_of(probe: Counterfactuals, ranked: list[str]) -> list[Grid]:
+    """Grids for the first of the `ranked` columns. A column of texts or images has none."""
+    features = {feature.name: feature for feature in probe.schema.features}
+    names = [name for name in ranked if name in probe.columns][:_MOST_COLUMNS]
+    grids = (Grid.of(name, features.get(name), probe.table, probe.sample) for name in names)
+    return [grid for grid in grids if grid.cells]
+
+
+def with_shared_posterior(probe: Counterfactuals) -> Fitted:
     """The prior itself or, if it has no posterior over what tasks share, the default one for these rows."""
+    fitted, method = probe.fitted, HierarchicalGP()
     if fitted.model.has_shared_posterior:
         return fitted
-    schema, method = fitted.preprocessor.schema, HierarchicalGP()
-    assert isinstance(schema, TableSchema)
     with silenced():
-        data = read_training_data(table, Roles(), fitted.run.seed, True, known=replace(schema, _noted=set()))
+        data = read_training_data(
+            probe.table, Roles(), fitted.run.seed, True, known=probe.schema.with_own_notes()
+        )
         data, preprocessor = preparation.for_shared_classes(
             data, method, fitted.preprocessor.classes, fitted.run.seed
         )
         default = Fitted.untrained(method, preprocessor, fitted.run)
         with learning(default.model, fitted.run):
-            default.model.learn(
-                groups_of(data, preprocessor, preprocessor.training_inputs(data)),
-                Run(fitted.run.seed, device=fitted.run.device),
-            )
+            tasks = groups_of(data, preprocessor, preprocessor.training_inputs(data))
+            default.model.learn(tasks, Run(fitted.run.seed, device=fitted.run.device))
     return default
 
 
 def drawn_means(
-    fitted: Fitted, probe: Counterfactuals, settings: list[Setting], settings_in_all: int
+    fitted: Fitted, probe: Counterfactuals, settings: Sequence[ColumnValues], in_all: int
 ) -> Floats:
-    """(settings, draws, outputs). Every call has the same draws of the trend."""
-    room = _PREDICTIONS / settings_in_all / max(1, len(probe.classes) / 3)
+    """(settings, draws, outcomes), for some of `in_all` settings. Every call has the same draws."""
+    room = _PREDICTIONS / in_all / max(1, len(probe.classes) / 3)
     rows = probe.table.take(probe.sample[probe.spread(int(np.clip(room, _FEWEST_ROWS, _MOST_ROWS)))])
     shared = SharedNormals(_DRAWS, torch_generator(fitted.run.seed, Stream.DRAWS), mirrored=True)
     return population_means(fitted, rows, settings, shared).numpy()
 
 
-def partial_dependence(fitted: Fitted, probe: Counterfactuals, grids: list[Grid]) -> list[Floats]:
-    """For each grid, draws (values, draws, outputs) of the mean with the column set so, less its average."""
-    effects = []
+def partial_dependence(
+    fitted: Fitted, probe: Counterfactuals, grids: list[Grid]
+) -> tuple[dict[str, Floats], list[str]]:
+    """Each column's effects (values, outcomes, 3), and the columns where one passes Bonferroni's bound."""
+    effects, clear, tried = {}, [], sum(len(grid.cells) for grid in grids)
     for grid in grids:
-        settings: list[Setting] = [{grid.name: cell} for cell in grid.cells]
-        means = drawn_means(fitted, probe, settings, sum(len(each.cells) for each in grids))
-        effects.append(means - np.average(means, 0, grid.weights))
-    return effects
-
-
-def summarised(draws: Floats) -> Floats:
-    """(3, values, outputs): the mean and the ends of the interval, from (values, draws, outputs)."""
-    return np.stack([draws.mean(1), *np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 1)])
+        means = drawn_means(fitted, probe, [{grid.name: cell} for cell in grid.cells], tried)
+        draws = means - np.average(means, 0, grid.weights)
+        effects[grid.name] = from_draws(draws)
+        if (np.abs(draws.mean(1)) > ndtri(1 - (1 - LEVEL) / 2 / tried) * draws.std(1) + 1e-300).any():
+            clear.append(grid.name)
+    return effects, clear

@@ -12,12 +12,17 @@ from fewbayes.api.explanation.intervals import jackknife
 from fewbayes.api.prediction import Prediction
 from fewbayes.metrics import SMALLEST_PROBABILITY, Floats
 
-_DONORS, _QUANTILES = 4, (np.arange(9) + 0.5) / 9
-_TERMS_OF_A_COLUMN = 8
-_PREDICTIONS, _FEWEST_ROWS, _MOST_ROWS = 50_000, 200, 2500
+# These are judgements. All but the last trade precision against time.
+_DONORS = 4  # random rows that lend their cell
+_QUANTILES = (np.arange(9) + 0.5) / 9  # which stand for a predicted distribution
+_PREDICTIONS = 50_000  # rows scored, times their copies
+_FEWEST_ROWS, _MOST_ROWS = 200, 2500  # to score
+_TERMS_OF_A_COLUMN = 8  # roughly the coefficients with which a prior can overfit a column
 
 
-def column_importance(probe: Counterfactuals, names: list[str], rng: np.random.Generator) -> pd.DataFrame:
+def column_importance(probe: Counterfactuals, rng: np.random.Generator) -> pd.DataFrame:
+    content = probe.schema.content_column
+    names = [*probe.columns, content.name] if content else probe.columns
     copies = 1 + _DONORS * len(names)
     places = probe.spread(int(np.clip(_PREDICTIONS // copies, _FEWEST_ROWS, _MOST_ROWS)))
     rows = probe.sample[places]
@@ -33,7 +38,7 @@ def column_importance(probe: Counterfactuals, names: list[str], rng: np.random.G
     blinded = predicted[1:].reshape(len(names), _DONORS, *predicted.shape[1:])
     rises = np.reshape([loss(each, probe.y[rows]) for each in blinded], (len(names), len(rows)))
     knowing = loss(predicted[:1], probe.y[rows])
-    importance, lower, upper = jackknife((rises - knowing).T, probe.clusters[places])
+    importance, lower, upper = jackknife((rises - knowing).T, probe.clusters[places]).T
     # The prior has likely seen these rows, and then even an idle column seems to help by about this much.
     lower -= knowing.mean() * _TERMS_OF_A_COLUMN / len(probe.y)
     frame = pd.DataFrame({"column": names, "importance": importance, "lower": lower, "upper": upper})
@@ -41,7 +46,7 @@ def column_importance(probe: Counterfactuals, names: list[str], rng: np.random.G
 
 
 def _crps(quantiles: Floats, y: Floats) -> Floats:
-    """Of a mixture (donors, rows, levels). Its spread is taken across donors, so few bring no bias."""
+    """`quantiles` is (donors, rows, levels). The spread is taken across donors, which keeps it unbiased."""
     spread = np.abs(quantiles[..., None] - np.roll(quantiles, 1, 0)[..., None, :]).mean((0, 2, 3))
     return np.abs(quantiles - y).mean((0, 2)) - spread / 2
 

@@ -1,4 +1,4 @@
-"""Intervals that count tasks as independent, and not their rows."""
+"""An explanation's intervals. Each comes as a last axis of three: the estimate, and the two ends."""
 
 from collections.abc import Callable
 
@@ -6,29 +6,28 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fewbayes.core.episodes import Indices
+from fewbayes.inference.mixed_model import sums_by
 from fewbayes.metrics import Floats
 
 LEVEL = 0.9
 
 
-def sums_by(group: Indices, values: Floats) -> Floats:
-    """(groups, ...), from `values` (rows, ...) and group numbers 0, 1, 2, ..."""
-    sums = np.zeros((group.max() + 1, *values.shape[1:]))
-    np.add.at(sums, group, values)
-    return sums
+def from_draws(draws: Floats) -> Floats:
+    """(..., outcomes, 3), from `draws` (..., draws, outcomes)."""
+    return np.stack([draws.mean(-2), *np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], -2)], -1)
 
 
-def critical_value(clusters: int) -> float:
-    return float(stdtrit(clusters - 1, (1 + LEVEL) / 2))
+def around(estimate: Floats, margin: Floats) -> Floats:
+    return np.stack([estimate, estimate - margin, estimate + margin], -1)
 
 
 def jackknife(
     values: Floats, clusters: Indices, statistic: Callable[[Floats], Floats] = np.asarray
-) -> tuple[Floats, Floats, Floats]:
+) -> Floats:
     """A `statistic` of the means of `values` (rows, columns), and its interval, leaving out each cluster."""
     clusters = np.unique(clusters, return_inverse=True)[1]
-    sums, sizes = sums_by(clusters, values), np.bincount(clusters)[:, None]
+    sizes = np.bincount(clusters)[:, None]
+    sums, freedom = sums_by(clusters, values, len(sizes)), len(sizes) - 1
     without = statistic((sums.sum(0) - sums) / (len(values) - sizes))
-    estimate = statistic(values.mean(0, keepdims=True))[0]
-    reach = critical_value(len(sizes)) * np.sqrt((len(sizes) - 1) * without.var(0))
-    return estimate, estimate - reach, estimate + reach
+    margin = stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(freedom * without.var(0))
+    return around(statistic(values.mean(0, keepdims=True))[0], margin)

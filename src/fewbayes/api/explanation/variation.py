@@ -2,30 +2,38 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
 from fewbayes.api.explanation.counterfactuals import Counterfactuals
-from fewbayes.api.explanation.intervals import LEVEL, jackknife, sums_by
+from fewbayes.api.explanation.intervals import LEVEL, around, jackknife
 from fewbayes.api.prediction import Prediction
-from fewbayes.core.episodes import Indices
+from fewbayes.inference.mixed_model import shrunken_means
 from fewbayes.metrics import Floats
 
-SOURCES = ("columns", "tasks", "noise")
-_PRIOR_ROWS = 4  # the weight of all tasks' noise in that of one
 
-
-def held_out_errors(probe: Counterfactuals) -> tuple[Floats, Floats]:
-    """For the sample: residuals, and the share of their variance that no further label would remove."""
+def levels_and_shares(probe: Counterfactuals) -> tuple[Floats, pd.DataFrame]:
+    """The tasks' levels (tasks, outcomes, 3), and the table of shares."""
 
     def read(prediction: Prediction) -> Floats:
-        noise = prediction.aleatoric / (prediction.aleatoric + prediction.epistemic).clip(1e-300)
-        return np.c_[probe.expected(prediction), noise]
+        noise_share = prediction.aleatoric / (prediction.aleatoric + prediction.epistemic).clip(1e-300)
+        return np.c_[probe.expected(prediction), noise_share]
 
-    predicted = probe.held_out(probe.sample, {}, read)
-    return probe.y[probe.sample] - predicted[:, :-1], predicted[:, -1]
+    y, predicted = probe.y[probe.sample], probe.held_out(probe.sample, {}, read)
+    errors, noise_share = y - predicted[:, :-1], predicted[:, -1]
+    if probe.task.any():
+        residuals = _typical_residuals(probe.y, probe.typical())
+        level, variance = shrunken_means(residuals[:, -len(probe.labels) :], probe.task)
+        levels, left = around(level, ndtri((1 + LEVEL) / 2) * np.sqrt(variance)), residuals[probe.sample]
+    else:  # The only task is the typical one, so the columns leave nothing but noise.
+        levels, left = np.zeros((1, len(probe.labels), 3)), errors * np.sqrt(noise_share)[:, None]
+    total, unexplained = (np.square(each - each.mean(0)).sum(1) for each in (y, left))
+    squares = np.c_[total, unexplained, np.square(errors).sum(1) * noise_share]
+    share, lower, upper = jackknife(squares, probe.clusters, _shares).clip(0, 1).T
+    sources = ["columns", "tasks", "noise"]
+    return levels, pd.DataFrame({"source": sources, "share": share, "lower": lower, "upper": upper})
 
 
-def typical_residuals(y: Floats, typical: Floats) -> Floats:
+def _typical_residuals(y: Floats, typical: Floats) -> Floats:
     """What the prediction for a new task leaves, after scaling it down to suit these tasks.
 
     Where effects multiply, a new task's mean allows for far larger tasks, and so swings more than they do.
@@ -35,39 +43,8 @@ def typical_residuals(y: Floats, typical: Floats) -> Floats:
     return y - np.clip(slope, 0, 1) * typical
 
 
-def shares_of_variation(y: Floats, from_typical: Floats, noise: Floats, clusters: Indices) -> pd.DataFrame:
-    """`from_typical` holds residuals as in a typical task, and `noise` each row's squared noise."""
-    total, unexplained = (np.square(each - each.mean(0)).sum(1) for each in (y, from_typical))
-
-    def shares(means: Floats) -> Floats:
-        left = (means[:, 1:] / means[:, :1].clip(1e-300)).clip(0, 1)
-        left = np.maximum(left, left[:, 1:])
-        return np.c_[1 - left[:, 0], left[:, 0] - left[:, 1], left[:, 1]]
-
-    share, lower, upper = np.clip(jackknife(np.c_[total, unexplained, noise], clusters, shares), 0, 1)
-    return pd.DataFrame({"source": SOURCES, "share": share, "lower": lower, "upper": upper})
-
-
-def task_levels(residuals: Floats, task: Indices) -> tuple[Floats, Floats]:
-    """Each task's mean residual, shrunk towards that of all tasks, and its margin: (tasks, outputs)."""
-    sizes = np.bincount(task)[:, None]
-    means = sums_by(task, residuals) / sizes
-    squares = sums_by(task, np.square(residuals - means[task]))
-    pooled = squares.sum(0) / (len(task) - len(sizes))
-    errors = ((squares + _PRIOR_ROWS * pooled) / (sizes - 1 + _PRIOR_ROWS) / sizes).clip(1e-100)
-    level, variance = np.stack([_shrunk(*each) for each in zip(means.T, errors.T, strict=True)], -1)
-    return level, ndtri((1 + LEVEL) / 2) * np.sqrt(variance)
-
-
-def _shrunk(means: Floats, errors: Floats) -> Floats:
-    """The normal hierarchical model, with a flat prior on the tasks' spread (Gelman et al. 2013, 5.4)."""
-    spreads = np.sqrt(means.var() + errors.mean()) * np.geomspace(1e-3, 5, 200)[:, None]
-    precision = 1 / (spreads**2 + errors)
-    total = precision.sum(1, keepdims=True)
-    offsets = means - (precision * means).sum(1, keepdims=True) / total
-    evidence = (np.log(precision) - precision * offsets**2).sum(1) - np.log(total[:, 0])
-    weights, kept = softmax(evidence / 2 + np.log(spreads[:, 0])), spreads**2 * precision
-    level = weights @ (kept * offsets)
-    # Typical means the average of these tasks, so doubt about the mean of all possible ones mostly cancels.
-    variance = kept * errors + (kept - kept.mean(1, keepdims=True)) ** 2 / total
-    return np.array([level, weights @ (variance + (kept * offsets - level) ** 2)])
+def _shares(variances: Floats) -> Floats:
+    """The sources' shares, from the variances of the target, of what the columns leave, and of noise."""
+    unexplained, noise = (variances[:, 1:] / variances[:, :1].clip(1e-300)).clip(0, 1).T
+    unexplained = np.maximum(unexplained, noise)
+    return np.c_[1 - unexplained, unexplained - noise, noise]
