@@ -103,6 +103,15 @@ def test_a_stated_kind_refuses_a_label_by_row_and_an_inferred_one_copes(caplog):
     assert amounts.adapt(odd[:1]).predict(odd).interval()[0].min() >= 0
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_tiny_amounts_are_not_taken_for_ratings_of_zero(noise):
+    rng, (task, day) = np.random.default_rng(0), grid(6, 4)
+    charge = 1e-15 * (1 + task) * rng.lognormal(0, noise, len(task))
+    table = pd.DataFrame({"cell": task, "day": day, "charge": charge})
+    assert quick_fit(table, steps=1).kind in ("amount", "regression")
+
+
 def test_stated_regression_is_unrestricted():
     table = fading_counts(20, 0)
     prior = quick_fit(table, kind="regression", steps=20)

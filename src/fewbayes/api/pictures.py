@@ -1,4 +1,6 @@
-"""What the picture of predicted numbers shows: each task's labels and intervals, along a telling axis."""
+"""What the picture of predicted numbers shows: each task's labels and intervals, along a suitable axis."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,8 @@ from fewbayes.plots.by_task import intervals_by_task
 from fewbayes.plots.estimates import ranked
 from fewbayes.plots.predictions import axis_of
 
+_MOST_SCATTER = 0.05  # in predicted standard deviations; by judgement, what a chart would not show
+
 
 def numbers_by_task(
     frame: pd.DataFrame, rows: PredictedRows, x: str | ArrayLike | None, level: float
@@ -24,15 +28,12 @@ def numbers_by_task(
     """`frame` holds the columns of `Prediction.to_frame`."""
     schema, table, frame = rows.schema, rows.given, frame.reset_index(drop=True)
     if schema is None or not isinstance(table, Table):
-        return _alone(
-            frame, axis_of(table.cells if isinstance(table, Table) else table, x), "prediction", level
-        )
+        cells = table.cells if isinstance(table, Table) else table
+        return _alone(frame, axis_of(cells, x), "prediction", level)
     frame = frame.assign(task=_task_names(schema, table))
     numbers = {each.name: each for each in schema.features if isinstance(each, Number)}
     if x is None:
-        axis = (
-            numbers.get(schema.time.name) if schema.time else _telling(list(numbers.values()), table, frame)
-        )
+        axis = numbers.get(schema.time.name) if schema.time else _followed(numbers.values(), table, frame)
     elif not isinstance(x, str) or (axis := numbers.get(x)) is None:
         return _alone(frame, axis_of(table.cells, x), schema.target, level)
     shown = frame.assign(x=_along(axis, schema, table)) if axis else frame
@@ -40,19 +41,16 @@ def numbers_by_task(
         known = pd.DataFrame({"task": _task_names(schema, labelled), "y": schema.targets(labelled).values})
         shown = pd.concat([shown, known.assign(x=_along(axis, schema, labelled)) if axis else known])
     elif labelled is not None and axis and schema.time and axis.name == schema.time.name:
-        shown = pd.concat([shown, pd.DataFrame({"x": labelled.time, "y": labelled.y})]).assign(
-            task=frame["task"][0]
-        )
+        history = pd.DataFrame({"x": labelled.time, "y": labelled.y})
+        shown = pd.concat([shown, history]).assign(task=frame["task"][0])
     if isinstance(axis, Date):
         shown["x"] = pd.to_datetime(shown["x"], unit="D").dt.round("s")
-    name = axis.name if axis else None
-    return intervals_by_task(
-        shown.reset_index(drop=True), target=schema.target, x=name, task=schema.task, level=level
-    )
+    shown, name = shown.reset_index(drop=True), axis.name if axis else None
+    return intervals_by_task(shown, target=schema.target, x=name, task=schema.task, level=level)
 
 
 def totals(frame: pd.DataFrame, groups: PredictedRows, level: float) -> Figure:
-    """Along the time, if that is what they are by, and otherwise by name."""
+    """Totals by time are drawn along it, and others are ranked by size."""
     table, rows = groups.given, groups.summed
     assert isinstance(table, Table)
     assert rows is not None
@@ -82,7 +80,7 @@ def _along(axis: Number, schema: TableSchema, table: Table) -> np.ndarray:
     return schema.times(table) if schema.time and axis.name == schema.time.name else axis.read(table)
 
 
-def _telling(numbers: list[Number], table: Table, frame: pd.DataFrame) -> Number | None:
+def _followed(numbers: Iterable[Number], table: Table, frame: pd.DataFrame) -> Number | None:
     """The only number or date that varies within tasks, if the predictions follow it alone."""
     varying = [
         each for each in numbers if pd.Series(each.read(table)).groupby(frame["task"]).nunique().max() > 1
@@ -90,4 +88,4 @@ def _telling(numbers: list[Number], table: Table, frame: pd.DataFrame) -> Number
     if len(varying) != 1:
         return None
     scatter = frame["prediction"].groupby([frame["task"], varying[0].read(table)]).std().fillna(0)
-    return varying[0] if scatter.mean() <= 0.05 * frame["std"].mean() else None
+    return varying[0] if scatter.mean() <= _MOST_SCATTER * frame["std"].mean() else None

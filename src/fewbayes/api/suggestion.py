@@ -4,25 +4,28 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.api.adapted import Adapted
+from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.core.feedback import note
 from fewbayes.core.precision import full_precision
 from fewbayes.data.labels import Classes
 from fewbayes.inference.acquisition.strategies import STRATEGIES, acquire, cover
 from fewbayes.likelihoods.base import Predictive
+from fewbayes.metrics import Floats
 
-_FEWEST_EMBEDDING_FEATURES = 64
+# These are judgements.
+_FEWEST_EMBEDDING_FEATURES = 64  # rows so wide are taken to be an encoder's output
+_PROBED_ROWS, _PROBED_DRAWS = 4, 32  # enough to see whether all draws are the same
+_CLEARLY_UNCERTAIN = 1e-4  # an epistemic uncertainty that rounding cannot explain
 
 
 class Ranking(NamedTuple):
-    positions: NDArray[np.int64]
-    scores: NDArray[np.float64]
+    positions: Indices
+    scores: Floats
     caveat: str | None  # where the strategy cannot mean quite what its name says
 
 
@@ -54,7 +57,7 @@ class Chooser:
     def draw(self, x: Tensor, count: int) -> Tensor:
         return self.adapted.functions(x, count, self.seed)
 
-    def choose(self, x: Tensor, n: int, strategy: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def choose(self, x: Tensor, n: int, strategy: str) -> tuple[Indices, Floats]:
         """Positions among the coded rows `x`, best first, and their scores in the user's units."""
         check_strategy(strategy)
         if not len(x):
@@ -79,23 +82,23 @@ class Chooser:
             goes_by_inputs = True
             caveat = (
                 f"This {fitted.method.name} is a point estimate, and cannot say what a label would teach it. "
-                "The rows are chosen to be typical, in doubt, and unlike the labelled ones."
+                "The rows are chosen to be typical, uncertain, and unlike the labelled ones."
             )
         if goes_by_inputs:
-            positions, scores = cover(
-                x, n, self.seed, x[:0] if self.examples is None else self.examples, self
-            )
+            labelled = x[:0] if self.examples is None else self.examples
+            positions, scores = cover(x, n, self.seed, labelled, self)
             return Ranking(positions.numpy(), scores.numpy(), caveat)
         positions, scores = acquire(self, x, n, strategy, self.seed, whole)
-        target = fitted.preprocessor.target
+        return Ranking(positions.numpy(), self._in_users_units(scores, x[positions], strategy), caveat)
+
+    def _in_users_units(self, scores: Tensor, x: Tensor, strategy: str) -> Floats:
+        preprocessor = self.adapted.fitted.preprocessor
         if strategy == "thompson":
-            return Ranking(
-                positions.numpy(), fitted.preprocessor.decode_functions(scores, x[positions]), caveat
-            )
-        scores = {"variance": scores * target.unit**2, "entropy": scores + math.log(target.unit)}.get(
+            return preprocessor.decode_functions(scores, x)
+        unit = preprocessor.target.unit
+        return {"variance": scores * unit**2, "entropy": scores + math.log(unit)}.get(
             strategy, scores
-        )
-        return Ranking(positions.numpy(), scores.numpy(), caveat)
+        ).numpy()
 
     def _thompson_caveat(self) -> str | None:
         method = self.adapted.fitted.method
@@ -106,16 +109,16 @@ class Chooser:
         return None
 
     def _is_point_estimate(self, x: Tensor) -> bool:
-        """By its trait, or by a setting such as inference="map", which makes all of its draws the same."""
+        """A method may be one by its trait, or by a setting such as inference="map"."""
         if self.adapted.fitted.method._traits.point_estimate:
             return True
-        if self.predict(x[:4]).epistemic.max() > 1e-4:  # far quicker than drawing
+        if self.predict(x[:_PROBED_ROWS]).epistemic.max() > _CLEARLY_UNCERTAIN:  # far quicker than drawing
             return False
-        drawn = self.draw(x[:4], 32)
+        drawn = self.draw(x[:_PROBED_ROWS], _PROBED_DRAWS)
         return bool((drawn == drawn[0]).all())
 
     def _classifies_embeddings(self) -> bool:
-        """There distances choose better than draws do.
+        """Whether it classifies embeddings, among which distances choose better than draws do.
 
         Such a classifier is nearly linear, so by its draws a label informs rows far away, and nothing is
         known of classes yet to be met. What a label really settles is its neighbours.

@@ -5,25 +5,42 @@ the user's units, which sees when a warp's tail reaches absurd values. A few lar
 it is steadied by the likelihood, which sees whether the spread follows the level.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fewbayes.core.episodes import Indices
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.randomness import Stream, numpy_generator
-from fewbayes.inference.mixed_model import Design, Floats, Indices, MixedModel
+from fewbayes.inference.mixed_model import Design, MixedModel
 from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.counted import Events
+from fewbayes.metrics import Floats
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_IN_A_TASK = 10, 3000, 150
-_SHOTS, _FOLDS, _ENOUGH_EPISODES = 3, 4, 60
-_LEVELS = (np.arange(12) + 0.5) / 12
-_HANDICAP = 0.004  # of a warp, so that a plain target stays plain
-# Where the negative binomial does as well as a warp, in `python benchmarks/accuracy --set tuning`.
-_LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0
-_SMALL_COUNT, _NEARLY_AS_GOOD, _MOST_OVERSTATEMENT = 50, 0.025, 1.2
+# These say where the negative binomial does as well as a warp, in `benchmarks/tables/accuracy --set tuning`.
+_LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0  # the noise's variance over Poisson's
+_SMALL_COUNT = 50  # the largest median
+_NEARLY_AS_GOOD = 0.025  # how far the logarithm's score may trail the best
+_MOST_OVERSTATEMENT = 1.2
+# The others are judgements, or budgets of time.
+_FEWEST_ROWS = 10
+_ROUNDING = 1e-6  # of coded labels, which are standardised
+_MOST_ROWS, _MOST_IN_A_TASK = 3000, 150
+_FOLDS = 4
+_MOST_LEFT_OUT_SINGLY = 6  # up to so many tasks, each is a fold of its own
+_SHOTS = 3
+_ENOUGH_EPISODES = 60  # fewer tasks are each scored with several choices of examples
+_ROUNDS = 8  # of fitting the mixed model
+_LEVELS = (np.arange(12) + 0.5) / 12  # the quantiles over which CRPS is averaged
+_PILE = 0.1  # the share of labels at one end from which densities are not compared
+_HANDICAP = 0.004  # what a warp must gain, so that a plain target stays plain
+_ERROR_WEIGHT = 1 / 8  # the standard errors that it must gain besides
+_FLOOR = 0.002  # of the mean CRPS, since a task of nothing but zeros may be predicted exactly
+_MEAN_ABSOLUTE = 0.8  # √(2/π), the mean absolute value of a standard normal
+_FREEDOM = 5  # of the Student's t whose log loss is taken
 
 
 def best_target(
@@ -35,9 +52,11 @@ def best_target(
     events: Events | None = None,
 ) -> Target:
     """`design_for` codes some of the rows for a candidate. `events` is for a method that can count."""
+    usable = [each for each in candidates if _tells_apart(each, y)]
+    candidates = usable or candidates
     plain = [each for each in candidates if not each.scale_name] or candidates[:1]
     uncontested = max(plain, key=lambda each: each.precedence)
-    if len(candidates) == 1 or len(y) < _FEWEST_ROWS or y.min() == y.max():
+    if len(usable) < 2 or len(y) < _FEWEST_ROWS:
         return events if events and events.stated else uncontested
     rng = numpy_generator(seed, Stream.CODING)
     rows = _sample(task, rng)
@@ -47,26 +66,27 @@ def best_target(
     dispersion = _dispersion(design_for(plain[0], rows)._replace(task=task), y) if events else 0.0
     if events and events.stated and dispersion >= _LEAST_DISPERSION:
         return events
-    if not (splits := list(_splits(task, rng))):  # no task that was drawn has a second row to score
+    fold, example_sets = _episodes(task, rng)
+    if np.bincount(task).max() < 2:  # No task that was drawn has a second row to score.
         return uncontested
-    unit = task if task.max() else np.arange(len(y))
     found = {
-        each: _losses(each, design_for(each, rows)._replace(task=task), y, splits, unit)
+        each: _losses(each, design_for(each, rows)._replace(task=task), y, fold, example_sets)
         for each in candidates
     }
-    reference = found[plain[0]]
+    plain_crps, plain_log_loss = found[plain[0]]
     # Where labels pile up at an end, some candidates give them a probability and others a density.
-    has_density = max(np.mean(y == y.min()), np.mean(y == y.max())) < 0.1
+    has_density = max(np.mean(y == y.min()), np.mean(y == y.max())) < _PILE
 
     def score(target: Target) -> float:
         """CRPS counts half by the sum over tasks, and half by the typical task."""
         crps, log_loss = found[target]
-        ratios = np.log(crps / reference.crps)
-        relative = (np.log(crps.sum() / reference.crps.sum()) + ratios.mean()) / 2
+        ratios = np.log(crps / plain_crps)
+        relative = (np.log(crps.sum() / plain_crps.sum()) + ratios.mean()) / 2
         if has_density:
-            relative = (relative + log_loss - reference.log_loss) / 2
-        doubt = ratios.std() / np.sqrt(len(ratios)) / 8 + _HANDICAP if target.scale_name else 0
-        return float(np.nan_to_num(relative + doubt - target.precedence, nan=np.inf))
+            relative = (relative + log_loss - plain_log_loss) / 2
+        standard_error = ratios.std() / np.sqrt(len(ratios))
+        handicap = _ERROR_WEIGHT * standard_error + _HANDICAP if target.scale_name else 0
+        return float(np.nan_to_num(relative + handicap - target.precedence, nan=np.inf))
 
     best = min(candidates, key=score)
     if (
@@ -81,6 +101,13 @@ def best_target(
     return events if dispersion < _POISSON_LIKE or with_log < score(best) + _NEARLY_AS_GOOD else best
 
 
+def _tells_apart(target: Target, y: Floats) -> bool:
+    """Whether the coded labels differ by more than rounding, as 1e-15 and 2e-15 do not on a scale of 5."""
+    return (
+        len(y) > 0 and np.ptp(target.encode(np.r_[y.min(), y.max()], (), torch.float64).numpy()) > _ROUNDING
+    )
+
+
 def _overstatement(y: Floats, task: Indices) -> float:
     """A log-normal's mean over the real one, of tasks' levels or of rows. A tail towards zero inflates it."""
     both = np.log((np.bincount(task, y) + 0.5) / np.bincount(task)), np.log(y + 0.5)
@@ -90,9 +117,10 @@ def _overstatement(y: Floats, task: Indices) -> float:
 def _dispersion(design: Design, y: Floats) -> float:
     """The variance of the counts' noise, over what Poisson's would be; both on square roots."""
     roots = np.sqrt(y + 0.5)
-    noise = MixedModel.fit(design, (roots - roots.mean()) / (roots.std() or 1), rounds=8).noise * roots.var()
+    model = MixedModel.fit(design, (roots - roots.mean()) / (roots.std() or 1), rounds=_ROUNDS)
     means = (np.bincount(design.task, y) / np.bincount(design.task))[design.task]
-    return float(noise / max(np.mean(means / (means + 0.7) / 4), 1e-9))  # within a fifth, for any mean
+    poissons = means / (means + 0.7) / 4  # the variance of a Poisson count's root, to within a fifth
+    return float(model.noise * roots.var() / max(poissons.mean(), 1e-9))
 
 
 def _sample(task: Indices, rng: np.random.Generator) -> Indices:
@@ -104,52 +132,39 @@ def _sample(task: Indices, rng: np.random.Generator) -> Indices:
     return np.flatnonzero(np.isin(task, taken) & (rng.random(len(task)) * sizes[task] < most))
 
 
-Split = tuple[NDArray[np.bool_], list[tuple[NDArray[np.bool_], NDArray[np.bool_]]]]
-
-
-def _splits(task: Indices, rng: np.random.Generator) -> Iterator[Split]:
-    """The rows to learn from, and some pairs of examples and rows to score. One task is split by rows."""
-    sizes = np.bincount(task)
+def _episodes(task: Indices, rng: np.random.Generator) -> tuple[Indices, list[NDArray[np.bool_]]]:
+    """Each row's fold, and several choices of every task's examples. One task is split by rows alone."""
+    sizes, example_sets = np.bincount(task), []
     if len(sizes) == 1:
-        fold = rng.permutation(len(task)) % _FOLDS
-        yield from ((fold != each, [(fold != each, fold == each)]) for each in range(_FOLDS))
-        return
-    fold = (rng.permutation(len(sizes)) % (len(sizes) if len(sizes) <= 6 else _FOLDS))[task]
-    shown = []
-    for _ in range(-(-_ENOUGH_EPISODES // len(sizes))):
+        return assign_folds(rng.permutation(len(task)), _FOLDS), []
+    folds = len(sizes) if len(sizes) <= _MOST_LEFT_OUT_SINGLY else _FOLDS
+    fold = assign_folds(rng.permutation(len(sizes)), folds)[task]
+    for _ in range(math.ceil(_ENOUGH_EPISODES / len(sizes))):
         place = np.lexsort([rng.random(len(task)), task]).argsort() - (sizes.cumsum() - sizes)[task]
-        shown.append(place < np.minimum(_SHOTS, (sizes[task] + 1) // 2))
+        example_sets.append(place < np.minimum(_SHOTS, (sizes[task] + 1) // 2))
+    return fold, example_sets
+
+
+def _losses(
+    target: Target, design: Design, y: Floats, fold: Indices, example_sets: list[NDArray[np.bool_]]
+) -> tuple[Floats, float]:
+    """The CRPS of each task that is scored, or of each row of a single task; and the mean log loss."""
+    coded, found = target.encode(y, (), torch.float64).numpy(), []
     for held_out in (fold == each for each in range(fold.max() + 1)):
-        if (sizes[task[held_out]] > 1).any():
-            yield ~held_out, [(held_out & examples, held_out & ~examples) for examples in shown]
-
-
-class _Losses(NamedTuple):
-    crps: Floats  # of each unit that was scored
-    log_loss: float  # for each row, with heavy tails
-
-
-def _losses(target: Target, design: Design, y: Floats, splits: list[Split], unit: Indices) -> _Losses:
-    coded = target.encode(y, (), torch.float64).numpy()
-    found = []
-    for learnt, episodes in splits:
-        model = MixedModel.fit(design.rows(learnt), coded[learnt], rounds=8)
+        episodes = [(held_out & each, held_out & ~each) for each in example_sets] or [(~held_out, held_out)]
+        if not episodes[0][1].any():  # Each of these tasks has a single row.
+            continue
+        model = MixedModel.fit(design.rows(~held_out), coded[~held_out], rounds=_ROUNDS)
         for examples, scored in episodes:
             predicted = model.predict(design.rows(examples), coded[examples], design.rows(scored))
             found.append((np.flatnonzero(scored), *predicted))
     rows, mean, variance = map(np.concatenate, zip(*found, strict=True))
     # Held-out tasks will set the width of the method's intervals, so they set these too.
-    spread = np.sqrt(variance) * np.mean(np.abs(coded[rows] - mean) / np.sqrt(variance)) / 0.8
-    scores = torch.special.ndtri(torch.from_numpy(_LEVELS)).numpy()
-    error = y[rows, None] - target.decode_functions(
-        torch.from_numpy(mean[:, None] + spread[:, None] * scores)
-    )
-    counts = np.bincount(unit[rows])
-    losses = (
-        np.bincount(unit[rows], (error * (_LEVELS - (error < 0))).mean(1))[counts > 0] / counts[counts > 0]
-    )
-    log_losses = np.log(spread) + 3 * np.log1p(((coded[rows] - mean) / spread) ** 2 / 3)
-    # A task of nothing but zeros may be predicted exactly.
-    return _Losses(
-        losses + 0.002 * losses.mean() + 1e-300, log_losses.mean() - target.log_jacobian(y[rows]) / len(rows)
-    )
+    spread = np.sqrt(variance) * np.mean(np.abs(coded[rows] - mean) / np.sqrt(variance)) / _MEAN_ABSOLUTE
+    quantiles = mean[:, None] + spread[:, None] * torch.special.ndtri(torch.from_numpy(_LEVELS)).numpy()
+    error = y[rows, None] - target.decode_functions(torch.from_numpy(quantiles))
+    unit = np.unique(design.task[rows] if example_sets else rows, return_inverse=True)[1]
+    crps = np.bincount(unit, (error * (_LEVELS - (error < 0))).mean(1)) / np.bincount(unit)
+    squares = ((coded[rows] - mean) / spread) ** 2
+    log_loss = np.mean(np.log(spread) + (_FREEDOM + 1) / 2 * np.log1p(squares / (_FREEDOM - 2)))
+    return crps + _FLOOR * crps.mean() + 1e-300, log_loss - target.log_jacobian(y[rows]) / len(rows)
