@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -23,6 +26,15 @@ def tried(baseline, target, shots, classes=0):
     predict = baseline(groups(target), classes, rng)
     examples, query, _ = groups(target, 200, seed=2).draw(rng, 200, EpisodeShape((shots, shots), 8))
     return predict(examples, query.x), query.y
+
+
+def test_the_baselines_import_none_of_the_products_models():
+    """The layers allowed here lie below `inference/`, so nothing reaches a model through them either."""
+    allowed = ("core.", "metrics.", "likelihoods.", "evaluation.baselines.")
+    sources = "\n".join(path.read_text(encoding="utf-8") for path in Path(alone.__file__).parent.glob("*.py"))
+    modules = set(re.findall(r"(?m)^\s*(?:from|import) (fewbayes\S*|\.\S*)", sources))
+    assert "fewbayes.core.episodes" in modules
+    assert [name for name in modules if not f"{name}.".removeprefix("fewbayes.").startswith(allowed)] == []
 
 
 def test_the_pooled_model_finds_curves_and_interactions():

@@ -224,7 +224,7 @@ def test_small_tasks_are_learnt_from_and_notes_come_once(caplog):
     table.loc[0, "patient"] = "single"
     with caplog.at_level(logging.INFO, "fewbayes"):
         found = compare(table, **ROLES, methods=SMALL, **QUICK)
-    assert found.left_out == ["With fewer than 3 rows, and so learnt from, but not scored: 1 task."]
+    assert found.left_out == ["1 task had fewer than 3 rows, and was learnt from, but not scored."]
     assert sum("row number" in message for message in caplog.messages) == 1
 
 

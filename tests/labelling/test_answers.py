@@ -8,7 +8,7 @@ from fewbayes import InputError
 from fewbayes.data.files.reading import open_table
 from fewbayes.labelling.answers import (
     Answer,
-    Cells,
+    RowTexts,
     answered_kind,
     answers_path,
     with_answers,
@@ -18,7 +18,7 @@ from fewbayes.labelling.answers import (
 
 
 def answer(path, target, labels):
-    cells = Cells(with_column(open_table(path), target))
+    cells = RowTexts(with_column(open_table(path), target))
     answers = [Answer(target, label, row, cells.row(row)) for row, label in labels.items()]
     write_answers(answers_path(path), answers)
 

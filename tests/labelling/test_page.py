@@ -203,7 +203,7 @@ def test_classes_by_keyboard_through_a_kill(browser, start, start_process, tmp_p
 def test_numbers_by_keyboard_to_the_end(browser, start, heights):
     data = heights
     start(data, "--target", "height")
-    assert re.fullmatch(r"90%: \S+ to \S+", shown(browser, "doubt"))
+    assert re.fullmatch(r"90%: \S+ to \S+", shown(browser, "confidence"))
     browser.switch_to.active_element.send_keys("x" + ENTER)
     wait_until(browser, lambda: "not a number" in shown(browser, "problem"))
     press(browser, "\b88.5" + ENTER)
@@ -419,7 +419,7 @@ def test_the_guess_follows_each_answer_while_a_refit_is_under_way(
     guesses = []
     for _ in range(5):
         press(browser, ("3" if numeric else "worn") + ENTER)
-        guesses.append(float(shown(browser, "guess" if numeric else "doubt").strip("%")))
+        guesses.append(float(shown(browser, "guess" if numeric else "confidence").strip("%")))
     assert refitting.is_set()
     released.set()
     assert guesses == sorted(guesses)

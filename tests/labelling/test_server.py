@@ -26,7 +26,7 @@ class Page:
         self.worklist = pool.worklist("variance", 0, 30)
         memory = PageMemory(data)
         output = LabelledFile(usual_name(data), memory)
-        session = Session(self.worklist, record.Record(data, self.worklist), patience, output)
+        session = Session(self.worklist, record.AnswerLog(data, self.worklist), patience, output)
         self.access = Access(memory.secret)
         self.stranger, self.client = (
             TestClient(application(session, self.access), base_url="http://127.0.0.1:8000") for _ in range(2)

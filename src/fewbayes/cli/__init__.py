@@ -9,12 +9,14 @@ from fewbayes.cli.demo import demo
 from fewbayes.cli.examine import check, contrast, explain
 from fewbayes.cli.label import label
 from fewbayes.cli.learn import adapt, fit, update
-from fewbayes.cli.parsing import Command, Program, with_flag_groups
+from fewbayes.cli.parsing import Command, CommandGroup, with_flag_groups
 from fewbayes.cli.predict import predict
 from fewbayes.cli.process import as_a_command, let_waiting_threads_sleep, tune_memory
 from fewbayes.cli.suggest import suggest
 
-app = typer.Typer(cls=Program, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=CommandGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 for command in (demo, predict, explain, contrast, check, suggest, label, compare, fit, adapt, update):
     app.command(cls=Command)(with_flag_groups(command))
 

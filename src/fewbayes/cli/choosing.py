@@ -36,15 +36,17 @@ from fewbayes.labelling.worklist import Worklist
 from fewbayes.training.processes import choose_device
 from fewbayes.training.run import Run
 
-_MOST_NAMED = 10
+_MOST_NAMED = 10  # unreadable items that a note lists
 
 
 @dataclass(frozen=True)
-class Pool:
+class OpenRows:
+    """The table to choose rows from, and the learner that takes its labels."""
+
     table: Table  # without the page's answers
     learner: Learner
     unreadable: Collection[int]
-    is_kind_unknown: bool = False  # neither flags nor labels say what the target holds; classes stand in
+    is_kind_unknown: bool = False  # no flag or label says what the target holds, so classes are assumed
 
     def worklist(self, strategy: str, seed: int, most_rows: int | None = None) -> Worklist:
         return Worklist(self.table, self.learner, strategy, seed, most_rows, self.unreadable)
@@ -59,8 +61,7 @@ def open_rows(
     head: str | None,
     strategy: str,
     classes: Path | None = None,
-) -> Pool:
-    """The rows to choose from, and what learns from their labels."""
+) -> OpenRows:
     check_strategy(strategy)
     whole_number(learning.seed, "--seed", 0)
     names = read_classes(classes)
@@ -77,12 +78,12 @@ def open_rows(
         return _without_model(table, data, columns, learning, names)
     table = with_column(table, saved.schema.target)
     saved.check(table)
-    return Pool(table, saved, _unreadable(table, saved.schema.content_column))
+    return OpenRows(table, saved, _unreadable(table, saved.schema.content_column))
 
 
 def _without_model(
     table: Table, data: Path, columns: Columns, learning: Learning, classes: ClassList
-) -> Pool:
+) -> OpenRows:
     run = Run(learning.seed, learning.steps, device=choose_device(learning.device))
     roles = with_defaults(table, Roles(**asdict(columns), classes=classes, device=run.device))
     target = _target(table, data, roles)
@@ -102,13 +103,13 @@ def _without_model(
 
     answered = readable(with_answers(table, data, target, quietly=True))
     if has_related_tasks(answered, target, roles.task):
-        return Pool(
+        return OpenRows(
             table, FromTasks(learn_again, learn_prior(answered, columns, learning, Training())), unreadable
         )
     is_kind_unknown = not (_says_kind(roles) or has_labels(answered, target) or table.is_image_folder)
     if is_kind_unknown:
         inform(f"{target!r} has no labels yet. Unless you say otherwise, as with --kind, it holds classes.")
-    return Pool(table, from_scratch(answered, roles, learning.method, run), unreadable, is_kind_unknown)
+    return OpenRows(table, from_scratch(answered, roles, learning.method, run), unreadable, is_kind_unknown)
 
 
 def _content_column(roles: Roles, device: str) -> ContentColumn | None:
@@ -131,7 +132,7 @@ def _unreadable(table: Table, column: ContentColumn | None) -> Collection[int]:
 
 
 def _kind_of_answers(table: Table, data: Path, target: str) -> str | None:
-    """Numbers beside the table's own leave it open whether they are counts, ratings or the like."""
+    """The kind that the answers imply. Where the table has numbers too, it is left to be inferred."""
     kind = answered_kind(data, target)
     return None if kind == "regression" and has_labels(table, target) else kind
 
@@ -141,7 +142,7 @@ def _says_kind(roles: Roles) -> bool:
 
 
 def _target(table: Table, data: Path, roles: Roles) -> str:
-    """Its name. It may be a column yet to be started, but not a slip for one that is there."""
+    """The target's name. It may name a new column, unless it looks like a typo for one that exists."""
     has_content = bool(roles.text or roles.image)
     target = roles.target or ("label" if has_content else None)
     if target is None:

@@ -14,11 +14,11 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 _NAME_HEADINGS = ("name", "names", "class", "classes", "class name", "label", "labels", "category")
 
 ClassList = list[str] | dict[str, str] | None
-Entry = tuple[str, str]  # a name, and its description or ""
+_DescribedClass = tuple[str, str]  # a name, and its description or ""
 
 
 def read_classes(path: Path | None) -> ClassList:
-    """The names; or, if any has one, each name's description."""
+    """A list of the names, or if any class is described, a dict from each name to its description."""
     if path is None:
         return None
     suffix = path.suffix.lower()
@@ -33,12 +33,12 @@ def read_classes(path: Path | None) -> ClassList:
     return described if any(described.values()) else list(described)
 
 
-def _from_lines(path: Path) -> list[Entry]:
+def _from_lines(path: Path) -> list[_DescribedClass]:
     parts = (re.split(r"\t|:\s|:$", line, maxsplit=1) for line in _text(path).splitlines())
     return [(name, "".join(description)) for name, *description in parts]
 
 
-def _from_json(path: Path) -> list[Entry]:
+def _from_json(path: Path) -> list[_DescribedClass]:
     try:
         held = json.loads(_text(path))
     except json.JSONDecodeError as error:
@@ -50,7 +50,7 @@ def _from_json(path: Path) -> list[Entry]:
     return [(name, text or "") for name, text in entries]
 
 
-def _from_table(path: Path) -> list[Entry]:
+def _from_table(path: Path) -> list[_DescribedClass]:
     """Names, and perhaps descriptions beside them. The first row is a class unless it reads as headings."""
     table = open_table(path, ReadOptions(header_row=1))
     if len(table.headers) > 2:

@@ -13,7 +13,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 
 if TYPE_CHECKING:
-    from fewbayes.evaluation.report.tables import Table
+    from fewbayes.evaluation.report.tables import TextTable
 
 
 def compare(
@@ -36,14 +36,14 @@ def compare(
         list[str] | None, typer.Option(metavar="COUNTS", help="Numbers of labels to score at, such as 1,5.")
     ] = None,
     split: Annotated[
-        str, typer.Option(metavar="HOW", help="tasks, to score on new tasks; or future, to score forecasts.")
+        str, typer.Option(metavar="HOW", help="'tasks' scores new tasks, and 'future' scores forecasts.")
     ] = "tasks",
     horizon: Annotated[
         int | None, typer.Option(metavar="N", help="With --split future: the steps ahead to score.")
     ] = None,
     ways: Annotated[int | None, typer.Option(metavar="N", help="Classes in each episode of a pool.")] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time to keep to.")] = 120,
-    seed: Annotated[int, typer.Option(metavar="N", help="The source of all randomness.")] = 0,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit for the whole run.")] = 120,
+    seed: Annotated[int, typer.Option(metavar="N", help="The random seed.")] = 0,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps for each method.")] = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or auto.")] = "auto",
 ) -> None:
@@ -92,15 +92,17 @@ def _listed(values: list[str] | None) -> list[str] | None:
     return [word for value in values for word in value.replace(",", " ").split()] if values else None
 
 
-def _print(verdict: str, ranking: "Table") -> None:
+def _print(verdict: str, ranking: "TextTable") -> None:
     from rich import box, console, table
 
-    shown = table.Table(box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False, collapse_padding=True)
+    shown = table.Table(
+        box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False, collapse_padding=True
+    )
     shown.add_column("Method", no_wrap=True)
     for heading in ranking.columns:
         shown.add_column(heading, justify="right", max_width=13, overflow="fold")
     for line in ranking.lines:
         shown.add_row(line.name, *(value for value, _ in line.cells), style="bold" if line.chosen else None)
     terminal = console.Console(markup=False, highlight=False, emoji=False)
-    terminal.print(verdict, soft_wrap=True)  # a line break within the command would spoil a copy of it
+    terminal.print(verdict, soft_wrap=True)  # the advised command must stay on one line, to be copied
     terminal.print(shown)

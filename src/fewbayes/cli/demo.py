@@ -17,13 +17,14 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
 from fewbayes.core.terminal import command_line
 
-_FIRST_HIDDEN_YEAR, _MONTHS_KEPT = 2005, (2, 8)
+_FIRST_HIDDEN_YEAR = 2005
+_MONTHS_KEPT = (2, 8)  # February and August
 
 
 def demo(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path(
-        "fewbayes-demo"
-    ),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write the files to.")
+    ] = Path("fewbayes-demo"),
 ) -> None:
     """Predict six years of El Niño sea temperatures from two months of each. Needs no network.
 

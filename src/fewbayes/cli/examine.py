@@ -49,7 +49,7 @@ def check(
     check_table_path(output)
     saved = open_model(model, columns, learning) if model else None
     table = open_data(data, reading, columns, saved)
-    # As `Prior.check`, which a table without tasks has no prior to call.
+    # `Prior.check` makes the same call, but a table without tasks has no prior.
     checked = checked_rows((saved or learn(table, columns, learning, Training()))._fitted, table, level)
     added = checked.iloc[:, table.cells.shape[1] :]
     write_results(
@@ -131,6 +131,7 @@ def contrast(
 
 
 def _setting(pairs: list[str]) -> dict[str, str]:
+    """The values that COLUMN=VALUE pairs give, by column."""
     setting: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = (part.strip() for part in pair.partition("="))

@@ -14,7 +14,7 @@ from fewbayes.cli.options import (
     ClassesFile,
     Columns,
     Data,
-    Head,
+    HeadOption,
     Learning,
     ModelFile,
     Reading,
@@ -26,20 +26,19 @@ from fewbayes.core.errors import InputError, import_extra
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.terminal import command_line
 
-# Each item is the best of a fresh sample of this many rows, so that it comes at once in any pool.
+# Each item is the best of a fresh sample of this many rows. A larger sample would choose better, but the
+# user would wait longer after each answer.
 _ROWS_COMPARED = 400
 
 Port = Annotated[
     int | None,
     typer.Option(
-        metavar="N", min=0, max=65535, help="0 is any free port. Default: the same each time for DATA."
+        metavar="N", min=0, max=65535, help="The port, or 0 for any free one. Default: fixed for DATA."
     ),
 ]
 LabelledOutput = Annotated[
     Path | None,
-    typer.Option(
-        "--output", "-o", metavar="FILE", help="Write the table with its answers here, on stopping."
-    ),
+    typer.Option("--output", "-o", metavar="FILE", help="Write the table with its answers here on exit."),
 ]
 
 
@@ -53,7 +52,7 @@ def label(
     strategy: Strategy = "variance",
     port: Port = None,
     browser: Annotated[bool, typer.Option(help="Open the page, when run from a terminal.")] = True,
-    head: Head = None,
+    head: HeadOption = None,
     classes: ClassesFile = None,
 ) -> None:
     """Label on a local page, which shows the item most worth labelling and learns from each answer.
@@ -68,21 +67,21 @@ def label(
     from fewbayes.labelling.answers import answers_path
     from fewbayes.labelling.export import LabelledFile, usual_name
     from fewbayes.labelling.memory import PageMemory
-    from fewbayes.labelling.record import Record, sole_writer
+    from fewbayes.labelling.record import AnswerLog, sole_writer
     from fewbayes.labelling.session import Session
     from fewbayes.labelling.worklist import Worklist
 
     check_output(output, data, model, classes, answers_path(data))
     check_table_path(output)
 
-    def opened(columns: Columns) -> tuple[Worklist, Record, bool]:
-        pool = open_rows(data, columns, learning, reading, model, head, strategy, classes)
-        worklist = pool.worklist(strategy, learning.seed, _ROWS_COMPARED)
+    def opened(columns: Columns) -> tuple[Worklist, AnswerLog, bool]:
+        rows = open_rows(data, columns, learning, reading, model, head, strategy, classes)
+        worklist = rows.worklist(strategy, learning.seed, _ROWS_COMPARED)
         if worklist.labelled.all():
-            target = pool.learner.schema.target
-            how = "put loose pictures in it" if pool.table.is_image_folder else f"leave {target!r} empty"
-            raise InputError(f"Every item of {pool.table.name} has a label; to label more, {how}.")
-        return worklist, Record(data, worklist), pool.is_kind_unknown
+            target = rows.learner.schema.target
+            how = "put loose pictures in it" if rows.table.is_image_folder else f"leave {target!r} empty"
+            raise InputError(f"Every item of {rows.table.name} has a label; to label more, {how}.")
+        return worklist, AnswerLog(data, worklist), rows.is_kind_unknown
 
     with sole_writer(data), server.listen_for(data) if port is None else server.listen(port) as listener:
         worklist, record, asks_kind = opened(columns)
@@ -103,7 +102,7 @@ def label(
                 f"Label at {address}{memory.secret} and stop with Ctrl-C. Answers are saved in {record.path}."
             )
             if browser and sys.stderr.isatty():
-                # In a thread, as a browser that lives in the terminal does not return.
+                # A text-mode browser would block until it is closed, so it is opened in a thread.
                 threading.Thread(
                     target=webbrowser.open, args=[address + access.ticket()], daemon=True
                 ).start()
@@ -123,7 +122,7 @@ def label(
 def _next_steps(
     data: Path, columns: Columns, reading: Reading, model: Path | None, head: str | None, classes: Path | None
 ) -> list[tuple[str, str]]:
-    """Commands that read the answers along with the data, each after what it is for."""
+    """Pairs of a purpose and a command that reads the answers along with the data."""
     given = {"model": model, "head": head} if model else asdict(columns)
     arguments = command_line([data, *as_flags(given | {"classes": classes} | asdict(reading))])
     steps = [("To predict the rows that have no label", f"fewbayes predict {arguments} -o predictions.csv")]

@@ -9,7 +9,7 @@ from fewbayes.cli.options import (
     ClassesFile,
     Columns,
     Data,
-    Head,
+    HeadOption,
     Learning,
     ModelFile,
     ModelOutput,
@@ -50,7 +50,7 @@ def adapt(
     learning: Learning,
     reading: Reading,
     model: ModelFile = None,
-    head: Head = None,
+    head: HeadOption = None,
     classes: ClassesFile = None,
 ) -> None:
     """Learn one task from its labelled rows, with a saved prior or none, and save the posterior.
@@ -83,7 +83,7 @@ def update(
     data: Data,
     output: ModelOutput,
     reading: Reading,
-    head: Head = None,
+    head: HeadOption = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or auto.")] = "auto",
 ) -> None:
     """Add further tasks to a saved prior, or newly labelled rows to a posterior. The output may replace it.
@@ -95,7 +95,7 @@ def update(
     from fewbayes.api.posterior import Posterior
     from fewbayes.cli.opening import open_data, open_model, schema_of
 
-    # From before it is read, or of two updates at once the later would replace the other's rows.
+    # The lock is taken before the model is read. Otherwise one of two simultaneous updates would be lost.
     with locked(output):
         before = open_model(file, Columns(), Learning(device=device))
         table = open_data(data, reading, Columns(), before)

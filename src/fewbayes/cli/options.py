@@ -22,13 +22,15 @@ ModelFile = Annotated[
     Path | None,
     typer.Option("--model", metavar="FILE", help="A saved model; column roles then come from it."),
 ]
-Head = Annotated[str | None, typer.Option(metavar="NAME", help="The task, for methods with a head for each.")]
+HeadOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The task to use, if the method has a head for each task.")
+]
 ClassesFile = Annotated[
     Path | None,
     typer.Option(
         "--classes",
         metavar="FILE",
-        help="A text task's classes, one a line: name, or name: description.",
+        help="A file of a text task's classes, one on each line, as 'name' or 'name: description'.",
         rich_help_panel="Columns",
     ),
 ]
@@ -36,12 +38,16 @@ ModelOutput = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", hel
 TableOutput = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", metavar="FILE", help="Written by its suffix. Default: CSV on standard output."
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The table to write, in the format of its suffix. Default: CSV on standard output.",
     ),
 ]
 
 
 def _in(panel: str) -> Callable[..., Any]:
+    """A function that makes options for that panel of the help."""
     return lambda metavar, text, *names: typer.Option(
         *names, metavar=metavar, help=text, rich_help_panel=panel
     )
@@ -51,13 +57,13 @@ _column, _answer, _learning, _episode, _reading = map(
     _in, ("Columns", "Answers", "Learning", "Training", "Reading the file")
 )
 
-Targets = Annotated[
-    list[str] | None, _column("COLUMN", "The column to predict. Repeat it for a model of each of several.")
+TargetsOption = Annotated[
+    list[str] | None, _column("COLUMN", "The column to predict. Repeat it to predict several, one by one.")
 ]
 PlotOutput = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")
 ]
-Level = Annotated[float, _answer("SHARE", "The share that intervals cover.")]
+Level = Annotated[float, _answer("SHARE", "The probability that an interval holds the true value.")]
 
 
 @dataclass(frozen=True)
@@ -71,9 +77,11 @@ class Columns:
     holidays: Annotated[
         str | None, _column("PLACE", "Forecast with the public holidays of a place, such as DE or US-CA.")
     ] = None
-    absent: Annotated[str | None, _column("MEANING", "What a step with no row is: zero or unknown.")] = None
+    absent: Annotated[
+        str | None, _column("MEANING", "What a time step with no row means: zero or unknown.")
+    ] = None
     repeats: Annotated[
-        str | None, _column("HOW", "How a task's rows at one time make one value: sum or mean.")
+        str | None, _column("HOW", "How to combine a task's rows that have the same time: sum or mean.")
     ] = None
     kind: Annotated[
         str | None,
@@ -83,16 +91,17 @@ class Columns:
         tuple[float, float] | None, _column("LOW HIGH", "The ends of a bounded target or a rating.")
     ] = None
     exposure: Annotated[
-        str | None, _column("COLUMN", "What the target is proportional to, such as days.")
+        str | None, _column("COLUMN", "A column that the target is proportional to, such as days at risk.")
     ] = None
-    trials: Annotated[str | None, _column("COLUMN", "The trials, of which the target is the successes.")] = (
-        None
-    )
+    trials: Annotated[
+        str | None, _column("COLUMN", "The number of trials, where the target counts successes.")
+    ] = None
     censored: Annotated[
         str | None, _column("COLUMN", "True where the real value is at least the target.")
     ] = None
     categories: Annotated[
-        list[str] | None, _column("COLUMN", "A column whose numbers are names. Repeatable.", "--category")
+        list[str] | None,
+        _column("COLUMN", "A column of numbers to treat as categories. Repeatable.", "--category"),
     ] = None
     ignore: Annotated[list[str] | None, _column("COLUMN", "A column not to learn from. Repeatable.")] = None
     text: Annotated[str | None, _column("COLUMN", "A column of texts to learn from.")] = None
@@ -112,10 +121,11 @@ class Questions:
     above: Annotated[float | None, _answer("Y", "Add p_above, the chance of a value above Y.")] = None
     total: Annotated[bool, _answer(None, "Write the predicted rows' sum in their place.", "--total")] = False
     total_by: Annotated[
-        list[str] | None, _answer("COLUMN", "Write a sum for each of its values. Repeatable.")
+        list[str] | None, _answer("COLUMN", "Write a sum for each value of this column. Repeatable.")
     ] = None
     conformal: Annotated[
-        bool, _answer(None, "Set intervals, or label sets, by held-out tasks' errors alone.", "--conformal")
+        bool,
+        _answer(None, "Give conformal intervals or label sets, from held-out tasks' errors.", "--conformal"),
     ] = False
     reject: Annotated[float | None, _answer("RATE", "Answer 'none of these' at this false-alarm rate.")] = (
         None
@@ -139,8 +149,8 @@ class Questions:
 
 @dataclass(frozen=True)
 class Learning:
-    method: Annotated[str, _learning("NAME", "See docs/methods.md.")] = "auto"
-    seed: Annotated[int, _learning("N", "The source of all randomness.")] = 0
+    method: Annotated[str, _learning("NAME", "The method, from those in docs/methods.md.")] = "auto"
+    seed: Annotated[int, _learning("N", "The random seed.")] = 0
     steps: Annotated[int | None, _learning("N", "Take exactly this many training steps.")] = None
     device: Annotated[str, _learning("NAME", "cpu, cuda, or auto for a GPU where there is one.")] = "auto"
 
@@ -160,10 +170,16 @@ class Training:
 @dataclass(frozen=True)
 class Reading:
     decimal: Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")] = None
-    date_order: Annotated[str | None, _reading("ORDER", "Of dates like 01/02/03: dmy, mdy or ymd.")] = None
-    missing: Annotated[list[str] | None, _reading("WORD", "Another spelling of empty. Repeatable.")] = None
-    delimiter: Annotated[str | None, _reading("CHAR", "Between cells: one character, or 'tab'.")] = None
-    encoding: Annotated[str | None, _reading("NAME", "Such as cp1252. Default: UTF-8.")] = None
+    date_order: Annotated[
+        str | None, _reading("ORDER", "How to read dates like 01/02/03: dmy, mdy or ymd.")
+    ] = None
+    missing: Annotated[
+        list[str] | None, _reading("WORD", "Another word that marks an empty cell. Repeatable.")
+    ] = None
+    delimiter: Annotated[str | None, _reading("CHAR", "The character between cells, or 'tab'.")] = None
+    encoding: Annotated[
+        str | None, _reading("NAME", "The text encoding, such as cp1252. Default: UTF-8.")
+    ] = None
     sheet: Annotated[str | None, _reading("NAME", "The workbook's sheet.")] = None
     header_row: Annotated[int | None, _reading("N", "The row of column names, from 1.")] = None
     wide: Annotated[

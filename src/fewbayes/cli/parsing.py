@@ -1,4 +1,4 @@
-"""What the commands need of Typer beyond its defaults: groups of flags, and no flag lost by repeating it."""
+"""Additions to Typer: groups of flags, and an error for a flag that is repeated but takes one value."""
 
 import functools
 import inspect
@@ -45,7 +45,7 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Left alone, the parser keeps a repeated flag's last value, and drops the others without a word."""
+        """Refuse a repeated flag, of which the parser would silently keep only the last value."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for flag, count in Counter(given).items():
             if count > 1 and not flag.multiple:
@@ -57,7 +57,7 @@ class Command(TyperCommand):
         return _with_bare_switches(super().get_params(ctx))
 
 
-class Program(TyperGroup):
+class CommandGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_switches(super().get_params(ctx))
 

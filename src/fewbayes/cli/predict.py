@@ -8,14 +8,14 @@ from fewbayes.cli.options import (
     ClassesFile,
     Columns,
     Data,
-    Head,
+    HeadOption,
     Learning,
     ModelFile,
     PlotOutput,
     Questions,
     Reading,
     TableOutput,
-    Targets,
+    TargetsOption,
     Training,
     check_output,
     check_plot,
@@ -33,8 +33,8 @@ def predict(
     model: ModelFile = None,
     output: TableOutput = None,
     plot: PlotOutput = None,
-    head: Head = None,
-    target: Targets = None,
+    head: HeadOption = None,
+    target: TargetsOption = None,
     columns: Columns,
     classes: ClassesFile = None,
     questions: Questions,
@@ -66,9 +66,9 @@ def predict(
     cells = read_data(data, reading)
     tables = [with_labels(cells, data, each, saved, names) for each in each_target]
     for name in questions.total_by or ():
-        cells.header(name)  # a slip is found before the fitting
+        cells.header(name)  # a mistyped column is refused before the slow fitting
     with each_note_once():
-        if not saved:  # likewise
+        if not saved:  # and so is a table that has nothing to predict
             for each, table in zip(each_target, tables, strict=True):
                 check_can_predict(table, each, names, learning, questions.horizon)
         predictions = [
@@ -93,7 +93,7 @@ def predict(
 def _one_by_one(
     columns: Columns, targets: list[str], model: Path | None, training: Training
 ) -> list[Columns]:
-    """No target is learnt from another, since a row to predict seldom has any of them."""
+    """The columns for each target. Each ignores the other targets, since a row to predict seldom has them."""
     if len(targets) <= 1:
         return [replace(columns, target=next(iter(targets), None))]
     if len({name.strip().casefold() for name in targets}) < len(targets):

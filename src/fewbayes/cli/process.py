@@ -1,4 +1,4 @@
-"""How a command lives in its process: messages, signals, and the way that it ends."""
+"""How a command sets up its process: messages, signals, memory and exit codes."""
 
 import atexit
 import codecs
@@ -17,6 +17,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import logger
 from fewbayes.core.terminal import escaped
 
+# ASCII stand-ins, for a console that cannot print these characters.
 _PLAINER = dict(zip("−–—×‘’“”≈·", "---x''\"\"~.", strict=True)) | {"±": "+/-", "≤": "<=", "≥": ">=", "°": ""}
 
 
@@ -39,35 +40,35 @@ def as_a_command() -> Iterator[None]:
 
 @contextmanager
 def standard_output() -> Iterator[None]:
-    """Around whatever prints results, so that a failure shows before success is reported."""
+    """Wrap the printing of results, so that a failure to write shows before success is reported."""
     if sys.stdout is None:
         raise InputError("Standard output is closed. Name a file with -o.")
     try:
         yield
         sys.stdout.flush()
     except BrokenPipeError:
-        raise  # the reader has had enough, as `head` does, and Typer ends quietly
+        raise  # the reader, such as `head`, has closed the pipe, and Typer exits quietly
     except OSError as error:
         raise OSError(error.errno, error.strerror, "Cannot write to standard output") from error
 
 
 def tune_memory() -> None:
-    """For a process that runs one command and nothing else."""
+    """Tune the garbage collector and the allocator, for a process that runs one command and exits."""
     # Importing PyTorch makes very many objects that are never garbage. Do not search them over and over.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # Once glibc has freed a block this large, it keeps twice as much between training steps, instead of
-    # faulting it in again at each. The block is never touched.
+    # Freeing a large block makes glibc keep up to twice as much freed memory, so training steps do not fault
+    # it in again. Blocks above 32 MiB do not have that effect. This one is never touched.
     bytes(31 * 2**20)
 
 
 def let_waiting_threads_sleep() -> None:
-    """Before PyTorch is imported. A thread that spins keeps the one that it waits for off a busy core."""
+    """Call this before importing PyTorch. On a busy machine, spinning threads starve the working ones."""
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def _drop_unwritten_output() -> None:
-    """Or Python would try it again as it exits, and complain a second time."""
+    """Discard output that cannot be written, which Python would otherwise retry and report again on exit."""
     try:
         if sys.stdout is not None:
             sys.stdout.flush()
@@ -89,7 +90,7 @@ def _messages_shown() -> Iterator[None]:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """By default these end the process on the spot, which leaves its temporary files behind."""
+    """Turn SIGTERM and SIGHUP into an orderly exit, so that temporary files are removed."""
     stops = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
     with ExitStack() as restore:
         for stop in stops if threading.current_thread() is threading.main_thread() else ():
@@ -107,7 +108,7 @@ def _print_what_the_console_can() -> None:
 
 
 def _plainer(error: UnicodeError) -> tuple[str, int]:
-    """For a character that the console lacks: a look-alike, the letter without its accent, or an escape."""
+    """Replace an unprintable character by a look-alike, by the letter without its accent, or by an escape."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     bare = unicodedata.normalize("NFKD", character).encode("ascii", "ignore").decode()

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 def write_results(results: pd.DataFrame, output: Path | None, permissions: int) -> None:
-    """To the file, or else to standard output."""
+    """Write the table to `output`, or to standard output if that is None."""
     if is_first_process():
         with nullcontext() if output else standard_output():
             write_table(results, output, permissions)
 
 
 def numbered(rows: Table, added: pd.DataFrame) -> pd.DataFrame:
-    """Rows out of their order, each with its number in the file, and then the added columns."""
+    """The rows, then each one's number in the file, then the `added` columns."""
     numbers = {} if rows.row_numbers is None else {"row": rows.row_numbers}
     return beside(rows.cells, pd.concat([pd.DataFrame(numbers), added.reset_index(drop=True)], axis=1))
 

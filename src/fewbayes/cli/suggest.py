@@ -8,7 +8,7 @@ from fewbayes.cli.options import (
     ClassesFile,
     Columns,
     Data,
-    Head,
+    HeadOption,
     Learning,
     ModelFile,
     Reading,
@@ -20,7 +20,11 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
 
 Strategy = Annotated[
-    str, typer.Option(metavar="NAME", help="variance, entropy, bald, random, or thompson for a high target.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="How to choose: variance, entropy, bald, random, or thompson to seek high targets.",
+    ),
 ]
 
 
@@ -33,7 +37,7 @@ def suggest(
     strategy: Strategy = "variance",
     model: ModelFile = None,
     output: TableOutput = None,
-    head: Head = None,
+    head: HeadOption = None,
     classes: ClassesFile = None,
 ) -> None:
     """Pick, among the rows whose target is empty, those most worth labelling, best first.
@@ -47,12 +51,12 @@ def suggest(
     from fewbayes.cli.choosing import open_rows
     from fewbayes.cli.results import numbered, write_results
     from fewbayes.data.files.writing import check_table_path
-    from fewbayes.labelling.record import Record
+    from fewbayes.labelling.record import AnswerLog
 
     check_table_path(output)
-    pool = open_rows(data, columns, learning, reading, model, head, strategy, classes)
-    table, learner, worklist = pool.table, pool.learner, pool.worklist(strategy, learning.seed)
-    picks = worklist.best(n, Record(data, worklist).given)
+    rows = open_rows(data, columns, learning, reading, model, head, strategy, classes)
+    table, learner, worklist = rows.table, rows.learner, rows.worklist(strategy, learning.seed)
+    picks = worklist.best(n, AnswerLog(data, worklist).given)
     if not picks:
         raise InputError(
             f"Nothing to suggest in {table.name}: leave {learner.schema.target!r} empty in some rows."

@@ -26,20 +26,20 @@ from fewbayes.evaluation.protocol.episodes import make_splits
 from fewbayes.evaluation.protocol.experiment import Experiment
 from fewbayes.evaluation.protocol.new_tasks import NewTasks
 from fewbayes.evaluation.report.tables import ranking_table
-from fewbayes.evaluation.results.findings import Findings
+from fewbayes.evaluation.results.findings import ComparisonFindings
 from fewbayes.evaluation.results.scoring import score_table
 from fewbayes.training.processes import choose_device
 
-# Apart from the streams of `fit`, so that a family's held-out tasks are not its training tasks.
+# A random stream that `fit` does not use, so that a family's held-out tasks are not its training tasks.
 _STREAM = 1000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Made by `fewbayes.compare`. Printing it gives the verdict."""
+    """The result of `fewbayes.compare`. Printing it gives the verdict."""
 
-    _findings: Findings
-    _permissions: int  # the most that the report may have
+    _findings: ComparisonFindings
+    _permissions: int  # the widest file permissions that the report may have
 
     def __repr__(self) -> str:
         return f"<Comparison: {escaped(self._findings.verdict.headline)}>"
@@ -55,7 +55,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """Which method to use, whether its gain is beyond noise, and what to run next. For people to read."""
+        """Sentences that say which method to use, whether its gain is beyond noise, and what to run next."""
         return escaped_lines("\n".join([str(self._findings.verdict), *(self._findings.next_step or ())]))
 
     @property
@@ -117,7 +117,7 @@ def compare(
     """Score methods and simple baselines on the same held-out tasks, classes or dates.
 
     Args:
-        data: As for `fit`, like every argument not described here.
+        data: As for `fit`. So is every argument that is not described here.
         split: "tasks" holds out whole tasks, or classes. "future" cuts the history at a few dates, and
             scores forecasts of what came after.
         horizon: With "future", the most steps ahead to score. By default a fifth of the dates, up to 12.
@@ -127,7 +127,26 @@ def compare(
         shots: The numbers of labels to score at (of each class, in a pool). By default 0, 1, 2, 5 and
             10, or 1, 2 and 5 in a pool, as far as most tasks have the rows.
         budget: Seconds for the whole comparison. Training is cut short, and methods are left out, to
-            keep to it. The baselines run on one fold, however small it is.
+            keep to it. The baselines always run on at least one fold.
+
+    Examples:
+        Six patients have levels of their own, so a model that pools them does worst. One training
+        step keeps this example quick; leave `steps` out in real use.
+
+        >>> import numpy as np, pandas as pd, fewbayes
+        >>> patient = np.repeat(range(6), 4)
+        >>> score = 10 * patient + np.random.default_rng(0).normal(size=24)
+        >>> table = pd.DataFrame({"patient": patient, "score": score})
+        >>> comparison = fewbayes.compare(
+        ...     table, task="patient", target="score", kind="regression", methods="auto", shots=2, steps=1
+        ... )
+        >>> crps = comparison.table.set_index("method")["crps"]
+        >>> sorted(crps.index)
+        ['hierarchical-gp', 'pooled', 'random-intercept', 'random-slopes', 'task-alone']
+        >>> crps.idxmax()
+        'pooled'
+
+        `print(comparison)` gives the verdict, and `comparison.save("report.html")` writes the report.
     """
     if isinstance(budget, bool) or not (isinstance(budget, Real) and float(budget) > 0):
         raise InputError(f"budget is {budget!r}; pass a number of seconds above 0.")
@@ -140,7 +159,7 @@ def compare(
         "device": (chosen_device := choose_device(device)),
     }
     ways = ways if ways is None else whole_number(ways, "ways", 2)
-    asked_for(methods)
+    asked_for(methods)  # a mistyped method is refused before the data is read
     experiment = Experiment(float(budget), options)
     rng = np.random.default_rng([seed, _STREAM])
     roles = Roles(
@@ -167,12 +186,12 @@ def compare(
         dataset = open_dataset(
             data, roles, counts[-1] if counts else 0, experiment.after, rng, split == "future"
         )
-        design = (
+        plan = (
             Backtests(dataset, horizon)
             if split == "future"
             else NewTasks(make_splits(dataset, counts, ways, rng))
         )
-        findings = experiment.run(design, *candidates_for(design, methods), rng)
+        findings = experiment.run(plan, *candidates_for(plan, methods), rng)
     return Comparison(findings, UNRESTRICTED if dataset.table is None else dataset.table.permissions)
 
 

@@ -97,7 +97,7 @@ def read_answers(path: Path) -> list[Answer]:
 
 
 def write_answers(path: Path, answers: Iterable[Answer], permissions: int = UNRESTRICTED) -> None:
-    """Returns once they are on disk. A kill at any moment leaves either the old file or the new."""
+    """Write the answers through to the disk. A kill at any moment leaves either the old file or the new."""
     with replacing(path, permissions) as temporary:
         # A file name that is not valid Unicode becomes the JSON escape that reads back as it.
         temporary.write_text(
@@ -111,7 +111,7 @@ def write_answers(path: Path, answers: Iterable[Answer], permissions: int = UNRE
             os.close(folder)
 
 
-class Cells:
+class RowTexts:
     """A table's rows as text that does not depend on reading options or the working folder."""
 
     def __init__(self, table: Table) -> None:
@@ -141,11 +141,11 @@ class Cells:
 
 
 def with_column(table: Table, target: str) -> Table:
-    """A table with no labels yet need not have their column."""
+    """`table` with an empty target column, if it has none yet."""
     return table if table.has(target) else replace(table, cells=table.cells.assign(**{target: None}))
 
 
-def place(answers: Sequence[Answer], cells: Cells, target: str) -> dict[int, int]:
+def place(answers: Sequence[Answer], cells: RowTexts, target: str) -> dict[int, int]:
     """The row that each answer about `target` belongs to, by the answer's index."""
     by_columns: dict[tuple[str, ...], dict[int, Answer]] = defaultdict(dict)
     for index, each in enumerate(answers):
@@ -171,16 +171,20 @@ def place(answers: Sequence[Answer], cells: Cells, target: str) -> dict[int, int
     for indices in filter(None, moved):
         same = _positions(cells, cells.remaining(answers[indices[0]].cells))
         for index in indices:
-            if (
-                row := next((at for at in same[_key(cells, answers[index])] if at not in taken), None)
-            ) is not None:
+            row = next((at for at in same[_key(cells, answers[index])] if at not in taken), None)
+            if row is not None:
                 rows[index] = row
                 taken.add(row)
     return dict(sorted(rows.items()))
 
 
-def _sorted_by_place(answers: Mapping[int, Answer], cells: Cells, target: str) -> tuple[list[int], list[int]]:
-    """Those whose row is where it was, and those whose row is not. One since labelled there is neither."""
+def _sorted_by_place(
+    answers: Mapping[int, Answer], cells: RowTexts, target: str
+) -> tuple[list[int], list[int]]:
+    """The answers whose row is where it was, and those whose row has moved or changed.
+
+    An answer whose row has since been given a label in the data is in neither list.
+    """
     in_place, elsewhere = [], []
     for index, each in answers.items():
         then = cells.remaining(each.cells)
@@ -192,11 +196,11 @@ def _sorted_by_place(answers: Mapping[int, Answer], cells: Cells, target: str) -
     return in_place, elsewhere
 
 
-def _key(cells: Cells, answer: Answer) -> tuple[str, ...]:
+def _key(cells: RowTexts, answer: Answer) -> tuple[str, ...]:
     return tuple(cells.remaining(answer.cells).values())
 
 
-def _positions(cells: Cells, names: Iterable[str]) -> dict[tuple[str, ...], list[int]]:
+def _positions(cells: RowTexts, names: Iterable[str]) -> dict[tuple[str, ...], list[int]]:
     positions = defaultdict(list)
     for position in range(len(cells)):
         positions[tuple(cells.row(position, names).values())].append(position)
@@ -204,8 +208,10 @@ def _positions(cells: Cells, names: Iterable[str]) -> dict[tuple[str, ...], list
 
 
 def tell_of_use(
-    answers: Sequence[Answer], rows: Mapping[int, int], cells: Cells, target: str, source: Path
+    answers: Sequence[Answer], rows: Mapping[int, int], cells: RowTexts, target: str, source: Path
 ) -> None:
+    """Tell the user how many answers were read, and how many no longer match a row."""
+
     def is_in_the_data(each: Answer) -> bool:
         copied = cells.remaining(each.cells) | {target: spelling(each.answer)}
         return each.position < len(cells) and cells.row(each.position, copied) == copied
@@ -250,7 +256,7 @@ def with_answers(table: Table, path: str | os.PathLike[str], target: str, quietl
         return table
     table = with_column(table, target).restricted_to(permissions_from(source))
     target = table.headers[table.position(target)]
-    cells = Cells(table)
+    cells = RowTexts(table)
     rows = place(answers, cells, target)
     if not quietly:
         tell_of_use(answers, rows, cells, target, source)

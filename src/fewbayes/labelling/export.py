@@ -1,4 +1,4 @@
-"""Handing the table back with its answers."""
+"""Writing the table with its answers filled in."""
 
 from collections.abc import Mapping
 from itertools import chain, count
@@ -27,7 +27,7 @@ def usual_name(data: Path) -> Path:
 
 
 class LabelledFile:
-    """It replaces only what the page itself last wrote. Beside any other file, it takes a numbered name."""
+    """The output file. It overwrites only what the page last wrote, and otherwise takes a numbered name."""
 
     def __init__(self, wanted: Path, memory: PageMemory) -> None:
         self._wanted, self._memory = wanted.expanduser(), memory
@@ -47,9 +47,9 @@ class LabelledFile:
 def labelled_table(
     table: Table, target: str, own: NDArray[np.bool_], answers: Mapping[int, Label | None]
 ) -> pd.DataFrame:
-    """With a column that says whence each label came: "data" for the table's `own`, or "page"."""
+    """The table with its answers, and a column that gives each label's source: "data" or "page"."""
     given = {row: answer for row, answer in answers.items() if answer is not None}
-    if table.delimiter is not None:  # its cells are text, and a number must read back as its neighbours do
+    if table.delimiter is not None:  # its cells are text, so numbers must use the table's decimal mark
         numbers = TypedNumbers(table, target)
         given = {row: numbers.spelt(spelling(n)) if isinstance(n, float) else n for row, n in given.items()}
     source = np.where(own, "data", "").astype(object)

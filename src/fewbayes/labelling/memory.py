@@ -16,14 +16,14 @@ from fewbayes.core.permissions import OWNER_ONLY
 
 
 class PageMemory:
-    """The page's secret, so that an open page outlives a restart; and the files that the page has written."""
+    """The page's secret, which lets an open page outlive a restart, and the files that the page wrote."""
 
     def __init__(self, data: Path) -> None:
         name = hashlib.sha256(os.fsencode(data.expanduser().resolve())).hexdigest()[:32]
         self._file = cache_folder() / f"page-{name}.json"
         self.secret, self._digests = secrets.token_hex(24), dict[str, str]()
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if _is_private(self._file):  # or another user could know the secret, or have chosen it
+            if _is_private(self._file):  # otherwise another user could know the secret, or have chosen it
                 kept = json.loads(self._file.read_bytes())
                 self.secret, self._digests = str(kept["secret"]), dict(kept["digests"])
         self._keep()

@@ -13,8 +13,8 @@ from fewbayes.data.cells.spelling import MISSING_WORDS, NEVER_NAMES, folded, spe
 from fewbayes.data.labels import Classes, Label, classes_in
 from fewbayes.labelling.answers import (
     Answer,
-    Cells,
     Renaming,
+    RowTexts,
     answers_path,
     place,
     read_answers,
@@ -25,24 +25,24 @@ from fewbayes.labelling.learners import Answers
 from fewbayes.labelling.typed_numbers import TypedNumbers, check_magnitude
 from fewbayes.labelling.worklist import Worklist
 
-_LONGEST_CLASS = 200
+_LONGEST_CLASS = 200  # characters; a longer name is probably text that was pasted by mistake
 
-Entry = tuple[int | None, Answer]  # a line of the file, after the row that it now belongs to, if any
+_PlacedAnswer = tuple[int | None, Answer]  # the row that an answer now belongs to, if any, and the answer
 
 
 def sole_writer(data: Path) -> AbstractContextManager[None]:
-    """Two pages on one file would overwrite each other's answers."""
+    """A lock on the answers, since two pages on one file would overwrite each other's."""
     return locked(
         answers_path(data), f"{data} is being labelled already. Use that page, or stop its command."
     )
 
 
-class Record:
-    """Answers about other targets, or about rows that have gone, stay in the file as they are."""
+class AnswerLog:
+    """The answers about one target. Those about other targets, or about lost rows, stay in the file."""
 
     def __init__(self, data: Path, worklist: Worklist) -> None:
         path, table, learner = answers_path(data), worklist.table, worklist.learner
-        self.path, self._learner, self._cells = path, learner, Cells(table)
+        self.path, self._learner, self._cells = path, learner, RowTexts(table)
         self._permissions = table.permissions
         self._numeric = learner.schema.kind == "regression"
         classes = () if self._numeric else classes_in(worklist.values[worklist.labelled])
@@ -66,7 +66,7 @@ class Record:
 
     @property
     def classes(self) -> Classes:
-        """In order of first appearance, so that each keeps its key on the page."""
+        """The classes in order of first appearance, so that each keeps its key on the page."""
         return self.classes_with(self.given)
 
     def classes_with(self, answers: Answers) -> Classes:
@@ -77,17 +77,17 @@ class Record:
 
     @property
     def made_classes(self) -> list[str]:
-        """Those that only the answers have. The others are the data's, the model's or the user's list's."""
+        """The classes that were made on the page, and are not in the data, the model or the user's list."""
         return [spelling(each) for each in self.classes if each not in self._first_classes]
 
     @property
     def last_renaming(self) -> Renaming | None:
-        """If that is the latest step."""
+        """The latest renaming, unless an answer has been given since."""
         return next(reversed(self._renamings), None)
 
     @property
     def _renamings(self) -> tuple[Renaming, ...]:
-        """Those since the latest answer."""
+        """The renamings since the latest answer."""
         return dict(self._entries)[next(reversed(self.given))].renamings if self.given else ()
 
     def add(self, row: int, typed: str | None) -> None:
@@ -98,7 +98,7 @@ class Record:
         self.given[row] = label
 
     def remove(self, rows: set[int]) -> None:
-        kept: list[Entry] = []
+        kept: list[_PlacedAnswer] = []
         for row, answer in self._entries:
             if row not in rows:
                 kept.append((row, answer))
@@ -126,7 +126,7 @@ class Record:
         self._relabel(latest.to, latest.name, latest.positions, tuple(earlier))
 
     def _relabel(self, name: str, to: str, positions: list[int], renamings: tuple[Renaming, ...]) -> None:
-        """`renamings` are those that then follow the latest answer."""
+        """Rename the class in the answers at `positions`, and store `renamings` with the latest answer."""
         chosen, entries, changed = set(positions), list(self._entries), set()
         for index, (row, answer) in enumerate(entries):
             if answer.position in chosen and self._is_of(answer, name):
@@ -143,7 +143,7 @@ class Record:
             and folded(answer.answer) == folded(name)
         )
 
-    def _write(self, entries: list[Entry]) -> None:
+    def _write(self, entries: list[_PlacedAnswer]) -> None:
         write_answers(self.path, (answer for _, answer in entries), self._permissions)
         self._entries = entries
 
@@ -181,6 +181,8 @@ class Record:
         return name
 
 
-def _with_renamings(entries: list[Entry], at: int, renamings: tuple[Renaming, ...]) -> list[Entry]:
-    """On the answer of the row `at`."""
+def _with_renamings(
+    entries: list[_PlacedAnswer], at: int, renamings: tuple[Renaming, ...]
+) -> list[_PlacedAnswer]:
+    """`entries`, with `renamings` stored on the answer for the row `at`."""
     return [(row, replace(answer, renamings=renamings) if row == at else answer) for row, answer in entries]

@@ -33,15 +33,16 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-# They hold no data, and need no secret. Their types are named, since Windows' registry may have wrong ones.
+# These files hold no data, so they need no secret. Types are stated because Windows' registry can be wrong.
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
     "/class_choice.js": ("class_choice.js", "text/javascript"),
 }
-_LARGEST_PICTURE = (1024, 1024)
-_USUAL_PORTS = range(20_000, 27_000)  # below those that systems hand out, and none that browsers bar
+_LARGEST_PICTURE = (1024, 1024)  # pixels; larger pictures are shrunk so that they arrive quickly
+_USUAL_PORTS = range(20_000, 27_000)  # below the ephemeral ports, and clear of those that browsers block
+_PORTS_TRIED = 20
 
 
 class Access:
@@ -51,7 +52,7 @@ class Access:
         self._secret, self._ticket = secret, ""
 
     def ticket(self) -> str:
-        """It opens the page once. Others can read a browser's command line, so the secret stays out of it."""
+        """A token that opens the page once, since other users can read a browser's command line."""
         self._ticket = secrets.token_hex(24)
         return self._ticket
 
@@ -68,7 +69,7 @@ class Access:
 
 
 async def _only_our_page(request: Request, call_next: RequestResponseEndpoint) -> Response:
-    """Other sites can make a browser call a loopback port, directly or by a name that they point at it."""
+    """Refuse other sites, which can make a browser call a loopback port directly or by DNS rebinding."""
     host = request.headers.get("host", "")
     # Any port will do, so that the page works through a forwarded one.
     is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) is not None
@@ -80,7 +81,7 @@ async def _only_our_page(request: Request, call_next: RequestResponseEndpoint) -
 
 
 def _json(content: dict[str, Any], status: int = 200) -> Response:
-    # In ASCII, since a file's name need not be valid Unicode.
+    # `json.dumps` escapes to ASCII, which matters since a file's name need not be valid Unicode.
     return Response(json.dumps(content), status, media_type="application/json")
 
 
@@ -145,7 +146,7 @@ def _page_file(request: Request) -> Response:
 
 
 def listen(port: int) -> socket.socket:
-    """On loopback. Port 0 is any free one."""
+    """A socket that listens on the loopback address. Port 0 means any free port."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -158,16 +159,16 @@ def listen(port: int) -> socket.socket:
 
 
 def listen_for(data: Path) -> socket.socket:
-    """On a port that follows from the data's path, so that an open page outlives a restart."""
+    """Listen on a port that is derived from the data's path, so that an open page outlives a restart."""
     first = zlib.crc32(os.fsencode(data.expanduser().resolve()))
-    for attempt in range(20):
+    for attempt in range(_PORTS_TRIED):
         with suppress(InputError):
             return listen(_USUAL_PORTS[(first + attempt) % len(_USUAL_PORTS)])
     return listen(0)
 
 
 def serve(session: Session, access: Access, listener: socket.socket) -> None:
-    """Until Ctrl-C."""
+    """Serve the page until Ctrl-C."""
     config = uvicorn.Config(application(session, access), log_level="warning", lifespan="off", ws="none")
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -15,50 +15,56 @@ from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.labels import Label
 from fewbayes.labelling.export import LabelledFile, labelled_table
 from fewbayes.labelling.learners import Answers
-from fewbayes.labelling.record import Record
+from fewbayes.labelling.record import AnswerLog
 from fewbayes.labelling.worklist import Worklist
 from fewbayes.likelihoods.support import Support
 
-# Rows chosen together each time. Those after the first serve for a skip, or while a slow method updates.
-_PLANNED, _PLANS_KEPT = 3, 6
+# Rows chosen together each time. The later ones are shown after a skip, or while a slow method updates.
+_PLANNED = 3
+_PLANS_KEPT = 6  # earlier choices that the page can fall back on
+# These two waits are judgements of how long a pause can be before it annoys.
+_SECONDS_FOR_A_CHOICE = 0.15
 _SECONDS_FOR_A_GUESS = 2.0
-_MOST_CELLS, _MOST_NAMED = 200, 10
+_NOVELTY_FOR_A_HINT = 0.9  # above this, the page says that the item may be of a new class
+_MOST_CELLS = 200  # of a row that the page shows
+_MOST_NAMED = 10  # unreadable items that the page lists
 
 
 class _Item(NamedTuple):
     row: int
-    seen: Answers  # those that its guess takes in
+    seen: Answers  # the answers that its guess is based on
     guess: dict[str, Any] | None = None
     chances: dict[str, float] | None = None  # by class
     hint: str | None = None
 
 
 class Session:
-    """Calls must not overlap. All work on the posterior is done in one thread of its own.
+    """The state of one page. Calls must not overlap, and all work on the posterior runs in one worker thread.
 
     Args:
         patience: Seconds to wait for a fresh choice of item, before showing the runner-up of the last
-            with its guess brought up to date. None: no limit.
+            with its guess brought up to date. None means no limit.
         output: Where the table is written with its answers.
-        advice: What to do afterwards: purposes, each with its command.
-        as_numbers: While nothing says what the target holds, the page asks. This opens it for numbers.
+        advice: What to do afterwards, as pairs of a purpose and a command.
+        as_numbers: Reopens the table with a numeric target. If it is given, the page first asks whether
+            the target holds classes or numbers.
     """
 
     def __init__(
         self,
         worklist: Worklist,
-        record: Record,
-        patience: float | None = 0.15,
+        record: AnswerLog,
+        patience: float | None = _SECONDS_FOR_A_CHOICE,
         output: LabelledFile | None = None,
         advice: Sequence[tuple[str, str]] = (),
-        as_numbers: Callable[[], tuple[Worklist, Record]] | None = None,
+        as_numbers: Callable[[], tuple[Worklist, AnswerLog]] | None = None,
     ) -> None:
         self._patience, self._output, self.advice, self._as_numbers = patience, output, advice, as_numbers
         self._written: Answers | None = None  # the answers that the output holds
         self._worker = ThreadPoolExecutor(1)
         self._open(worklist, record)
 
-    def _open(self, worklist: Worklist, record: Record) -> None:
+    def _open(self, worklist: Worklist, record: AnswerLog) -> None:
         self._worklist, self.record = worklist, record
         self._table, self._schema = worklist.table, worklist.learner.schema
         self._numeric = self._schema.kind == "regression"
@@ -93,7 +99,7 @@ class Session:
         self.record.add(row, typed)
         if typed is not None:
             self._as_numbers = None
-        # The next of a batch lies elsewhere, whereas choosing afresh would find the skipped row's twin.
+        # After a skip, choosing afresh would find a row just like the skipped one. The batch's next differs.
         self._item = self._planned() if typed is None else None
         if self._item is None:
             self._replan(self._patience)
@@ -168,7 +174,7 @@ class Session:
         }
 
     def _replan(self, patience: float | None, first: int | None = None) -> None:
-        """Updating the posterior is quick and choosing by it may not be, so a guess is made first."""
+        """Choose the next item. That can be slow, so the runner-up's guess is updated first as a fallback."""
         for plan in self._plans:
             plan.cancel()
         self._plans = [plan for plan in self._plans if not plan.cancelled()][-_PLANS_KEPT:]
@@ -212,7 +218,9 @@ class Session:
             return _Item(row, answers, hint="Guesses go on once the model has learnt the new names.")
         likeliest = max(chances, key=chances.__getitem__)
         hint = None
-        if posterior._traits.new_classes and (len(chances) == 1 or prediction.novelty[0] > 0.9):
+        if posterior._traits.new_classes and (
+            len(chances) == 1 or prediction.novelty[0] > _NOVELTY_FOR_A_HINT
+        ):
             hint = "This may be a new class."
         return _Item(row, answers, {"answer": likeliest, "chance": chances[likeliest]}, chances, hint)
 
@@ -255,7 +263,7 @@ def _labels(answers: Answers) -> Answers:
 
 
 def _numeric_guess(prediction: Prediction, possible: Support) -> dict[str, str]:
-    """A value that can be saved as it is shown, to the decimals that its uncertainty warrants."""
+    """The median and the 90% interval, to two digits of its width, as values that can be saved as shown."""
     lower, median, upper = (float(prediction.quantile(level)[0]) for level in (0.05, 0.5, 0.95))
     decimals = min(12, max(0, 1 - math.floor(math.log10(max(upper - lower, 1e-12)))))
 

@@ -10,9 +10,11 @@ from fewbayes.data.cells.numbers import finite_numbers
 from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 
-_LARGEST = 1e30
-# A number this many times the largest label is a slip, beside which the others would all round to zero.
-_LARGEST_RATIO, _LABELS_TO_JUDGE_BY = 1e6, 3
+_LARGEST = 1e30  # well inside the range of float32, which ends at 3.4e38
+# A number this many times the largest label is taken for a typo. Float32 holds about seven digits, so the
+# other labels would round to nearly one value beside it.
+_LARGEST_RATIO = 1e6
+_LABELS_TO_JUDGE_BY = 3  # fewer labels say too little about the target's scale
 
 
 class TypedNumbers:
@@ -23,7 +25,7 @@ class TypedNumbers:
             self.mark = "," if self._read("1,234", self.mark) < 2 else "."
 
     def parse(self, typed: str | float) -> float:
-        """Either mark is taken for decimals where it can be nothing else. The table's own always is."""
+        """The number typed. The table's own mark always means decimals, and the other if unambiguous."""
         readings, own = {}, self.mark or "."
         for mark in ".,":
             with suppress(InputError):
@@ -40,7 +42,7 @@ class TypedNumbers:
         raise InputError(f"Is {typed!r} {low} or {high}? Type the one that you mean.")
 
     def spelt(self, number: str) -> str:
-        """From Python's spelling."""
+        """`number`, as Python writes it, with the table's decimal mark."""
         return number.replace(".", self.mark or ".")
 
     def _read(self, typed: str | float, mark: str | None) -> float:
@@ -51,6 +53,7 @@ class TypedNumbers:
 
 
 def check_magnitude(number: float, labels: list[float]) -> None:
+    """Refuse a number that is far too large beside the other labels."""
     largest = max(map(abs, labels), default=0.0)
     is_judged = len(labels) >= _LABELS_TO_JUDGE_BY and largest > 0
     if abs(number) > (_LARGEST_RATIO * max(largest, 1) if is_judged else max(_LARGEST, 1e3 * largest)):

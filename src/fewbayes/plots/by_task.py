@@ -10,16 +10,19 @@ from matplotlib.figure import Figure
 from fewbayes.core.errors import InputError
 from fewbayes.plots.style import AS_TYPED, BLUE, INK, fitted, tick_amounts, tick_places, tidy
 
-_MOST_PANELS, _MOST_BARS = 12, 60
-_FEWEST_FOR_A_LINE = 15  # labelled rows, where they have gaps
-_HISTORY_PER_FORECAST, _LEAST_HISTORY = 6, 36  # how far back a forecast's panel looks, in rows
+_MOST_PANELS = 12
+_MOST_BARS = 60  # more predicted rows are drawn as a band
+_FEWEST_FOR_A_LINE = 15  # fewer labelled rows are drawn as points, unless they are a forecast's history
+# A forecast's panel shows this many past rows for each row ahead, and at least `_LEAST_HISTORY`.
+_HISTORY_PER_FORECAST = 6
+_LEAST_HISTORY = 36
 _LEAST_HEIGHT = 0.4  # the share of a shared y axis that every task must fill
 
 
 def intervals_by_task(
     rows: pd.DataFrame, *, target: str, x: str | None = None, task: str | None = None, level: float = 0.9
 ) -> Figure:
-    """`target`, `x` and `task` are the names to print.
+    """A panel for each task. `target`, `x` and `task` are the names to print.
 
     Args:
         rows: Predicted rows have `prediction`, `lower` and `upper`, and labelled ones `y`. They may have
@@ -62,7 +65,7 @@ def _chosen(levels: "pd.Series[float]") -> list[object]:
 
 
 def _title(task: str | None, name: object) -> str:
-    """A bare number needs its column's name."""
+    """A panel's title. A task that is named by a bare number gets its column's name too."""
     return f"{task} {name}" if task and str(name).isdecimal() else str(name)
 
 
@@ -76,7 +79,7 @@ def _is_forecast(rows: pd.DataFrame) -> bool:
 
 
 def _recent(rows: pd.DataFrame) -> pd.DataFrame:
-    """A long history would squeeze its forecast into the margin."""
+    """The rows without a long history's early part, which would squeeze the forecast into the margin."""
     ahead = int(rows["prediction"].count())
     return (
         rows.tail(ahead + max(_HISTORY_PER_FORECAST * ahead, _LEAST_HISTORY)) if _is_forecast(rows) else rows
@@ -123,7 +126,7 @@ def _draw(panel: Axes, rows: pd.DataFrame, interval: str) -> None:
             )
             panel.plot(*joint, color=BLUE, linewidth=1, linestyle=":")
     else:
-        # Bars, not a band: a band would claim to know the interval between the rows, and at the examples.
+        # A band would claim to show the interval between the predicted rows too, so these get bars.
         panel.plot(blank["x"], blank["prediction"], "o", color=BLUE, markersize=4, label="prediction")
         panel.vlines(*ends, BLUE, alpha=0.3, linewidth=4, label=interval)
     tidy(panel)

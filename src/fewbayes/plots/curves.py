@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from fewbayes.plots.style import AS_TYPED, FAINT, INK, fitted, tick_amounts, tick_places, tidy
 
-WIDE, SQUARE = (4.0, 2.75), (2.5, 2.4)
+WIDE, SQUARE = (4.0, 2.75), (2.5, 2.4)  # inches
 _LETTERS_PER_INCH = 11
 
 
 class Pen(NamedTuple):
-    """Markers and dashes keep lines apart in grey print."""
+    """The style of a line. Markers and dashes keep lines apart when they are printed in grey."""
 
     colour: str
     marker: str = "o"
@@ -40,7 +40,7 @@ def lines(
     goal: float | None = None,
     top: float | None = None,
 ) -> Figure:
-    """The first curve lies on top. `percent` names the axes that hold shares: "x", "y" or "xy"."""
+    """A chart with the first curve on top. `percent` names the axes that hold shares: "x", "y" or "xy"."""
     figure, axes = _blank(WIDE, x_label, y_label, percent)
     if goal is not None:
         axes.axhline(goal, color=INK, linewidth=0.8, linestyle=":")

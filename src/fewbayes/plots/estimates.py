@@ -30,10 +30,14 @@ from fewbayes.plots.style import (
 _FEWEST_ROWS = 3  # so that a lone bar does not fill its chart
 _MOST_RANKED = 50
 _LABEL = {"color": INK, "fontsize": 9.5, **AS_TYPED}
-# In inches: a chart's width, its ticks and margins, a line of text, and the gap between two names.
-_WIDTH, _MARGINS, _LINE, _GAP = 4.2, 0.7, 0.16, 0.07
+_LETTERS_ACROSS = 50  # fit on a line under a chart
+_LETTERS_BESIDE = 26  # fit on a line beside a chart
+# Lengths in inches.
+_WIDTH = 4.2
 _CURVE_HEIGHT = 1.8
-_LETTERS_ACROSS, _LETTERS_BESIDE = 50, 26  # that fit under a chart, and beside it
+_MARGINS = 0.7  # above and below the axes together, with the ticks
+_LINE = 0.16  # the height of a line of text
+_GAP = 0.07  # between two names
 
 
 class Chart(NamedTuple):
@@ -78,7 +82,7 @@ def curve(estimates: pd.DataFrame, x_label: str, y_label: str, shares: bool) -> 
 
 
 def curves(lines: Mapping[str, pd.DataFrame], x_label: str, y_label: str, shares: bool) -> Chart:
-    """Several on the same places. Where those are names, they stand side by side, and are not joined."""
+    """Several curves on one index. If that holds names, the points stand side by side and are not joined."""
     places = next(iter(lines.values())).index
     is_named = places.dtype.kind not in "iufM"
 
@@ -118,7 +122,7 @@ def single(chart: Chart) -> Figure:
 
 
 def ranked(estimates: pd.DataFrame, heading: str, level: float) -> Figure:
-    """The largest first."""
+    """A figure of the largest estimates, in descending order."""
     shown = estimates.sort_values(estimates.columns[0], ascending=False, kind="stable").head(_MOST_RANKED)
     which = f"the {len(shown)} largest of {len(estimates):,}, " * (len(shown) < len(estimates))
     chart = points(shown, sentence(f"{which}with {level * 100:g}% intervals"), False)
@@ -159,7 +163,7 @@ def _height(chart: Chart, title: str = "") -> float:
 def _of_named_rows(
     draw_rows: Callable[[Axes, NDArray[np.float64]], None], names: pd.Index, label: str, shares: bool
 ) -> Chart:
-    """The rows' places are in inches from the top."""
+    """A chart with a row for each name. `draw_rows` is given the rows' places, in inches from the top."""
     wrapped = [fitted(name, _LETTERS_BESIDE) for name in names]
     heights = np.array([_GAP + _LINE * (1 + text.count("\n")) for text in wrapped])
     places, height = heights.cumsum() - heights / 2, max(heights.sum(), _FEWEST_ROWS * (_LINE + _GAP))

@@ -26,7 +26,7 @@ def embedded(figure: Figure) -> str:
 
 
 def check_page_path(path: str | os.PathLike[str]) -> Path:
-    """The suffix is checked so that a slip cannot put a page in place of the data."""
+    """Refuse a name that does not end in .html, so that a typo cannot overwrite the data with a page."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write the page to {path}: give a name that ends in .html.")
     return check_writable(path)
@@ -35,7 +35,7 @@ def check_page_path(path: str | os.PathLike[str]) -> Path:
 def write_page(
     path: str | os.PathLike[str], permissions: int, package: str, template: str, **values: object
 ) -> None:
-    """`template` lies in `package`, and extends page.html, which needs a `title`."""
+    """Render and write `template`, which lies in `package` and extends page.html. That needs a `title`."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("fewbayes.plots", "page")]),
         autoescape=True,

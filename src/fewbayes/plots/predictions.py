@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.plots.style import AS_TYPED, BLUE, fitted, headed, tidy
 
-_MOST_ROWS, _MOST_CLASSES, _MOST_MAPS = 40, 20, 6
+_MOST_ROWS = 40
+_MOST_CLASSES = 20
+_MOST_MAPS = 6
 
 
 def axis_of(rows: pd.DataFrame | NDArray[Any] | None, x: str | ArrayLike | None) -> pd.Series | None:

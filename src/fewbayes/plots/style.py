@@ -18,16 +18,16 @@ from numpy.typing import ArrayLike
 from fewbayes.core.wording import magnitude
 
 INK, FAINT, GRID = "#1c2430", "#9aa3ad", "#e6e9ed"
-# Okabe and Ito's, which the colour-blind can tell apart.
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 BLUE = COLOURS[0]
-AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's $ is no formula
+AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's $ must not start a formula
 MOST_LINES = 8  # of a label; enough for a name of 80 capitals in the narrowest place
 _METADATA = ("Creator", "Date", "Format", "Type")
 
 
 class _Amounts(Formatter):
-    """2,500 and 2.5M, with no offset or power of ten in a corner of the chart."""
+    """Writes ticks as 2,500 or 2.5M, with no offset or power of ten in a corner of the chart."""
 
     def format_ticks(self, values: Any) -> list[str]:
         size, suffix = magnitude(float(np.abs(values).max(initial=0)))
@@ -38,7 +38,7 @@ class _Amounts(Formatter):
 
 
 def fitted(label: object, width: int = 38, lines: int = MOST_LINES) -> str:
-    """Wrapped to `width` ordinary letters, without the control characters that XML forbids.
+    """`label` wrapped to `width` ordinary letters, without the control characters that XML forbids.
 
     What is too long for the `lines` loses its middle, since names that begin alike often differ at the end.
     """
@@ -51,7 +51,7 @@ def fitted(label: object, width: int = 38, lines: int = MOST_LINES) -> str:
 
 
 def _breadth(character: str) -> float:
-    """Beside an average lower-case letter of Matplotlib's font, DejaVu Sans."""
+    """A character's width relative to an average lower-case letter of Matplotlib's font, DejaVu Sans."""
     if unicodedata.east_asian_width(character) in "WF" or character in "MWmw@%":
         return 1.75
     return 1.25 if character.isupper() or character.isdigit() else 0.95
@@ -80,7 +80,7 @@ def tick_amounts(axis: Axis, shares: bool = False) -> None:
 
 
 def tick_places(axis: Axis, places: ArrayLike) -> None:
-    """Dates as dates, and years or weeks as whole numbers."""
+    """Tick dates as dates, and small whole numbers such as years or weeks without separators or decimals."""
     values = np.asarray(places)
     if values.dtype.kind == "M":
         axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
@@ -93,9 +93,10 @@ def tick_places(axis: Axis, places: ArrayLike) -> None:
 
 
 def as_svg(figure: Figure) -> bytes:
-    """Text stays text, so the browser finds a font for any script. The bytes are the same every time.
+    """The figure as SVG, with the same bytes every time.
 
-    The ground is white, since a browser that forces its own colours does not change those of a picture.
+    Text stays text, so the browser finds a font for any script.
+    The background is white, since a browser that forces its own colours does not change those of a picture.
     """
     file = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():

@@ -5,7 +5,7 @@ import pytest
 from fewbayes.evaluation.baselines.catalogue import FOR_GROUPS
 from fewbayes.evaluation.results.breakdown import Shots
 from fewbayes.evaluation.results.resampling import Bootstrap
-from fewbayes.evaluation.results.scoring import Result
+from fewbayes.evaluation.results.scoring import MethodResult
 from fewbayes.evaluation.results.verdict import judge
 
 TASKS = 20
@@ -17,7 +17,9 @@ def verdict(baselines, coverage=0.9, **methods):
 
     def result(name, loss, baseline=None):
         scores = {"crps": loss, "mae": loss, "coverage": coverage}
-        return Result(name, pd.DataFrame({"count": 5, "unit": range(TASKS), **scores}), 1, {5: 1}, baseline)
+        return MethodResult(
+            name, pd.DataFrame({"count": 5, "unit": range(TASKS), **scores}), 1, {5: 1}, baseline
+        )
 
     results = [result(each.name, loss, each) for each, loss in zip(FOR_GROUPS[:3], baselines, strict=True)]
     results += [result(name, loss) for name, loss in methods.items()]
@@ -52,7 +54,7 @@ def test_a_draw_on_little_evidence_says_so():
 def test_numbers_of_labels_at_which_another_wins_are_named():
     def result(name, losses, baseline=None):
         rows = [{"count": k, "unit": u, "crps": losses[k]} for k in losses for u in range(TASKS)]
-        return Result(name, pd.DataFrame(rows).assign(mae=1, coverage=0.9), 1, losses, baseline)
+        return MethodResult(name, pd.DataFrame(rows).assign(mae=1, coverage=0.9), 1, losses, baseline)
 
     results = [result("pooled", {0: 3, 1: 3, 5: 3}, FOR_GROUPS[0]), result("maml", {0: 9, 1: 4, 5: 1})]
     found = judge(results, Shots([0, 1, 5]), Bootstrap(TASKS, np.random.default_rng(0)), "task")

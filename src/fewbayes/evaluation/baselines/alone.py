@@ -17,18 +17,22 @@ from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 
-Predictor = Callable[[Rows, Tensor], Predictive]
-Head = Callable[[Rows, Tensor, int], Tensor]  # examples, query features, classes -> logits
+BaselinePredictor = Callable[[Rows, Tensor], Predictive]  # examples, query features -> predictions
+Classifier = Callable[[Rows, Tensor, int], Tensor]  # examples, query features, classes -> logits
 
-# (signal, length, noise) of the Gaussian process, against the spread of the target and of the features.
+# The Gaussian process's (signal, length, noise), in standard deviations of the target and of the features.
 _GRID = list(itertools.product((0.2, 1.0), (0.5, 1.2, 3.0), (0.04, 0.15, 0.4, 0.9)))
-_TUNING_EPISODES, _TUNING_QUERIES = 48, 8
+_PRIOR_VARIANCES = (0.1, 1, 10, 100)  # tried for the weights of logistic regression
+_TUNING_EPISODES = 48
+_TUNING_QUERIES = 8  # of each task or class in an episode
+_PAIRS_FOR_SPREAD = 500  # pairs of rows from one task, whose distances measure the features' spread
 
 
-def each_alone(tasks: Groups, classes: int, rng: np.random.Generator) -> Predictor:
+def each_alone(tasks: Groups, classes: int, rng: np.random.Generator) -> BaselinePredictor:
+    """A Gaussian process for numbers, or logistic regression for classes."""
     if classes:
         return tuned_logistic(tasks, classes, rng)
-    pairs, _ = tasks.sample(rng, rng.integers(len(tasks), size=500), 2)
+    pairs, _ = tasks.sample(rng, rng.integers(len(tasks), size=_PAIRS_FOR_SPREAD), 2)
     spread = (tasks.x[pairs].diff(dim=1).square().sum(2).mean() / 2).sqrt()
     return partial(gaussian_process, spread=max(float(spread), 1e-6))
 
@@ -55,12 +59,12 @@ def gaussian_process(examples: Rows, x: Tensor, spread: float) -> Gaussians:
     )
 
 
-def tuned_logistic(tasks: Groups | Pool, classes: int, rng: np.random.Generator) -> Predictor:
-    heads = [partial(logistic, variance=variance) for variance in (0.1, 1, 10, 100)]
-    return _tuned(heads, tasks, classes, rng)
+def tuned_logistic(tasks: Groups | Pool, classes: int, rng: np.random.Generator) -> BaselinePredictor:
+    classifiers = [partial(logistic, variance=variance) for variance in _PRIOR_VARIANCES]
+    return _tuned(classifiers, tasks, classes, rng)
 
 
-def nearest_mean(tasks: Pool, classes: int, rng: np.random.Generator) -> Predictor:
+def nearest_mean(tasks: Pool, classes: int, rng: np.random.Generator) -> BaselinePredictor:
     return _tuned([_by_angle, _by_distance], tasks, classes, rng)
 
 
@@ -72,10 +76,10 @@ def logistic(examples: Rows, x: Tensor, classes: int, variance: float) -> Tensor
     known, wanted = examples.x.double(), x.double()
     centre, scale = known.mean(1, keepdim=True), variance / known.shape[2]
     known, wanted = (known - centre) * examples.mask[..., None], wanted - centre
-    # The weights lie in the span of the examples, so there are no more unknowns than examples a class.
+    # The weights lie in the span of the examples, so each class has one unknown for each example.
     spectrum, axes = torch.linalg.eigh(1 + scale * known @ known.mT)
     spectrum = spectrum.clamp(min=1e-9)[:, None]
-    damping = 1 / (1 + spectrum / (4 * classes))  # evens out the curvature
+    damping = 1 / (1 + spectrum / (4 * classes))  # evens out the curvature, for L-BFGS
     design = axes * (spectrum * damping).sqrt()
 
     def loss(weights: Tensor) -> Tensor:
@@ -93,6 +97,7 @@ def _class_means(examples: Rows, classes: int) -> Tensor:
 
 def _by_angle(examples: Rows, x: Tensor, classes: int) -> Tensor:
     means = _class_means(examples._replace(x=normalize(examples.x, dim=2)), classes)
+    # The factor brings cosines to about the size of logits, in the middle of the temperatures tried.
     return 10 * normalize(x, dim=2) @ normalize(means, dim=2).mT
 
 
@@ -100,25 +105,27 @@ def _by_distance(examples: Rows, x: Tensor, classes: int) -> Tensor:
     return -torch.cdist(x, _class_means(examples, classes)).square() / math.sqrt(x.shape[2])
 
 
-def _tuned(heads: Sequence[Head], tasks: Groups | Pool, classes: int, rng: np.random.Generator) -> Predictor:
-    """For each number of examples, the head and temperature of least log loss on training episodes."""
+def _tuned(
+    classifiers: Sequence[Classifier], tasks: Groups | Pool, classes: int, rng: np.random.Generator
+) -> BaselinePredictor:
+    """For each number of examples, the classifier and temperature of least log loss on training episodes."""
     ways = classes if isinstance(tasks, Pool) else 1
     sharpness = torch.logspace(-2, 2, 41)
 
     @cache
-    def best(shots: int) -> tuple[Head, float]:
-        count = _TUNING_EPISODES * max(1, 4 // ways)
+    def best(shots: int) -> tuple[Classifier, float]:
+        count = _TUNING_EPISODES * max(1, 4 // ways)  # an episode with fewer ways scores fewer rows
         examples, query, _ = tasks.draw(rng, count, EpisodeShape((shots, shots), _TUNING_QUERIES, ways))
         losses = []
-        for head in heads:
-            logits, y = head(examples, query.x, classes)[query.mask], query.y[query.mask]
-            # Where every tuning row is got right, a little smoothing keeps the temperature off zero.
+        for classifier in classifiers:
+            logits, y = classifier(examples, query.x, classes)[query.mask], query.y[query.mask]
+            # If every tuning row is classified correctly, only the smoothing keeps the temperature above 0.
             losses += [cross_entropy(logits * by, y, label_smoothing=1 / (len(y) + 1)) for by in sharpness]
-        head_index, index = divmod(int(torch.stack(losses).argmin()), len(sharpness))
-        return heads[head_index], float(sharpness[index])
+        which, index = divmod(int(torch.stack(losses).argmin()), len(sharpness))
+        return classifiers[which], float(sharpness[index])
 
     def predict(examples: Rows, x: Tensor) -> Categoricals:
-        head, by = best(examples.y.shape[1] // ways)
-        return Categoricals.of_samples(by * head(examples, x, classes)[:, None])
+        classifier, by = best(examples.y.shape[1] // ways)
+        return Categoricals.of_samples(by * classifier(examples, x, classes)[:, None])
 
     return predict

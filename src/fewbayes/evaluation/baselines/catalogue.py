@@ -1,8 +1,8 @@
 """The baselines that every comparison includes.
 
-A baseline learns from training tasks whose features are flat and standardised, as a numeric target
-is. It is told the number of classes (0 for numbers), and returns a function from the examples and
-query features of a batch of tasks to their predictions. For series, it is a `forecasts.Forecaster`.
+A baseline's `learn` takes training tasks, with flat features, and the number of classes (0 for numbers).
+Features and numeric targets are standardised. It returns an `alone.BaselinePredictor` for batches of new
+tasks. For series, `learn` is itself a `forecasts.PointForecaster`.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Baseline:
     name: str
     phrase: str  # how a sentence names it
     description: str
-    software: str  # that fits one
+    software: str  # where a user can fit such a model
     learn: Callable[..., Any]
     needs_examples: bool = True
 
@@ -74,7 +74,7 @@ FOR_SERIES = (
     Baseline(
         "seasonal",
         "repeating the last season",
-        "Each task's value one season earlier, with intervals likewise.",
+        "Each task's value one season earlier, with intervals from its past errors.",
         _FORECASTING,
         seasonal,
     ),
@@ -98,7 +98,8 @@ FOR_POOLS = (
     Baseline(
         "nearest-mean",
         "the nearest class mean",
-        "Distance to each class's mean example, by angle or straight line, at a temperature tuned likewise.",
+        "The cosine or Euclidean distance to each class's mean example, at a temperature tuned on the "
+        "training classes.",
         "scikit-learn",
         nearest_mean,
     ),

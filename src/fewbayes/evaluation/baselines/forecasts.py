@@ -1,7 +1,7 @@
 """Forecasts from each series' own past, with the spread of their own past errors.
 
-A panel is (tasks, steps), with NaN where a task has no value. A forecaster gives (tasks, steps, horizon):
-from each step as the origin, the steps after it.
+A panel is (tasks, steps), with NaN where a task has no value. A forecaster takes every step in turn as
+the origin and forecasts the steps after it, so its result is (tasks, steps, horizon).
 """
 
 import itertools
@@ -13,21 +13,27 @@ import pandas as pd
 
 from fewbayes.metrics import Floats
 
-Forecaster = Callable[[Floats, int, int], Floats]  # panel, horizon, period (0 for none)
+PointForecaster = Callable[[Floats, int, int], Floats]  # panel, horizon, period (0 for none)
 
-_PERIODS, _LEAST_CORRELATION = (4, 7, 12, 24, 52), 0.25
-_LEVEL_RATES, _SLOPE_RATES, _DAMPING = (0.1, 0.25, 0.5, 0.75, 1.0), (0.0, 0.05, 0.25), 0.95
-_TUNING_TASKS, _PRIOR_ERRORS = 200, 4
+_PERIODS = (4, 7, 12, 24, 52)  # the usual seasons of quarters, days, months, hours and weeks
+_LEAST_CORRELATION = 0.25  # of changes one period apart, for the period to count as a season
+_NEARLY_BEST = 0.85  # a season's multiples correlate as well as it does, so a shorter period wins near-ties
+# The smoothing parameters that Holt's method tries, and the factor by which its slope decays at each step.
+_LEVEL_RATES = (0.1, 0.25, 0.5, 0.75, 1.0)
+_SLOPE_RATES = (0.0, 0.05, 0.25)
+_DAMPING = 0.95
+_TUNING_TASKS = 200
+_PRIOR_ERRORS = 4  # the median task's error counts as this many of a task's own
 
 
 def season_length(panel: Floats) -> int:
-    """The shortest usual period at which changes repeat about as well as at any; 0 if they do not."""
+    """The shortest usual period whose changes have nearly the highest autocorrelation, or 0 for no season."""
     changes = np.diff(panel, axis=1)
     changes = changes - _mean(changes, 1)[:, None]
     changes = changes / np.sqrt(_mean(changes**2, 1)).clip(1e-12)[:, None]
     lags = [lag for lag in _PERIODS if changes.shape[1] >= lag + max(3, lag // 4)]
     repeats = {lag: float(_mean((changes[:, lag:] * changes[:, :-lag]).ravel(), 0)) for lag in lags}
-    least = max(_LEAST_CORRELATION, 0.85 * max(repeats.values(), default=0))
+    least = max(_LEAST_CORRELATION, _NEARLY_BEST * max(repeats.values(), default=0))
     return next((lag for lag in lags if repeats[lag] >= least), 0)
 
 
@@ -56,13 +62,15 @@ def smoothing(panel: Floats, horizon: int, period: int) -> Floats:
     )
 
 
-def with_variances(forecaster: Forecaster, panel: Floats, horizon: int, period: int) -> tuple[Floats, Floats]:
-    """Means and variances (tasks, horizon) from the last step. Scales are by task; growth is shared."""
+def with_variances(
+    forecaster: PointForecaster, panel: Floats, horizon: int, period: int
+) -> tuple[Floats, Floats]:
+    """Means and variances (tasks, horizon) from the last step. Tasks share the variance's rate of growth."""
     forecasts = forecaster(panel, horizon, period)
     errors = _errors(panel, forecasts)
     scales = _scales(errors)[:, None]
     growth = _mean(np.square(errors / scales[..., None]).reshape(-1, horizon), 0)
-    # Beyond the past errors, the variance grows as a random walk's does.
+    # Further ahead than any past error reaches, the variance grows as a random walk's does.
     checked, steps = max(1, int(np.count_nonzero(growth))), np.arange(1, horizon + 1)
     growth = np.where(steps > checked, growth[checked - 1] * steps / checked, growth)
     return forecasts[:, -1], scales**2 * np.maximum.accumulate(growth.clip(1))
@@ -70,7 +78,7 @@ def with_variances(forecaster: Forecaster, panel: Floats, horizon: int, period: 
 
 def _smoothed(panel: Floats, horizon: int, period: int, level_rate: float, slope_rate: float) -> Floats:
     season = np.zeros_like(panel)
-    if period:  # the mean so far, at each point of the season, of the distance from the season's average
+    if period:  # each point of the season gets its running mean distance from the moving average
         distance = panel - pd.DataFrame(_carried(panel).T).rolling(period).mean().to_numpy().T
         sums, counts = (
             _by_phase(each, period).cumsum() for each in (np.nan_to_num(distance), 1.0 * ~np.isnan(distance))
@@ -88,14 +96,14 @@ def _smoothed(panel: Floats, horizon: int, period: int, level_rate: float, slope
 
 
 def _errors(panel: Floats, forecasts: Floats) -> Floats:
-    """From the later half of the origins, by when a forecaster has settled."""
+    """The errors from the later half of the origins, by which time a forecaster has warmed up."""
     origins, horizon = np.arange(panel.shape[1] // 2 - 1, panel.shape[1]), forecasts.shape[2]
     padded = np.pad(panel, ((0, 0), (0, horizon)), constant_values=np.nan)
     return padded[:, origins[:, None] + np.arange(1, horizon + 1)] - forecasts[:, origins]
 
 
 def _scales(errors: Floats) -> Floats:
-    """Each task's root mean square error one step ahead, shrunk towards that of a middling task."""
+    """Each task's root mean square error one step ahead, shrunk towards that of the median task."""
     squares, counts = np.nansum(errors[..., 0] ** 2, 1), np.isfinite(errors[..., 0]).sum(1)
     usual = np.median((squares / counts.clip(1))[squares > 0]) if squares.any() else 1.0
     return np.sqrt((squares + _PRIOR_ERRORS * usual) / (counts + _PRIOR_ERRORS))
@@ -112,9 +120,10 @@ def _by_phase(panel: Floats, period: int) -> "pd.api.typing.DataFrameGroupBy[Any
 
 
 def _carried(panel: Floats) -> Floats:
+    """The panel with each gap filled by the value before it."""
     return pd.DataFrame(panel.T).ffill().to_numpy().T
 
 
 def _mean(values: Floats, axis: int) -> Floats:
-    """Of the values that there are; 0 where there are none."""
+    """The mean of the values that are not NaN, or 0 where there are none."""
     return np.nansum(values, axis) / np.isfinite(values).sum(axis).clip(1)

@@ -10,21 +10,27 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from fewbayes.core.batches import Rows
-from fewbayes.evaluation.baselines.alone import Predictor
-from fewbayes.evaluation.baselines.sample import Sample, random_terms
-from fewbayes.evaluation.baselines.trend import CrossValidation, softmax_ridge
+from fewbayes.evaluation.baselines.alone import BaselinePredictor
+from fewbayes.evaluation.baselines.sample import MixedModelRows, random_terms
+from fewbayes.evaluation.baselines.trend import FoldFits, softmax_ridge
 from fewbayes.likelihoods.categorical import Categoricals
 
-_DRAWS, _TASKS_FOR_VARIANCES, _MOST_EFFECTS = 32, 300, 40
+_DRAWS = 32  # of a task's random effects, in antithetic pairs
+_TASKS_FOR_VARIANCES = 300
+_MOST_EFFECTS = 40  # terms times classes, which is the size of each task's Newton system
+_LOG_VARIANCES = (-7, 4)  # the range searched: standard deviations from 0.03 to 7, in logits
+_MOST_NEWTON_STEPS = 30
 
 
-def pooled(sample: Sample, classes: int) -> Predictor:
+def pooled(sample: MixedModelRows, classes: int) -> BaselinePredictor:
     fits, penalty = _trend(sample, classes)
     weights = fits.on_all_rows(penalty)
     return lambda _, x: Categoricals.of_samples((sample.basis(x.double()) @ weights)[:, None])
 
 
-def mixed(sample: Sample, classes: int, most_slopes: int, rng: np.random.Generator) -> Predictor:
+def mixed(
+    sample: MixedModelRows, classes: int, most_slopes: int, rng: np.random.Generator
+) -> BaselinePredictor:
     """Intercepts have one variance, and all slopes another."""
     fits, penalty = _trend(sample, classes)
     weights, held_out = fits.on_all_rows(penalty), fits.held_out(sample.terms, penalty)
@@ -39,7 +45,7 @@ def mixed(sample: Sample, classes: int, most_slopes: int, rng: np.random.Generat
     intercept = _likeliest(lambda scale: evidence([scale]))
     slope = _likeliest(lambda scale: evidence([intercept] + [scale] * len(slopes))) if slopes else 0
     scales = terms.new_tensor([intercept] + [slope] * len(slopes))
-    # Backfitting: with the tasks' effects taken out, the trend grows to its slope within a task.
+    # A logistic fit that ignores task effects has slopes that are too flat, so backfit it with the effects.
     for _ in range(2):
         modes = _modes(sample.padded(sample.terms @ weights), terms * scales, y, sample.mask)[0]
         offset = (terms * scales @ modes)[sample.mask]
@@ -60,27 +66,30 @@ def mixed(sample: Sample, classes: int, most_slopes: int, rng: np.random.Generat
     return predict
 
 
-def _trend(sample: Sample, classes: int) -> tuple[CrossValidation, Tensor]:
-    """Fits with no task effects, and their best penalty."""
-    fits = CrossValidation(
-        lambda rows: softmax_ridge(sample.terms[rows], sample.y[rows], classes), sample.task
-    )
+def _trend(sample: MixedModelRows, classes: int) -> tuple[FoldFits, Tensor]:
+    """Cross-validated fits with no task effects, and their best penalty."""
+    fits = FoldFits(lambda rows: softmax_ridge(sample.terms[rows], sample.y[rows], classes), sample.task)
     return fits, fits.best_penalty(sample.terms, sample.sizes, lambda logits: cross_entropy(logits, sample.y))
 
 
 def _likeliest(evidence: Callable[[float], float]) -> float:
-    """A standard deviation."""
-    best = minimize_scalar(lambda log: -evidence(math.exp(log / 2)), bounds=(-7, 4), options={"xatol": 0.1})
+    """The standard deviation with the highest `evidence`."""
+    best = minimize_scalar(
+        lambda log: -evidence(math.exp(log / 2)), bounds=_LOG_VARIANCES, options={"xatol": 0.1}
+    )
     return math.exp(best.x / 2)
 
 
 def _modes(logits: Tensor, terms: Tensor, y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, float]:
-    """Of standard normal effects (tasks, terms, classes); their precision's factor; the log evidence."""
+    """Laplace's approximation for effects (tasks, terms, classes) that have a standard normal prior.
+
+    Returns their modes, the Cholesky factors of their precisions, and the log evidence.
+    """
     truth = one_hot(y, logits.shape[2]) * mask[..., None]
     mode = logits.new_zeros(len(logits), terms.shape[2], logits.shape[2])
     identity = torch.eye(mode[0].numel(), dtype=mode.dtype)
     same_class = torch.eye(mode.shape[2], dtype=mode.dtype).repeat(mode.shape[1], mode.shape[1])
-    for _ in range(30):
+    for _ in range(_MOST_NEWTON_STEPS):
         log_probs = (logits + terms @ mode).log_softmax(-1)
         probs = log_probs.exp() * mask[..., None]
         weighted = (terms[..., None] * probs[:, :, None]).flatten(2)

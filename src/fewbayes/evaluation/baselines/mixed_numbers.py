@@ -4,23 +4,24 @@ import torch
 from torch import Tensor
 
 from fewbayes.core.batches import Rows
-from fewbayes.evaluation.baselines.alone import Predictor
-from fewbayes.evaluation.baselines.sample import Sample, random_terms
-from fewbayes.evaluation.baselines.trend import CrossValidation, ridge, task_means
+from fewbayes.evaluation.baselines.alone import BaselinePredictor
+from fewbayes.evaluation.baselines.sample import MixedModelRows, random_terms
+from fewbayes.evaluation.baselines.trend import FoldFits, ridge, task_means
 from fewbayes.likelihoods.gaussian import Gaussians
 
-SMALLEST_VARIANCE = 1e-8
+_SMALLEST_VARIANCE = 1e-8  # keeps the density finite where the trend fits exactly
 _EM_STEPS = 80
+_FIRST_SLOPE_VARIANCE = 0.3  # where EM starts, as a multiple of the noise's variance
 
 
-def pooled(sample: Sample) -> Predictor:
+def pooled(sample: MixedModelRows) -> BaselinePredictor:
     weights, residual = _least_squares(sample, sample.x.new_zeros(len(sample.y), 1))
-    variance = residual.square().mean().clamp(min=SMALLEST_VARIANCE)
+    variance = residual.square().mean().clamp(min=_SMALLEST_VARIANCE)
     return lambda _, x: Gaussians.of_samples((sample.basis(x.double()) @ weights)[:, None], variance)
 
 
-def mixed(sample: Sample, most_slopes: int) -> Predictor:
-    """A task's effects are `factor` times a vector that varies as the noise does."""
+def mixed(sample: MixedModelRows, most_slopes: int) -> BaselinePredictor:
+    """A task's effects are `factor` times a vector whose entries have the variance of the noise."""
     residual, slopes = sample.y.double(), []
     for first in (True, False):
         slopes = sample.varying_slopes(residual[:, None], 0 if first else most_slopes)
@@ -46,8 +47,8 @@ def _task_products(left: Tensor, right: Tensor, task: Tensor) -> Tensor:
     return torch.stack([sizes * task_means(column[:, None] * right, task) for column in left.T], 1)
 
 
-def _least_squares(sample: Sample, random: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights and held-out residuals, where each task's effects on `random` vary as the noise does."""
+def _least_squares(sample: MixedModelRows, random: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights and held-out residuals, where each task's effects on `random` have the noise's variance."""
     # Taking away these shares of each task's own fit turns generalised least squares into ordinary.
     spectrum, axes = torch.linalg.eigh(_task_products(random, random, sample.task))
     stretch = (1 + spectrum.clamp(min=0)).sqrt()[:, None]
@@ -56,35 +57,37 @@ def _least_squares(sample: Sample, random: Tensor) -> tuple[Tensor, Tensor]:
     for index, column in enumerate(random.T):
         both -= column[:, None] * own[sample.task, index]
     terms, y = both[:, :-1], both[:, -1]
-    fits = CrossValidation(lambda rows: ridge(terms[rows], y[rows]), sample.task)
+    fits = FoldFits(lambda rows: ridge(terms[rows], y[rows]), sample.task)
     penalty = fits.best_penalty(terms, sample.sizes, lambda fitted: (fitted[:, 0] - y).square().mean())
     return fits.on_all_rows(penalty)[:, 0], sample.y - fits.held_out(sample.terms, penalty)[:, 0]
 
 
 def variance_components(residual: Tensor, task: Tensor) -> tuple[float, float]:
-    """By maximum likelihood: the variance of the noise, and the intercepts' as a multiple of it."""
+    """The maximum-likelihood variance of the noise, and the ratio of the intercepts' variance to it."""
     sizes, means = task.bincount(), task_means(residual[:, None], task)[:, 0]
     within = (residual - means[task]).square().sum()
     ratios = torch.logspace(-4, 6, 400, dtype=residual.dtype)
     inflation = 1 + ratios[:, None] * sizes
-    noise = ((within + (sizes * means**2 / inflation).sum(1)) / len(task)).clamp(min=SMALLEST_VARIANCE)
+    noise = ((within + (sizes * means**2 / inflation).sum(1)) / len(task)).clamp(min=_SMALLEST_VARIANCE)
     best = (len(task) * noise.log() + inflation.log().sum(1)).argmin()
     return float(noise[best]), float(ratios[best])
 
 
 def _variances(residual: Tensor, terms: Tensor, task: Tensor) -> tuple[float, Tensor]:
-    """The noise, and a Cholesky factor of the effects' covariance over it. By EM (Laird and Ware 1982)."""
+    """The noise's variance, and a Cholesky factor of the effects' covariance divided by that variance.
+
+    They are found by EM (Laird and Ware 1982).
+    """
     noise, ratio = variance_components(residual, task)
-    covariance = torch.diag(terms.new_tensor([ratio] + [0.3] * (terms.shape[1] - 1)))
+    covariance = torch.diag(terms.new_tensor([ratio] + [_FIRST_SLOPE_VARIANCE] * (terms.shape[1] - 1)))
     gram, moment = (_task_products(terms, each, task) for each in (terms, residual[:, None]))
     for _ in range(_EM_STEPS if terms.shape[1] > 1 else 0):
-        doubt = torch.linalg.inv(covariance.inverse() + gram)
-        effects = doubt @ moment
-        squares = (residual - (terms * effects[task, :, 0]).sum(1)).square().sum() + noise * (
-            doubt * gram
-        ).sum()
-        second_moment = (effects @ effects.mT + noise * doubt).mean(0)
-        noise = max(float(squares) / len(task), SMALLEST_VARIANCE)
+        posterior_covariance = torch.linalg.inv(covariance.inverse() + gram)
+        effects = posterior_covariance @ moment
+        errors = residual - (terms * effects[task, :, 0]).sum(1)
+        squares = errors.square().sum() + noise * (posterior_covariance * gram).sum()
+        second_moment = (effects @ effects.mT + noise * posterior_covariance).mean(0)
+        noise = max(float(squares) / len(task), _SMALLEST_VARIANCE)
         # Few tasks say little of correlations, so those are shrunk.
         covariance = second_moment.lerp(second_moment.diag().diag(), 1 / (1 + len(gram))) / noise
     return noise, torch.linalg.cholesky(covariance)

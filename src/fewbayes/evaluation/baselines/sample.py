@@ -7,16 +7,19 @@ import torch
 from torch import Tensor
 
 from fewbayes.core.episodes import Groups
-from fewbayes.evaluation.baselines.trend import Basis, task_means
+from fewbayes.evaluation.baselines.trend import TrendTerms, task_means
 
-MOST_TASKS, MOST_ROWS = 2000, 12_000
+# Larger tables are subsampled to these sizes, which bound a fit's time and memory.
+_MOST_TASKS = 2000
+_MOST_ROWS = 12_000
+_MOST_PADDED_ROWS = 20 * _MOST_ROWS  # once every task is padded to the longest
 
 
 @dataclass(frozen=True)
-class Sample:
+class MixedModelRows:
     """The training rows, or an even sample of a large table's, with their terms."""
 
-    basis: Basis
+    basis: TrendTerms
     sizes: list[int]  # of the blocks of terms
     x: Tensor
     terms: Tensor
@@ -25,19 +28,20 @@ class Sample:
     mask: Tensor  # (tasks, rows); where the rows above lie when padded
 
     @classmethod
-    def of(cls, tasks: Groups, rng: np.random.Generator) -> "Sample":
-        chosen = rng.permutation(len(tasks))[:MOST_TASKS]
+    def of(cls, tasks: Groups, rng: np.random.Generator) -> "MixedModelRows":
+        chosen = rng.permutation(len(tasks))[:_MOST_TASKS]
         sizes, each = tasks.sizes[chosen], int(tasks.sizes[chosen].max())
-        while np.minimum(sizes, each).sum() > MOST_ROWS or each * len(sizes) > 20 * MOST_ROWS:
+        while np.minimum(sizes, each).sum() > _MOST_ROWS or each * len(sizes) > _MOST_PADDED_ROWS:
             each = int(each * 0.9)
         rows, mask = tasks.sample(rng, chosen, each)
         x, task = tasks.x[rows[mask]].double(), mask.nonzero()[:, 0]
-        basis = Basis.of(x, task, rng)
+        basis = TrendTerms.of(x, task, rng)
         blocks = basis.blocks(x)
         widths = [block.shape[1] for block in blocks]
         return cls(basis, widths, x, torch.cat(blocks, 1), tasks.y[rows[mask]], task, mask)
 
     def padded(self, values: Tensor) -> Tensor:
+        """`values` (rows, ...) laid out as (tasks, rows, ...), with zeros as padding."""
         table = values.new_zeros(*self.mask.shape, *values.shape[1:])
         table[self.mask] = values
         return table

@@ -9,7 +9,8 @@ from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.kinds import candidates
 from fewbayes.metrics import Floats
 
-_MOST_SCORED, _LEVELS = 2000, (np.arange(12) + 0.5) / 12
+_MOST_SCORED = 2000  # rows
+_LEVELS = (np.arange(12) + 0.5) / 12  # the mean pinball loss at these quantiles approximates half the CRPS
 
 
 def best_scale(y: Floats, task: Indices, kind: str | None, bounds: tuple[float, float] | None) -> Target:
@@ -20,9 +21,8 @@ def best_scale(y: Floats, task: Indices, kind: str | None, bounds: tuple[float, 
     def loss(target: Target) -> float:
         coded = target.encode(y, (), torch.float64)
         others = (sizes * task_means(coded[:, None], group)[group, 0] - coded) / (sizes - 1).clamp(min=1)
-        quantiles = others[scored, None] + (coded - others).std() * torch.special.ndtri(
-            torch.from_numpy(_LEVELS)
-        )
+        normal_quantiles = torch.special.ndtri(torch.from_numpy(_LEVELS))
+        quantiles = others[scored, None] + (coded - others).std() * normal_quantiles
         errors = y[scored, None] - target.decode_functions(quantiles)
         return float((errors * (_LEVELS - (errors < 0))).mean()) * (1 - target.precedence)
 

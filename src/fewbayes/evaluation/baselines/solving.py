@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, tolerance: float) -> Tensor:
-    """L-BFGS, until a step gains less than `tolerance`."""
+    """The minimum of `loss` by L-BFGS, which stops once a step gains less than `tolerance`."""
     point = start.clone(memory_format=torch.contiguous_format).requires_grad_()
     optimiser = torch.optim.LBFGS(
         [point], max_iter=steps, tolerance_change=tolerance, history_size=10, line_search_fn="strong_wolfe"

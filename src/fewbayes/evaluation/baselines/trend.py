@@ -12,16 +12,24 @@ from torch.nn.functional import cross_entropy
 
 from fewbayes.evaluation.baselines.solving import minimised
 
-Solver = Callable[[Tensor], Tensor]  # a penalty (terms,) -> weights (terms, outputs)
+RidgeSolver = Callable[[Tensor], Tensor]  # a penalty (terms,) -> weights (terms, outputs)
 
-MOST_LINEAR, MOST_CURVED, KNOTS, INTERACTIONS = 400, 30, 9, 150
+# A fit takes time with the cube of the number of terms, which these four keep below a thousand.
+MOST_LINEAR = 400  # more features are reduced to this many principal components
+MOST_CURVED = 30  # with more features that could bend, none gets a spline
+KNOTS = 9
+INTERACTIONS = 150
+
 FOLDS = 3
-# Penalties from stiff to supple. OFF leaves a block of terms out, in effect.
-OFF, PENALTIES, FREE = 1e9, np.geomspace(1e4, 1e-3, 8), 1e-3
+PENALTIES = np.geomspace(1e4, 1e-3, 8)  # tried for each block of terms, the strongest first
+_LEFT_OUT = 1e9  # a penalty that holds a block's weights at zero
+_UNPENALISED = 1e-3  # the intercept's penalty, which only keeps the system solvable
+_CLEARLY_WORSE = 1.002  # a block's search ends once the held-out loss is this multiple of the best
+_ROWS_FOR_COMPONENTS = 1000
 
 
 @dataclass(frozen=True)
-class Basis:
+class TrendTerms:
     """Terms in four blocks: the intercept, linear terms, splines and interactions."""
 
     projection: Tensor | None  # onto principal components, where there are too many features
@@ -29,13 +37,15 @@ class Basis:
     mixing: Tensor  # (features + 1, INTERACTIONS); each term mixes about three features
 
     @classmethod
-    def of(cls, x: Tensor, task: Tensor, rng: np.random.Generator) -> "Basis":
+    def of(cls, x: Tensor, task: Tensor, rng: np.random.Generator) -> "TrendTerms":
         projection = None
         if x.shape[1] > MOST_LINEAR:
-            projection = torch.linalg.svd(x[rng.permutation(len(x))[:1000]], full_matrices=False).Vh
+            projection = torch.linalg.svd(
+                x[rng.permutation(len(x))[:_ROWS_FOR_COMPONENTS]], full_matrices=False
+            ).Vh
             projection = projection[:MOST_LINEAR].T
             x = x @ projection
-        # A column that is constant within tasks has one value a task: too few to bend a curve by.
+        # A column that is constant within tasks has one value for each task, which is too few for a spline.
         varying = (x - task_means(x, task)[task]).abs().amax(0) > 1e-5
         curved = [int(j) for j in varying.nonzero() if len(x[:, j].unique()) > 2]
         splines = {j: _steps(x[:, j].numpy()) for j in curved} if len(curved) <= MOST_CURVED else {}
@@ -64,18 +74,18 @@ def _steps(values: np.ndarray) -> BSpline:
 
 
 def task_means(values: Tensor, task: Tensor) -> Tensor:
-    """(tasks, columns), from `values` (rows, columns) and task numbers 0, 1, 2, ..."""
+    """Each task's mean (tasks, columns) of `values` (rows, columns). Tasks are numbered from 0."""
     sizes = task.bincount()
     return values.new_zeros(len(sizes), values.shape[1]).index_add(0, task, values) / sizes[:, None]
 
 
-def ridge(terms: Tensor, y: Tensor) -> Solver:
+def ridge(terms: Tensor, y: Tensor) -> RidgeSolver:
     gram, moment = terms.T @ terms, terms.T @ y[:, None]
     return lambda penalty: torch.linalg.solve(gram + penalty.diag(), moment)
 
 
-def softmax_ridge(terms: Tensor, y: Tensor, classes: int, offset: Tensor | float = 0.0) -> Solver:
-    """Each solution starts from the one before."""
+def softmax_ridge(terms: Tensor, y: Tensor, classes: int, offset: Tensor | float = 0.0) -> RidgeSolver:
+    """Penalised multinomial logistic regression. Each solution starts from the one before."""
     shares = (y.bincount(minlength=classes) + 1) / (len(y) + classes)
     curvature = terms.T @ terms * (shares * (1 - shares)).mean()
     weights = terms.new_zeros(terms.shape[1], classes)
@@ -100,10 +110,10 @@ def softmax_ridge(terms: Tensor, y: Tensor, classes: int, offset: Tensor | float
     return solve
 
 
-class CrossValidation:
-    """Fits that each leave out a third of the tasks. `solver` builds one from a mask of rows."""
+class FoldFits:
+    """Fits that each leave out one fold of the tasks. `solver` builds one from a mask of rows."""
 
-    def __init__(self, solver: Callable[[Tensor], Solver], task: Tensor) -> None:
+    def __init__(self, solver: Callable[[Tensor], RidgeSolver], task: Tensor) -> None:
         self._solver, self._fold = solver, task % FOLDS
         self._solvers = [solver(self._fold != fold) for fold in self._fold.unique()]
 
@@ -117,8 +127,8 @@ class CrossValidation:
         return self._solver(self._fold >= 0)(penalty)
 
     def best_penalty(self, terms: Tensor, sizes: list[int], loss: Callable[[Tensor], Tensor]) -> Tensor:
-        """Loosen one block after another, for as long as held-out tasks gain by it."""
-        chosen, least = [FREE, OFF, OFF, OFF], math.inf
+        """Each term's penalty. One block's is lowered at a time, for as long as the held-out loss falls."""
+        chosen, least = [_UNPENALISED, _LEFT_OUT, _LEFT_OUT, _LEFT_OUT], math.inf
 
         def spread(by_block: list[float]) -> Tensor:
             return terms.new_tensor(by_block).repeat_interleave(torch.tensor(sizes))
@@ -129,6 +139,6 @@ class CrossValidation:
                 held_out_loss = float(loss(self.held_out(terms, spread(tried))))
                 if held_out_loss < least:
                     chosen, least = tried, held_out_loss
-                elif held_out_loss > 1.002 * least:
+                elif held_out_loss > _CLEARLY_WORSE * least:
                     break
         return spread(chosen)

@@ -1,4 +1,4 @@
-"""Labels that `suggest` chooses against as many random ones, scored on rows that neither could pick."""
+"""A trial of the labels that `suggest` chooses against random ones, on rows that neither could pick."""
 
 import itertools
 from collections import defaultdict
@@ -16,11 +16,16 @@ from fewbayes.evaluation.results.scoring import errors
 from fewbayes.metrics import Floats
 from fewbayes.training.interruption import OutOfTime, check_time
 
-_MOST_EPISODES, _RANDOM_ORDERS = 60, 4
-_MOST_CANDIDATES, _MOST_SCORED = 100, 100
+# These bound the trial's time. Larger values would narrow its intervals.
+_MOST_EPISODES = 60
+_RANDOM_ORDERS = 4  # averaged in each episode
+_MOST_CANDIDATES = 100
+_MOST_SCORED = 100
+_LABELS_PER_TASK = 6
+_LABELS_PER_CLASS = 3  # in a pool
 
 
-class _Episode(NamedTuple):
+class _LabellingTrial(NamedTuple):
     model: FoldModel
     groups: Indices
     first: Indices  # labelled before any choice
@@ -29,14 +34,15 @@ class _Episode(NamedTuple):
 
 
 def active_learning(folds: list[FoldModel], ends: float, rng: np.random.Generator) -> ActiveLearning | None:
-    """Episodes are played until the time `ends`. None, if tasks have too few rows."""
+    """Run episodes until the time `ends`. Returns None if the tasks have too few rows."""
     splits = folds[0].splits
     rounds = itertools.zip_longest(*([(model, groups) for groups in model.fold.groups] for model in folds))
     drawn = itertools.islice(filter(None, itertools.chain(*rounds)), _MOST_EPISODES)
     episodes = [_episode(model, groups, rng) for model, groups in drawn]
-    # With more than about half of the candidates labelled, there is little left to choose.
+    # Once two thirds of the candidates are labelled, there is little left to choose.
     room = int(np.median([len(episode.candidates) for episode in episodes])) * 2 // 3
-    added = list(range(0, min(3 * splits.ways if splits.dataset.is_pool else 6, room) + 1, splits.ways))
+    wanted = _LABELS_PER_CLASS * splits.ways if splits.dataset.is_pool else _LABELS_PER_TASK
+    added = list(range(0, min(wanted, room) + 1, splits.ways))
     by_unit: dict[int, list[Floats]] = defaultdict(list)
     try:
         for episode in episodes:
@@ -55,17 +61,17 @@ def active_learning(folds: list[FoldModel], ends: float, rng: np.random.Generato
     return ActiveLearning(counts, chosen, random, Bootstrap(len(by_unit), rng))
 
 
-def _episode(model: FoldModel, groups: Indices, rng: np.random.Generator) -> _Episode:
+def _episode(model: FoldModel, groups: Indices, rng: np.random.Generator) -> _LabellingTrial:
     given = int(model.splits.dataset.is_pool or model.needs_examples)
     each = [rng.permutation(model.splits.grouped.rows_of(group)) for group in groups]
     rest = rng.permutation(np.concatenate([rows[given:] for rows in each]))
     scored = min(_MOST_SCORED, max(1, len(rest) // 3))
     first = np.concatenate([rows[:given] for rows in each])
-    return _Episode(model, groups, first, rest[scored:][:_MOST_CANDIDATES], rest[:scored])
+    return _LabellingTrial(model, groups, first, rest[scored:][:_MOST_CANDIDATES], rest[:scored])
 
 
 @torch.no_grad()
-def _errors(episode: _Episode, added: list[int], rng: np.random.Generator) -> Floats:
+def _errors(episode: _LabellingTrial, added: list[int], rng: np.random.Generator) -> Floats:
     """(2, counts, scored rows): the error with chosen labels, and the mean error with random ones."""
     model, groups, first, candidates, scored = episode
     chooser = model.posterior(groups, first)._chooser(seed=0)

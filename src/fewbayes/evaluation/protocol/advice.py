@@ -14,15 +14,15 @@ from fewbayes.methods.base import Method
 _FLAGS = {"categories": "category"}
 
 
-def next_step(design: ScoringPlan[Any], method: Method, name: str, enough: Baseline | None) -> NextStep:
-    """`enough` is the baseline that did as well, if one did."""
+def next_step(plan: ScoringPlan[Any], method: Method, name: str, enough: Baseline | None) -> NextStep:
+    """The command or call that uses `method`. `enough` is the baseline that did as well, if one did."""
     lead = f"To use {name}:"
     if enough:
         lead = (
             f"Baselines are here only to be compared with: for {enough.phrase}, use {enough.software}. "
             f"To stay with fewbayes, its best method here is {name}:"
         )
-    dataset, horizon = design.dataset, design.horizon
+    dataset, horizon = plan.dataset, plan.horizon
     roles, settings, table = _stated(dataset.stated), _stated(method), dataset.table
     roles.pop("device", None)
     if table is None or table.path is None or settings:
@@ -31,7 +31,7 @@ def next_step(design: ScoringPlan[Any], method: Method, name: str, enough: Basel
         )
         chosen = f"fewbayes.methods.{type(method).__name__}({written})" if settings else repr(method.name)
         arguments = ["data", *(f"{key}={value!r}" for key, value in roles.items()), f"method={chosen}"]
-        if not design.has_related_tasks:
+        if not plan.has_related_tasks:
             return NextStep(lead, f"posterior = fewbayes.adapt({', '.join(arguments)})")
         forecast = f"\nprior.fill(data, horizon={horizon})" if horizon else ""
         return NextStep(lead, f"prior = fewbayes.fit({', '.join(arguments)}){forecast}")
@@ -45,7 +45,7 @@ def next_step(design: ScoringPlan[Any], method: Method, name: str, enough: Basel
 
 
 def _from_here(path: Path) -> str:
-    """Relative where it lies below the working folder, so that a report does not name those above."""
+    """The path, made relative if it lies below the working folder so that a report names no folder above."""
     whole, here = path.absolute(), Path.cwd()
     shown = str(whole.relative_to(here) if whole.is_relative_to(here) else whole)
     return os.path.join(os.curdir, shown) if shown.startswith(("-", "~")) else shown

@@ -10,7 +10,7 @@ _spent = ContextVar("spent", default=0.0)
 
 @contextmanager
 def already_spent(seconds: float) -> Iterator[None]:
-    """For a command, whose start-up is part of the wait."""
+    """Count these seconds, such as a command's start-up, against the budget of a comparison made inside."""
     token = _spent.set(seconds)
     try:
         yield
@@ -19,5 +19,5 @@ def already_spent(seconds: float) -> Iterator[None]:
 
 
 def start_of(budget: float) -> float:
-    """A slow start-up must not leave nothing to work in."""
+    """When the budget began. Start-up is charged at most a quarter of it, so that time is left to work."""
     return time.monotonic() - min(_spent.get(), budget / 4)

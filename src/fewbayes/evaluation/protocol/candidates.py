@@ -23,7 +23,7 @@ class Candidate(NamedTuple):
 
 
 def asked_for(methods: Methods) -> list[tuple[str | None, Method | str]]:
-    """Any name that the user gave, with the settings, "auto" or "all". Checked before the data is read."""
+    """Pairs of the user's name for a method, if any, and its settings or "auto" or "all"."""
     if methods is None:
         return []
     if isinstance(methods, Mapping):
@@ -38,18 +38,18 @@ def asked_for(methods: Methods) -> list[tuple[str | None, Method | str]]:
     return [(name, each if each in ("auto", "all") else resolve(each)) for name, each in pairs]
 
 
-def candidates_for(design: ScoringPlan[Any], methods: Methods) -> tuple[list[Candidate], list[str]]:
-    """Those to run, and a line on each that was asked for but cannot serve."""
-    data = design.dataset.data
+def candidates_for(plan: ScoringPlan[Any], methods: Methods) -> tuple[list[Candidate], list[str]]:
+    """The methods to run, and a sentence on each that was asked for but does not suit the data."""
+    data = plan.dataset.data
     problem = Problem(
-        data.schema.kind, data.schema.source, data.x.shape[1:], new_classes=design.dataset.is_pool
+        data.schema.kind, data.schema.source, data.x.shape[1:], new_classes=plan.dataset.is_pool
     )
-    default = auto.for_tasks(data) if design.has_related_tasks else auto.quickest(problem)
+    default = auto.for_tasks(data) if plan.has_related_tasks else auto.quickest(problem)
 
     def objection(method: type[Method] | Method) -> str | None:
-        if not (design.gives_labels or method._traits.no_examples):
+        if not (plan.gives_labels or method._traits.no_examples):
             return "needs at least one label"
-        return auto.objection(method._traits, problem, design.has_related_tasks)
+        return auto.objection(method._traits, problem, plan.has_related_tasks)
 
     def suitable(candidates: Sequence[str]) -> list[Method]:
         return [
@@ -57,7 +57,7 @@ def candidates_for(design: ScoringPlan[Any], methods: Methods) -> tuple[list[Can
         ]
 
     if methods is None:
-        others = suitable(design.rivals)
+        others = suitable(plan.rivals)
         return [Candidate(default.name, default, True), *(Candidate(each.name, each) for each in others)], []
     chosen: list[tuple[str | None, Method]] = []
     for name, method in asked_for(methods):
@@ -73,7 +73,7 @@ def candidates_for(design: ScoringPlan[Any], methods: Methods) -> tuple[list[Can
 
 
 def _named(chosen: list[tuple[str | None, Method]]) -> list[Candidate]:
-    """Two settings of one method are told apart by the fields that differ, and failing that by number."""
+    """Give each a distinct name. Two settings of one method are told apart by fields, or else by number."""
     candidates, seen = [], Counter[str]()
     for name, method in chosen:
         twins = [other for given, other in chosen if given is None and other.name == method.name]

@@ -29,13 +29,17 @@ from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.likelihoods.kinds import candidates, checked_bounds
 
-FEWEST_UNITS = 4
+FEWEST_UNITS = 4  # held-out tasks or classes; a judgement of the fewest that are worth resampling
+_FEWEST_EMBEDDED = 2 * FEWEST_UNITS  # so that as many are left to train on
+# These limits keep a comparison within its time. Texts and images get few rows, as each must be embedded.
 MOST_ROWS = 200_000
-# Rows kept of each task or class. Embedding is what takes the time, where there is any.
-_ROWS_EACH = {"table": 5000, "text": 40, "image": 20}
-_FAMILY_TASKS, _FEWEST_EMBEDDED = 400, 2 * FEWEST_UNITS
+_ROWS_EACH = {"table": 5000, "text": 40, "image": 20}  # of each task or class
+_ROWS_TO_SCORE = 10  # kept beyond the most shots, whatever the line above says
+_FAMILY_TASKS = 400  # drawn from a function that makes tasks
+_EMBEDDED_AT_ONCE = {"text": 200, "image": 20}  # between looks at the clock
+_EMBEDDING_SHARE = 0.4  # of the budget; it is doubled while too few tasks or classes have been embedded
 
-Clock = Callable[[float], float]  # from a share of the budget to the time when it is spent
+BudgetClock = Callable[[float], float]  # from a share of the budget to the time when it is spent
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,12 @@ class Dataset:
     has_blanks: bool = False  # whether the whole table has rows to predict
 
     def keywords(self, positions: Indices) -> dict[str, Any]:
-        """For `fit` on those rows, which must not take for classes what the whole table holds as numbers."""
+        """The keywords for `fit` on those rows, so that it reads the target as the whole table was read."""
         roles, schema = self.stated, self.data.schema
         could_be_classes = not self.numeric or np.isin(self.data.y[positions], (0, 1)).all()
         if could_be_classes and not (roles.kind or roles.bounds):
             roles = replace(roles, kind=schema.kind)
-        # The rows are summed and filled in already, and what is absent from a sample of them is not zero.
+        # Repeats and absent steps have been dealt with already. A step that this sample lacks is not a zero.
         roles = replace(roles, absent=roles.absent and "unknown", repeats=roles.repeats and "mean")
         return {name: value for name, value in vars(roles).items() if value is not None and name != "device"}
 
@@ -97,9 +101,17 @@ class Dataset:
 
 
 def open_dataset(
-    data: Any, roles: Roles, most_shots: int, clock: Clock, rng: np.random.Generator, as_series: bool = False
+    data: Any,
+    roles: Roles,
+    most_shots: int,
+    clock: BudgetClock,
+    rng: np.random.Generator,
+    as_series: bool = False,
 ) -> Dataset:
-    """Tasks or classes that there is no time to embed are left out. Of series, the latest rows are kept."""
+    """Read the labelled rows, leaving out tasks or classes that there is no time to embed.
+
+    With `as_series`, a task that has too many rows keeps its latest ones, and not a random sample.
+    """
     roles = replace(roles, bounds=checked_bounds(roles.kind, roles.bounds))
     if is_table(data):
         dataset = _of_table(open_table(data), roles, most_shots, clock, rng, as_series)
@@ -140,13 +152,13 @@ def _of_arrays(data: TrainingData, roles: Roles, rng: np.random.Generator) -> Da
 
 
 def _of_table(
-    table: Table, roles: Roles, most_shots: int, clock: Clock, rng: np.random.Generator, as_series: bool
+    table: Table, roles: Roles, most_shots: int, clock: BudgetClock, rng: np.random.Generator, as_series: bool
 ) -> Dataset:
     # To the baselines, an exposure or the trials are a column like any other.
     is_sized = roles.exposure is not None or roles.trials is not None
     plain = replace(roles, exposure=None, trials=None, kind=roles.kind or "regression") if is_sized else roles
     if is_sized and roles.about_time:
-        infer_schema(table, roles)  # which refuses them
+        infer_schema(table, roles)  # raises, since these roles cannot be combined
     schema, remarks = infer_schema(table, plain, pool=roles.task is None and not as_series), []
     regular = regularised(schema, table)
     if as_series and not is_sized:
@@ -160,13 +172,13 @@ def _of_table(
         )
         labelled = labelled & ~is_limit
     if as_series and schema.time and (undated := labelled & np.isnan(schema.times(table))).any():
-        remarks.append(f"With no {schema.time.name}, and so left out: {counted(int(undated.sum()), 'row')}.")
+        remarks.append(f"Left out {counted(int(undated.sum()), 'row')} with no {schema.time.name}.")
         labelled = labelled & ~undated
     table, y = table.take(labelled), values[labelled]
     names = schema.tasks(table)
     task = None if names is None else pd.factorize(names)[0]
     group = groups_of(y, task, _is_pool(schema, task))
-    each = max(_ROWS_EACH[schema.source], most_shots + 10)
+    each = max(_ROWS_EACH[schema.source], most_shots + _ROWS_TO_SCORE)
     preferred = np.argsort(-schema.times(table), kind="stable") if as_series else rng.permutation(len(group))
     order = _in_order_of_use(preferred, group, group if task is None else task, each, rng)
     x = _inputs(schema, table, order, group[order], clock)
@@ -212,23 +224,25 @@ def groups_of(y: NDArray[Any], task: Indices | None, is_pool: bool) -> Indices:
 def _in_order_of_use(
     preferred: Indices, group: Indices, task: Indices, each: int, rng: np.random.Generator
 ) -> Indices:
-    """The `each` most `preferred` rows of a group, group by group and task by task, in random order."""
+    """Each group's `each` most `preferred` rows, sorted by group within tasks that come in random order."""
     rows = preferred[pd.Series(preferred).groupby(group[preferred]).cumcount().to_numpy() < each]
     return rows[np.lexsort((group[rows], rng.permutation(task.max() + 1)[task[rows]]))][:MOST_ROWS]
 
 
-def _inputs(schema: TableSchema, table: Table, order: Indices, group: Indices, clock: Clock) -> NDArray[Any]:
+def _inputs(
+    schema: TableSchema, table: Table, order: Indices, group: Indices, clock: BudgetClock
+) -> NDArray[Any]:
     """Features of the rows in `order`, or of as many whole groups as there is time to embed."""
     if schema.content_column is None:
         return schema.inputs(table.take(order))
     inform(f"Embedding up to {counted(len(order), schema.source)}.")
     starts = np.flatnonzero(np.diff(group, prepend=-1))
-    _, firsts = np.unique(starts // (200 if schema.source == "text" else 20), return_index=True)
+    _, firsts = np.unique(starts // _EMBEDDED_AT_ONCE[schema.source], return_index=True)
     parts = []
     for rows in np.split(order, starts[firsts][1:]):
         with warnings_only():
             parts.append(schema.inputs(table.take(rows)))
         enough = np.searchsorted(starts, sum(map(len, parts))) >= _FEWEST_EMBEDDED
-        if time.monotonic() > clock(0.4 if enough else 0.8):
+        if time.monotonic() > clock(_EMBEDDING_SHARE * (1 if enough else 2)):
             break
     return np.concatenate(parts)

@@ -1,4 +1,4 @@
-"""What the best method does on held-out tasks: functions it draws, guesses it makes, labels it asks for."""
+"""Examples for the report of what the best method predicts for held-out tasks and classes."""
 
 from pathlib import Path
 from typing import Any, cast
@@ -18,7 +18,13 @@ from fewbayes.evaluation.results.scoring import LEVEL
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
 from fewbayes.metrics import Floats
 
-_TASKS, _DRAWS, _POINTS, _HIDDEN_ROWS, _ROWS = 4, 12, 80, 40, 10
+# How much the report can show and stay readable.
+_TASKS_SHOWN = 4
+_CURVES_PER_TASK = 12
+_POINTS_PER_CURVE = 80
+_HIDDEN_ROWS_PER_TASK = 40
+_POOL_ROWS_SHOWN = 10
+_SECONDS_PER_DAY = 86400
 
 
 def example_tasks(model: FoldModel, shots: int, rng: np.random.Generator) -> list[ExampleTask]:
@@ -26,20 +32,18 @@ def example_tasks(model: FoldModel, shots: int, rng: np.random.Generator) -> lis
     if model.splits.dataset.is_pool:
         return []
     _, firsts = np.unique(fold.groups, return_index=True)
-    return [_example(model, episode, shots, rng) for episode in rng.permutation(firsts)[:_TASKS]]
+    return [_example(model, episode, shots, rng) for episode in rng.permutation(firsts)[:_TASKS_SHOWN]]
 
 
 @torch.no_grad()
 def _example(model: FoldModel, episode: int, shots: int, rng: np.random.Generator) -> ExampleTask:
     splits, dataset, groups = model.splits, model.splits.dataset, model.fold.groups[episode]
     seen = model.fold.examples(shots)[episode]
-    rows = np.r_[seen, rng.permutation(np.setdiff1d(splits.grouped.rows_of(groups[0]), seen))[:_HIDDEN_ROWS]]
-    adapted, x, y = (
-        model.posterior(groups, seen)._adapted(),
-        model.inputs(rows),
-        splits.grouped.y[rows].numpy(),
-    )
-    # Of two classes the second, and of more the commonest.
+    unseen = rng.permutation(np.setdiff1d(splits.grouped.rows_of(groups[0]), seen))
+    rows = np.r_[seen, unseen[:_HIDDEN_ROWS_PER_TASK]]
+    adapted = model.posterior(groups, seen)._adapted()
+    x, y = model.inputs(rows), splits.grouped.y[rows].numpy()
+    # The curves show the chance of the second of two classes, or of the commonest of more.
     shown = 1 if splits.classes <= 2 else int(splits.grouped.y.bincount().argmax())
 
     def curve(at: Tensor) -> Floats:
@@ -53,7 +57,9 @@ def _example(model: FoldModel, episode: int, shots: int, rng: np.random.Generato
         x_label, places = "Rows, in order of prediction", order.argsort() + 1
         grid, points = x[order], np.sort(places)
     y_label, band = dataset.target, None
-    draws = adapted.fitted.preprocessor.decode_functions(adapted.functions(grid, _DRAWS, seed=0), grid)
+    draws = adapted.fitted.preprocessor.decode_functions(
+        adapted.functions(grid, _CURVES_PER_TASK, seed=0), grid
+    )
     if dataset.numeric:
         ends = torch.tensor([1 - LEVEL, 1 + LEVEL]).double() / 2
         band = tuple(cast(NumericDistribution, adapted.predict(grid[None])).quantile(ends)[0].T.numpy())
@@ -70,7 +76,10 @@ def _chance(predictive: Distribution, label: int, rows: int) -> Floats:
 
 
 def _axis(data: TrainingData, rows: Indices, x: Tensor) -> tuple[str, Any, Tensor, Any] | None:
-    """If rows differ in one number or date only: its name and values, then coded rows along it, likewise."""
+    """The horizontal axis, if the rows differ in only one column of numbers or dates.
+
+    Returns the column's name, the rows' values in it, a grid of coded rows along it, and the grid's values.
+    """
     if data.x.ndim != 2 or data.schema.source in ("text", "image") or not x.is_floating_point():
         return None
     names, centres, scales = data.schema.coded_columns()
@@ -88,10 +97,12 @@ def _axis(data: TrainingData, rows: Indices, x: Tensor) -> tuple[str, Any, Tenso
     order = np.argsort(values)
     grid, points = x[order], values[order]
     if len(varying) == 1:
-        grid = torch.lerp(grid[0], grid[-1], torch.linspace(0, 1, _POINTS, dtype=x.dtype)[:, None])
-        points = np.linspace(points[0], points[-1], _POINTS)
+        grid = torch.lerp(grid[0], grid[-1], torch.linspace(0, 1, _POINTS_PER_CURVE, dtype=x.dtype)[:, None])
+        points = np.linspace(points[0], points[-1], _POINTS_PER_CURVE)
     if isinstance(feature, Date):
-        values, points = (np.round(days * 86400).astype("datetime64[s]") for days in (values, points))
+        values, points = (
+            np.round(days * _SECONDS_PER_DAY).astype("datetime64[s]") for days in (values, points)
+        )
     return names[first], values, grid, points
 
 
@@ -104,14 +115,9 @@ def example_rows(model: FoldModel, shots: int) -> list[ExampleRow]:
     prediction = model.posterior(groups, fold.examples(shots)[0])._predict(dataset.rows(rows), None)
     probability, guess = prediction.probs.max(1), prediction.label
     labels = pool_labels(model.splits, groups, rows)
-    places = np.linspace(0, len(rows) - 1, min(_ROWS, len(rows))).round().astype(int)
+    places = np.linspace(0, len(rows) - 1, min(_POOL_ROWS_SHOWN, len(rows))).round().astype(int)
     return [
-        ExampleRow(
-            _described(model, rows[i]),
-            str(guess[i]),
-            str(labels[i]),
-            probability[i],
-        )
+        ExampleRow(_described(model, rows[i]), str(guess[i]), str(labels[i]), probability[i])
         for i in np.argsort(-probability)[places]
     ]
 

@@ -10,15 +10,24 @@ from numpy.typing import NDArray
 
 from fewbayes.core.episodes import Grouped, Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.wording import counted, plural
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS, Dataset, groups_of
 from fewbayes.likelihoods.categorical import class_indices
 
-FOLDS, WAYS = 3, 5
-MOST_HELD_OUT = 120  # in a fold; no further fold is run once so many have been scored
-_TASK_SHOTS, _POOL_SHOTS = (0, 1, 2, 5, 10), (1, 2, 5)
-_TASK_QUERIES, _CLASS_QUERIES = 20, 8
-_TASK_EPISODES, _POOL_EPISODES, _MOST_REPEATS = 80, 40, 12  # in a fold
+# The defaults of `ways` and `shots`.
+WAYS = 5
+_TASK_SHOTS = (0, 1, 2, 5, 10)
+_POOL_SHOTS = (1, 2, 5)
+
+# These are budgets of time. Larger values would give narrower intervals.
+FOLDS = 3  # every method is trained once for each
+MOST_HELD_OUT = 120  # tasks or classes in a fold; if the first fold has so many, no other is run
+_TASK_QUERIES = 20  # rows scored in a task's episode
+_CLASS_QUERIES = 8  # rows scored of each class in a pool's episode
+_TASK_EPISODES = 80  # in a fold
+_POOL_EPISODES = 40
+_MOST_REPEATS = 12  # episodes of one task
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Fold:
     mask: NDArray[np.bool_]
 
     def places_of(self, rows: Indices) -> Indices:
-        """Among the held-out rows."""
+        """The positions of these rows among the held-out rows."""
         return np.searchsorted(self.held_out, rows)
 
     def examples(self, shots: int) -> Indices:
@@ -54,14 +63,14 @@ class Splits:
 
     @property
     def classes(self) -> int:
-        """In an episode; 0 for numbers."""
+        """The number of classes in an episode, or 0 for numbers."""
         return self.ways if self.dataset.is_pool else len(self.dataset.classes)
 
     def units(self, rows: Indices) -> Indices:
         return self.grouped.x.numpy()[rows]
 
     def targets(self, groups: Indices, rows: Indices) -> torch.Tensor:
-        """Of `rows` (episodes, rows), in episodes of these `groups`. A pool's classes are numbered afresh."""
+        """The targets of `rows` (episodes, rows). In a pool, a target is its class's place in `groups`."""
         if not self.dataset.is_pool:
             return self.grouped.y[rows]
         return torch.from_numpy((self.group[rows][..., None] == groups[:, None]).argmax(-1))
@@ -93,7 +102,10 @@ def make_splits(
     y = torch.tensor(data.y) if dataset.numeric else class_indices(data.y, dataset.classes)
     grouped = Grouped.by(torch.from_numpy(split.of_group[group]), y, group)
     folds = []
-    for units in np.array_split(rng.permutation(split.scored), split.folds):
+    shuffled = rng.permutation(split.scored)  # so that the first units of a fold are a random sample of it
+    fold_of = np.sort(assign_folds(np.arange(len(shuffled)), split.folds))
+    for fold_number in range(split.folds):
+        units = shuffled[fold_of == fold_number]
         held_out = np.isin(split.of_group, units[:MOST_HELD_OUT])
         if not (dataset.numeric or dataset.is_pool):
             held_out = _leaving_every_class(held_out, group, y.numpy())
@@ -114,12 +126,13 @@ def make_splits(
     remarks = []
     if small := int((~usable).sum()):
         noun, fate = ("class", "left out") if dataset.is_pool else ("task", "learnt from, but not scored")
-        remarks.append(f"With fewer than {shots[-1] + 1} rows, and so {fate}: {counted(small, noun)}.")
+        verb = "was" if small == 1 else "were"
+        remarks.append(f"{counted(small, noun)} had fewer than {shots[-1] + 1} rows, and {verb} {fate}.")
     return Splits(dataset, shots, split.ways, split.unit, grouped, group, folds, remarks)
 
 
 def _default_shots(sizes: Indices, is_pool: bool) -> list[int]:
-    """As many as most tasks can spare. Tasks of one row, which can never be scored, have no say."""
+    """The default shots that three quarters of the tasks have rows for. Tasks of one row are ignored."""
     spare = np.quantile(sizes[sizes > 1], 0.25, method="lower") - 1 if sizes.max() > 1 else 1
     return [count for count in (_POOL_SHOTS if is_pool else _TASK_SHOTS) if count <= max(1, spare - 1)]
 
@@ -129,7 +142,7 @@ def _split_tasks(dataset: Dataset, usable: NDArray[np.bool_]) -> _Units:
 
 
 def _split_pool(dataset: Dataset, group: Indices, usable: NDArray[np.bool_], ways: int | None) -> _Units:
-    """By task where enough tasks have enough classes, and otherwise by class."""
+    """Hold out whole tasks if enough of them have enough classes, and otherwise hold out classes."""
     if dataset.data.task is not None:
         task = np.zeros(len(usable), np.int64)
         task[group] = dataset.data.task
@@ -167,7 +180,7 @@ def _leaving_every_class(held_out: NDArray[np.bool_], task: Indices, y: Indices)
 
 
 def _episodes(groups: Indices, split: _Units, is_pool: bool, rng: np.random.Generator) -> Indices:
-    """(episodes, ways), in rounds that each use every group, or every task of a pool that has tasks."""
+    """Each episode's groups (episodes, ways). Each round uses every group, or every task of a pool."""
     if not is_pool:
         return np.tile(groups, min(_MOST_REPEATS, math.ceil(_TASK_EPISODES / len(groups))))[:, None]
     units = split.of_group[groups] if split.unit == "task" else np.zeros_like(groups)
@@ -187,7 +200,7 @@ def _rows(
     wanted = shots + (_CLASS_QUERIES if dataset.is_pool else _TASK_QUERIES)
     count = min(wanted, int(grouped.sizes[episodes].max()))
     rows, real = (part.numpy() for part in grouped.sample(rng, episodes, count))
-    if dataset.data.family:  # whose first rows are its examples
+    if dataset.data.family:  # a generated task lists its examples first, so its order is kept
         rows = grouped.order[grouped.starts[episodes][..., None] + np.arange(count) * real]
     query, mask = (part[..., shots:].reshape(len(episodes), -1) for part in (rows, real))
     return rows[..., :shots].swapaxes(1, 2), query, mask

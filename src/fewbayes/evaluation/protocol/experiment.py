@@ -1,4 +1,4 @@
-"""The course of a comparison: baselines, methods, then diagnostics of the best, each in its time."""
+"""A comparison runs the baselines, then the methods, then diagnostics of the best, within one budget."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -19,20 +19,26 @@ from fewbayes.evaluation.protocol.candidates import Candidate
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS, Dataset
 from fewbayes.evaluation.protocol.plan import ScoringPlan
 from fewbayes.evaluation.protocol.running import FoldScores, run_baselines, run_method, time_allowed
-from fewbayes.evaluation.results.findings import Diagnostics, Findings
+from fewbayes.evaluation.results.findings import ComparisonFindings, Diagnostics
 from fewbayes.evaluation.results.resampling import Bootstrap
 from fewbayes.evaluation.results.verdict import judge
 from fewbayes.training.interruption import OutOfTime, check_time, interrupted_at
 
+# How the budget is divided. These are judgements, which leave most of it for training.
+_RESERVED_SHARE = 0.1  # kept back for the report, and again for the diagnostics, up to the seconds below
+_REPORT_SECONDS = 5
+_DIAGNOSTICS_SECONDS = 15
+_BASELINES_SHARE = 0.3  # of the time that is left when they start
+_LONGEST_FAILURE = 400  # characters of an error's message that are reported
+
 
 class Experiment:
-    """Its clock starts when it is made. `options` go to `fit`."""
+    """One run of a comparison, whose clock starts when it is made. `options` are passed to `fit`."""
 
     def __init__(self, budget: float, options: Mapping[str, Any]) -> None:
         self._started, self._budget, self._options = start_of(budget), budget, options
-        # Time is kept back for drawing the report, and before that for the diagnostics.
-        self._ends = self.after(1) - min(5, 0.1 * budget)
-        self._methods_end = self._ends - min(15, 0.1 * budget)
+        self._ends = self.after(1) - min(_REPORT_SECONDS, _RESERVED_SHARE * budget)
+        self._methods_end = self._ends - min(_DIAGNOSTICS_SECONDS, _RESERVED_SHARE * budget)
         self._left_out: list[str] = []
 
     def after(self, share: float) -> float:
@@ -41,37 +47,37 @@ class Experiment:
 
     def run(
         self,
-        design: ScoringPlan[Any],
+        plan: ScoringPlan[Any],
         candidates: list[Candidate],
         refused: list[str],
         rng: np.random.Generator,
-    ) -> Findings:
-        dataset = design.dataset
-        self._left_out += [*dataset.remarks, *design.remarks, *refused]
-        # The first optimiser imports for seconds; nobody is charged for that.
+    ) -> ComparisonFindings:
+        dataset = plan.dataset
+        self._left_out += [*dataset.remarks, *plan.remarks, *refused]
+        # PyTorch's first optimiser spends seconds on imports, which must not count as a model's time to fit.
         torch.optim.SGD([torch.zeros(1)])
         inform("Scoring the baselines.")
-        now = time.monotonic()
-        baselines = run_baselines(design, now + (self._methods_end - now) * (0.3 if candidates else 1), rng)
+        now, share = time.monotonic(), _BASELINES_SHARE if candidates else 1
+        baselines = run_baselines(plan, now + (self._methods_end - now) * share, rng)
         if time.monotonic() > self.after(1):
             self._left_out.append(f"The baselines alone overran the budget of {duration(self._budget)}.")
-        finished = self._run_methods(design, len(baselines[0].folds), candidates)
-        if (folds := len((finished or baselines)[0].folds)) < design.folds:
-            self._left_out.append(f"There was time for {folds} of {design.folds} folds.")
+        finished = self._run_methods(plan, len(baselines[0].folds), candidates)
+        if (folds := len((finished or baselines)[0].folds)) < plan.folds:
+            self._left_out.append(f"There was time for {folds} of {plan.folds} folds.")
         results = [record.result(folds) for record in (*baselines, *finished)]
         bootstrap = Bootstrap(results[0].rows["unit"].nunique(), rng)
-        verdict = judge(results, design.breakdown, bootstrap, design.unit)
+        verdict = judge(results, plan.breakdown, bootstrap, plan.unit)
         best = next(
             (record for each in verdict.ranking for record in finished if record.name == each.name), None
         )
         methods = {candidate.name: candidate.method for candidate in candidates}
-        advice = next_step(design, methods[best.name], best.name, verdict.choice.baseline) if best else None
+        advice = next_step(plan, methods[best.name], best.name, verdict.choice.baseline) if best else None
         diagnostics = self._diagnose(best, rng) if best else None
-        return Findings(
+        return ComparisonFindings(
             subject=_subject(dataset),
-            unit=design.unit,
-            breakdown=design.breakdown,
-            design=design.describe(folds, bootstrap.units),
+            unit=plan.unit,
+            breakdown=plan.breakdown,
+            protocol=plan.describe(folds, bootstrap.units),
             columns=dataset.data.schema.describe(),
             results=results,
             bootstrap=bootstrap,
@@ -85,10 +91,10 @@ class Experiment:
         )
 
     def _run_methods(
-        self, design: ScoringPlan[Any], folds: int, candidates: list[Candidate]
+        self, plan: ScoringPlan[Any], folds: int, candidates: list[Candidate]
     ) -> list[FoldScores]:
-        """Those that finished. If none did, the one that got furthest, provided it got through a fold."""
-        records = [FoldScores(design, candidate.name) for candidate in candidates]
+        """The scores of the methods that finished, or if none did, of the one that got through most folds."""
+        records = [FoldScores(plan, candidate.name) for candidate in candidates]
         late: list[str] = []
         for index, (candidate, record) in enumerate(zip(candidates, records, strict=True)):
             with self._attempt(candidate.name, late):
@@ -110,23 +116,23 @@ class Experiment:
         return finished
 
     def _diagnose(self, best: FoldScores, rng: np.random.Generator) -> Diagnostics:
-        design, models = best.design, [fold.model for fold in best.folds]
+        plan, models = best.plan, [fold.model for fold in best.folds]
         diagnostics = Diagnostics(best.name, [], [], None)
         late: list[str] = []
         with warnings_only(), interrupted_at(self._ends):
             with self._attempt("the example predictions", late):
                 check_time(self._ends)
-                diagnostics = Diagnostics(best.name, *design.examples(models[0], rng), None)
+                diagnostics = Diagnostics(best.name, *plan.examples(models[0], rng), None)
             with self._attempt("the trial of chosen against random labels", late):
-                diagnostics = diagnostics._replace(labelling=design.active_learning(models, self._ends, rng))
-                if design.chooses_labels and diagnostics.labelling is None:
+                diagnostics = diagnostics._replace(labelling=plan.active_learning(models, self._ends, rng))
+                if plan.chooses_labels and diagnostics.labelling is None:
                     self._left_out.append("There are too few rows to try chosen against random labels.")
         self._tell_of(late)
         return diagnostics
 
     @contextmanager
     def _attempt(self, name: str, late: list[str]) -> Iterator[None]:
-        """Whatever goes wrong with one part, the results of the others are kept."""
+        """Note a part that fails or runs out of time and go on, so that the others' results are kept."""
         try:
             yield
         except OutOfTime:
@@ -134,7 +140,7 @@ class Experiment:
         except Exception as error:
             logger.debug("%s failed.", name, exc_info=True)
             cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            self._left_out.append(f"Failed: {name}. {sentence(' '.join(cause.split()))[:400]}")
+            self._left_out.append(f"Failed: {name}. {sentence(' '.join(cause.split()))[:_LONGEST_FAILURE]}")
 
     def _tell_of(self, late: list[str]) -> None:
         if late:

@@ -24,11 +24,8 @@ class NewTasks(ScoringPlan[FoldModel]):
 
     def __init__(self, splits: Splits) -> None:
         self._splits, self.dataset, self.remarks = splits, splits.dataset, splits.remarks
-        self.breakdown, self.unit, self.folds = (
-            Shots(splits.shots, splits.ways),
-            splits.unit,
-            len(splits.folds),
-        )
+        self.breakdown = Shots(splits.shots, splits.ways)
+        self.unit, self.folds = splits.unit, len(splits.folds)
         self.gives_labels = splits.shots[-1] > 0
         self.rivals = ("gaussian-classes", "prototypes") if self.dataset.is_pool else ("versa", "maml")
         every = FOR_POOLS if self.dataset.is_pool else FOR_GROUPS

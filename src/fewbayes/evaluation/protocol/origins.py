@@ -12,7 +12,10 @@ from fewbayes.core.wording import counted
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS
 from fewbayes.metrics import Floats
 
-_ORIGINS, _MOST_ORIGINS, _LONGEST_HORIZON, _SHORTEST_HISTORY = 3, 8, 12, 2
+_ORIGINS = 3  # a budget of time, since every method is trained once for each
+_MOST_ORIGINS = 8  # for a single series, whose forecasts are all that there is to resample
+_LONGEST_HORIZON = 12  # of the default horizon, which is otherwise a fifth of the dates
+_SHORTEST_HISTORY = 2  # dates before a cut; the fewest that show a change
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Origin:
 
 
 def choose_origins(times: Floats, task: Indices, horizon: int | None, name: str) -> list[Origin]:
-    """The latest first. Half of the history always comes before the cut, if the horizon allows."""
+    """The origins, latest first. At least half of the history comes before each, if the horizon allows."""
     by_task = pd.Series(times).groupby(task)
     calendar, lengths = np.unique(times), by_task.nunique()
     # Where each task has dates of its own, a step is from one of its dates to the next.

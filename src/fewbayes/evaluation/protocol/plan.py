@@ -1,4 +1,4 @@
-"""What a way of holding rows out must supply, for an experiment to be run on it."""
+"""The interface that an experiment needs from each way of holding rows out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,43 +13,43 @@ from fewbayes.evaluation.results.breakdown import Breakdown
 from fewbayes.evaluation.results.findings import ActiveLearning, ExampleRow, ExampleTask
 from fewbayes.methods.base import Method
 
-Model = TypeVar("Model")  # a method or baseline, fitted on one fold
+FoldFit = TypeVar("FoldFit")  # a method or baseline, fitted on one fold
 
 
-class ScoringPlan(ABC, Generic[Model]):
+class ScoringPlan(ABC, Generic[FoldFit]):
     dataset: Dataset
     breakdown: Breakdown
     unit: str  # what counts as independent, such as "task"
     folds: int
-    remarks: list[str]  # on what is not scored
+    remarks: list[str]  # sentences on what is not scored
     baselines: Sequence[Baseline]
     rivals: tuple[str, ...] = ()  # methods that are tried by default, after the choice of `auto`
     horizon: int | None = None  # the most steps ahead, where forecasts are scored
-    has_related_tasks = True  # or else there is one, which is learnt by `adapt`
-    gives_labels = True  # whether a task is ever scored with some
+    has_related_tasks = True  # if not, there is one task, which is learnt by `adapt`
+    gives_labels = True  # false if tasks are scored only with no labels
     chooses_labels: ClassVar[bool] = False
 
     @abstractmethod
-    def fit_baseline(self, baseline: Baseline, fold: int, rng: np.random.Generator) -> Model: ...
+    def fit_baseline(self, baseline: Baseline, fold: int, rng: np.random.Generator) -> FoldFit: ...
 
     @abstractmethod
-    def fit_method(self, method: Method, fold: int, options: Mapping[str, Any]) -> Model: ...
+    def fit_method(self, method: Method, fold: int, options: Mapping[str, Any]) -> FoldFit: ...
 
     @abstractmethod
-    def score(self, model: Model, ends: float) -> tuple[pd.DataFrame, dict[int, float]]:
+    def score(self, model: FoldFit, ends: float) -> tuple[pd.DataFrame, dict[int, float]]:
         """Each held-out row's `count`, `unit` and scores; and by count, the seconds that one task takes."""
 
     @abstractmethod
     def describe(self, folds: int, units: int) -> str:
-        """How the scores of that many folds were come by."""
+        """A paragraph on how the scores were measured, when that many folds and units were scored."""
 
     @abstractmethod
     def examples(
-        self, model: Model, rng: np.random.Generator
+        self, model: FoldFit, rng: np.random.Generator
     ) -> tuple[list[ExampleTask], list[ExampleRow]]: ...
 
     def active_learning(
-        self, models: list[Model], ends: float, rng: np.random.Generator
+        self, models: list[FoldFit], ends: float, rng: np.random.Generator
     ) -> ActiveLearning | None:
-        """For a design that `chooses_labels`. None, if tasks have too few rows."""
+        """The trial of chosen labels, for a plan that `chooses_labels`. None if tasks have too few rows."""
         return None

@@ -14,19 +14,23 @@ from fewbayes.evaluation.baselines.catalogue import Baseline
 from fewbayes.evaluation.protocol.candidates import Candidate
 from fewbayes.evaluation.protocol.dataset import FEWEST_UNITS
 from fewbayes.evaluation.protocol.plan import ScoringPlan
-from fewbayes.evaluation.results.scoring import Result
+from fewbayes.evaluation.results.scoring import MethodResult
 from fewbayes.methods.base import Method
 from fewbayes.training.deadline import time_limit
 from fewbayes.training.interruption import check_time, interrupted_at
 
+# These shares of the budget are judgements. They affect results only when time is short.
 # Until the first fold has shown how long calibration and scoring take, training gets this much of its time.
 _FIRST_TRAINING_SHARE = 0.65
 # A method may run over its share by this factor, at the cost of those after it, before it is given up.
 _GRACE = 1.4
-_LEAST_USEFUL_SECONDS = 12
+_LEAST_USEFUL_SECONDS = 12  # with many methods, the earlier ones get this much and the later ones go without
+_LARGEST_SHARE = 0.9  # of the time left, so that a method that finishes a little late is not given up
 
 
 class Scored(NamedTuple):
+    """A model that was fitted on one fold, with its scores and times."""
+
     model: Any
     rows: pd.DataFrame
     fit_seconds: float
@@ -37,7 +41,7 @@ class Scored(NamedTuple):
 class FoldScores:
     """One baseline's or method's scores, on the folds that it has got through."""
 
-    design: ScoringPlan[Any]
+    plan: ScoringPlan[Any]
     name: str
     baseline: Baseline | None = None
     folds: list[Scored] = field(default_factory=list)
@@ -51,37 +55,34 @@ class FoldScores:
         started = time.monotonic()
         model = learn()
         fit_seconds = time.monotonic() - started
-        rows, predict_seconds = self.design.score(model, ends)
+        rows, predict_seconds = self.plan.score(model, ends)
         self.folds.append(Scored(model, rows, fit_seconds, predict_seconds))
 
-    def result(self, folds: int) -> Result:
-        """Over that many folds, from the first."""
+    def result(self, folds: int) -> MethodResult:
+        """The scores of the first `folds` folds together."""
         _, parts, fit_seconds, predict_seconds = zip(*self.folds[:folds], strict=True)
         rows: pd.DataFrame = pd.concat(parts, ignore_index=True).astype({"unit": "category"})
         times = float(np.mean(fit_seconds)), dict(pd.DataFrame(predict_seconds).mean())
-        return Result(self.name, rows, *times, self.baseline, self.cut_short)
+        return MethodResult(self.name, rows, *times, self.baseline, self.cut_short)
 
 
-def run_baselines(design: ScoringPlan[Any], ends: float, rng: np.random.Generator) -> list[FoldScores]:
-    """On one fold, and on further ones while they can be done by `ends`."""
-    records, started = [FoldScores(design, each.name, each) for each in design.baselines], time.monotonic()
-    for done in range(design.folds):
+def run_baselines(plan: ScoringPlan[Any], ends: float, rng: np.random.Generator) -> list[FoldScores]:
+    """Score the baselines on one fold, and on further folds while those can be finished by `ends`."""
+    records, started = [FoldScores(plan, each.name, each) for each in plan.baselines], time.monotonic()
+    for done in range(plan.folds):
         now = time.monotonic()
         if records[0].units >= FEWEST_UNITS and now + (now - started) / done > ends:
             break
-        for baseline, record in zip(design.baselines, records, strict=True):
-            record.add_fold(partial(design.fit_baseline, baseline, done, rng))
+        for baseline, record in zip(plan.baselines, records, strict=True):
+            record.add_fold(partial(plan.fit_baseline, baseline, done, rng))
     return records
 
 
 def time_allowed(waiting: list[Candidate], ends: float) -> tuple[float, float]:
-    """When the first of those waiting should aim to finish, and when it is given up.
-
-    With too many for the time, the earlier ones get enough, rather than all too little.
-    """
+    """The time by which the first of those `waiting` should finish, and the time when it is given up."""
     now = time.monotonic()
     left, sharing = ends - now, 1 if waiting[0].comes_first else len(waiting)
-    seconds = min(0.9 * left, max(left / sharing, min(left / 2, _LEAST_USEFUL_SECONDS)))
+    seconds = min(_LARGEST_SHARE * left, max(left / sharing, min(left / 2, _LEAST_USEFUL_SECONDS)))
     return now + seconds, min(ends, now + _GRACE * seconds)
 
 
@@ -94,7 +95,7 @@ def run_method(
     def learn(fold: int, seconds: float) -> Any:
         nonlocal trained_until
         with time_limit(seconds) as limit:
-            model = record.design.fit_method(method, fold, options)
+            model = record.plan.fit_method(method, fold, options)
         record.cut_short |= limit.reached
         trained_until = min(limit.ends, time.monotonic())
         return model
@@ -105,6 +106,6 @@ def run_method(
             now = time.monotonic()
             share = (aim - now) / (folds - done)
             training = share - (now - trained_until) if done else _FIRST_TRAINING_SHARE * share
-            # An untrained model would misrepresent the method, so some training comes before the aim.
+            # An untrained model would misrepresent the method, so it trains a little even if it is late.
             least = (ends - now) / (folds - done) / 4
             record.add_fold(partial(learn, done, max(training, least)), ends)

@@ -1,4 +1,4 @@
-"""The pictures of a comparison, each with the words that go with it."""
+"""The pictures of a comparison, each with its caption."""
 
 import itertools
 
@@ -6,8 +6,15 @@ import numpy as np
 import pandas as pd
 
 from fewbayes.core.wording import counted, number, percent
-from fewbayes.evaluation.results.findings import ActiveLearning, Diagnostics, Findings
-from fewbayes.evaluation.results.scoring import LEVEL, Result, errors, estimate, reliability_bins, row_weights
+from fewbayes.evaluation.results.findings import ActiveLearning, ComparisonFindings, Diagnostics
+from fewbayes.evaluation.results.scoring import (
+    LEVEL,
+    MethodResult,
+    errors,
+    estimate,
+    reliability_bins,
+    row_weights,
+)
 from fewbayes.metrics import Floats
 from fewbayes.plots.curves import Curve, Pen, key, lines, reliability_diagram, sampled_curves
 from fewbayes.plots.pages import Picture, embedded
@@ -20,9 +27,9 @@ _GREYS = (
     Pen("#8a6d4b", "+", True),
     Pen("#a3abb5", "x", True),
 )
-_ASIDE = np.arange(9) / 10
+_ASIDE = np.arange(9) / 10  # the shares of the most uncertain rows that are set aside
 
-# score: title, which way is good, axis
+# Each score's title, a note on which direction is good, and the label of its axis.
 _NUMERIC = {
     "crps": ("Error of the whole distribution", "Lower is better.", "CRPS"),
     "mae": ("Error of the prediction", "Lower is better.", "Mean absolute error"),
@@ -45,7 +52,7 @@ def _top(curves: list[Curve]) -> float | None:
 
 
 class Figures:
-    def __init__(self, findings: Findings, table: pd.DataFrame) -> None:
+    def __init__(self, findings: ComparisonFindings, table: pd.DataFrame) -> None:
         self._findings, self._table = findings, table
         ranking = findings.verdict.ranking
         styles = map(Pen, itertools.cycle(COLOURS), itertools.cycle("oDvP*"))
@@ -92,7 +99,7 @@ class Figures:
     def reliability(self) -> list[Picture]:
         return [self._reliability(result) for result in self._findings.verdict.ranking]
 
-    def _reliability(self, result: Result) -> Picture:
+    def _reliability(self, result: MethodResult) -> Picture:
         rows, pen = result.at(self._breakdown.typical), self._pens[result.name]
         if self._numeric:
             levels = np.r_[np.arange(1, 10) / 10, 0.95, 0.99]
@@ -162,7 +169,10 @@ class Figures:
 
 
 def errors_when_set_aside(rows: pd.DataFrame) -> Floats:
-    """The mean error of the rows kept, as tenths of the most doubted go. Ties go in equal part."""
+    """The mean error that is left as each tenth of the rows is set aside, the most uncertain first.
+
+    Rows that are equally uncertain are set aside in equal part.
+    """
     weights = row_weights(rows)
     _, rank = np.unique(rows["doubt"].to_numpy(np.float32), return_inverse=True)
     share, error = (np.r_[0, np.bincount(rank, each).cumsum()] for each in (weights, weights * errors(rows)))

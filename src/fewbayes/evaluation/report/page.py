@@ -8,12 +8,12 @@ from fewbayes.core.wording import duration, percent, plural
 from fewbayes.evaluation.report.figures import Figures
 from fewbayes.evaluation.report.tables import ranking_table, scores_table
 from fewbayes.evaluation.results.breakdown import StepsAhead
-from fewbayes.evaluation.results.findings import Findings
+from fewbayes.evaluation.results.findings import ComparisonFindings
 from fewbayes.plots.pages import write_page
 
 
 def save_report(
-    path: str | os.PathLike[str], findings: Findings, table: pd.DataFrame, permissions: int
+    path: str | os.PathLike[str], findings: ComparisonFindings, table: pd.DataFrame, permissions: int
 ) -> None:
     figures = Figures(findings, table)
     shown, breakdown = findings.diagnostics, findings.breakdown

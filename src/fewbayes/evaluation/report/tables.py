@@ -7,38 +7,38 @@ from typing import NamedTuple
 import pandas as pd
 
 from fewbayes.core.wording import duration, number, percent
-from fewbayes.evaluation.results.findings import Findings
+from fewbayes.evaluation.results.findings import ComparisonFindings
 from fewbayes.evaluation.results.resampling import Estimate
-from fewbayes.evaluation.results.scoring import CLASS_SCORES, NUMERIC_SCORES, SHARES, Result, estimate
+from fewbayes.evaluation.results.scoring import CLASS_SCORES, NUMERIC_SCORES, SHARES, MethodResult, estimate
 
-Cell = tuple[str, str]  # a value, and its interval
+ScoreCell = tuple[str, str]  # a value, and its interval
 
 
-class Line(NamedTuple):
+class TableLine(NamedTuple):
     name: str
     remark: str
     chosen: bool
-    cells: list[Cell]
+    cells: list[ScoreCell]
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     caption: str
     columns: list[str]
-    lines: list[Line]
+    lines: list[TableLine]
 
 
-def ranking_table(findings: Findings) -> Table:
+def ranking_table(findings: ComparisonFindings) -> TextTable:
     """The few figures that the verdict rests on, best method first."""
     verdict, bootstrap = findings.verdict, findings.bootstrap
     numeric, rival = verdict.choice.numeric, verdict.best_baseline
     breakdown, judged = findings.breakdown, findings.breakdown.judged
     scores = ["crps", "mae", "coverage"] if numeric else ["nll", "accuracy", "ece"]
     columns = {_heading(score, numeric): (score, judged) for score in scores}
-    if len(breakdown.typical) > 1:  # then the nearest and the furthest say more than the error and the time
+    if len(breakdown.typical) > 1:  # forecasts show their first and last steps in place of MAE and time
         ends = {f"CRPS {breakdown.phrase([count])}": ("crps", [count]) for count in (judged[0], judged[-1])}
         columns = {"CRPS": columns["CRPS"], **ends, "Coverage": columns["Coverage"]}
 
-    def cell(result: Result, score: str, counts: list[int]) -> Cell:
+    def cell(result: MethodResult, score: str, counts: list[int]) -> ScoreCell:
         own, chosen = (estimate(each.at(counts), score, bootstrap) for each in (result, verdict.choice))
         return _cell(own, _writer(score, chosen.value))
 
@@ -53,10 +53,10 @@ def ranking_table(findings: Findings) -> Table:
         )
     first, *rest = columns
     headings = [first, "Ratio to best baseline", *rest, *["Time to fit"] * timed]
-    return Table(f"Averaged over {breakdown.phrase(judged)}", headings, lines)
+    return TextTable(f"Averaged over {breakdown.phrase(judged)}", headings, lines)
 
 
-def scores_table(findings: Findings, table: pd.DataFrame, count: int) -> Table:
+def scores_table(findings: ComparisonFindings, table: pd.DataFrame, count: int) -> TextTable:
     """Every score, from the lines of `Comparison.table` at one number of labels or steps."""
     table = table[table[findings.breakdown.column] == count]
     numeric, by_name = findings.verdict.choice.numeric, table.set_index("method").to_dict("index")
@@ -68,7 +68,7 @@ def scores_table(findings: Findings, table: pd.DataFrame, count: int) -> Table:
             cells = [_cell(Estimate(own[s], own[f"{s}_low"], own[f"{s}_high"]), writers[s]) for s in scores]
             lines.append(_line(findings, result, [*cells, (duration(own["predict_seconds"]), "")]))
     caption = findings.breakdown.phrase([count])
-    return Table(caption, [*(_heading(score, numeric) for score in scores), "Time"], lines)
+    return TextTable(caption, [*(_heading(score, numeric) for score in scores), "Time"], lines)
 
 
 def _heading(score: str, numeric: bool) -> str:
@@ -81,10 +81,10 @@ def _writer(score: str, typical: float) -> Callable[[float], str]:
     return partial(percent, decimals=1) if score in SHARES else partial(number, like=typical)
 
 
-def _cell(score: Estimate, write: Callable[[float], str]) -> Cell:
+def _cell(score: Estimate, write: Callable[[float], str]) -> ScoreCell:
     return write(score.value), f"{write(score.low).removesuffix('%')} to {write(score.high)}"
 
 
-def _line(findings: Findings, result: Result, cells: list[Cell]) -> Line:
+def _line(findings: ComparisonFindings, result: MethodResult, cells: list[ScoreCell]) -> TableLine:
     remark = "baseline" if result.baseline else "cut short" if result.cut_short else ""
-    return Line(result.name, remark, result is findings.verdict.choice, cells)
+    return TableLine(result.name, remark, result is findings.verdict.choice, cells)

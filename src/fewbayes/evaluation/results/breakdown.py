@@ -1,10 +1,12 @@
-"""What scores are broken down by: the number of labels, or the steps ahead. Each has its own words."""
+"""Scores are broken down by the number of labels or by the steps ahead. These classes put each into words."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
 from fewbayes.core.wording import joined
+
+_TYPICAL_SHOTS = 5  # the report looks closely at the number of labels that is nearest to this
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Shots(Breakdown):
 
     @property
     def typical(self) -> list[int]:
-        return [min(self.judged, key=lambda count: abs(count - 5))]
+        return [min(self.judged, key=lambda count: abs(count - _TYPICAL_SHOTS))]
 
     def phrase(self, counts: list[int]) -> str:
         return f"{self.condition(counts).removeprefix('with ')} per {self.per}"

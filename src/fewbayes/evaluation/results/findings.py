@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fewbayes.evaluation.results.breakdown import Breakdown
 from fewbayes.evaluation.results.resampling import Bootstrap
-from fewbayes.evaluation.results.scoring import Result
+from fewbayes.evaluation.results.scoring import MethodResult
 from fewbayes.evaluation.results.verdict import Verdict
 from fewbayes.metrics import Floats
 
@@ -39,11 +39,11 @@ class ActiveLearning(NamedTuple):
     counts: list[int]  # of labels in all
     chosen: Floats
     random: Floats
-    bootstrap: Bootstrap  # of those tasks or classes
+    bootstrap: Bootstrap  # resamples the tasks or classes of the trial
 
 
 class NextStep(NamedTuple):
-    lead: str
+    lead: str  # the sentence that introduces the command
     command: str
 
 
@@ -57,13 +57,13 @@ class Diagnostics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
+class ComparisonFindings:
     subject: str  # what is predicted, and from which data
     unit: str  # what counts as independent, such as "task"
     breakdown: Breakdown
-    design: str
-    columns: list[str]
-    results: list[Result]
+    protocol: str  # a paragraph on how rows were held out and scored
+    columns: list[str]  # a sentence on how each was read
+    results: list[MethodResult]
     bootstrap: Bootstrap
     verdict: Verdict
     next_step: NextStep | None

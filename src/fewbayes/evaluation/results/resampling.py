@@ -8,7 +8,8 @@ from scipy.special import ndtr, stdtrit
 
 from fewbayes.metrics import Floats
 
-RESAMPLES = 2000
+RESAMPLES = 2000  # leaves 50 resamples beyond each end of a 95% interval
+CONFIDENCE = 0.95  # of the intervals of scores and gains
 
 
 class Estimate(NamedTuple):
@@ -34,8 +35,8 @@ class Bootstrap:
         means = self._weights @ np.nan_to_num(by_unit) / present.clip(1e-300)
         return np.where(present > 0, means, means[..., :1, :] if by_unit.ndim > 1 else means[0])
 
-    def estimate(self, statistic: Floats, level: float = 0.95) -> Estimate:
-        """Summarise a function of `means`.
+    def estimate(self, statistic: Floats, level: float = CONFIDENCE) -> Estimate:
+        """The value and the interval of a `statistic` that was computed from `means`.
 
         Plain percentiles are too close together for few units, so they are moved out to match
         Student's t (Hesterberg 2015). They are also shifted by the resamples' bias, which is
@@ -46,6 +47,6 @@ class Bootstrap:
         low, high = np.quantile(resampled, [tail, 1 - tail]) - (resampled.mean() - value)
         return Estimate(value, min(float(low), value), max(float(high), value))
 
-    def gain(self, loss: Floats, rival: Floats, level: float = 0.95) -> Estimate:
+    def gain(self, loss: Floats, rival: Floats, level: float = CONFIDENCE) -> Estimate:
         """The share of `rival`'s mean loss that `loss` saves; both are (units,)."""
         return self.estimate(self.means(rival - loss) / self.means(rival).clip(1e-300), level)

@@ -15,16 +15,16 @@ from fewbayes.likelihoods.base import Distribution
 from fewbayes.metrics import Floats
 
 LEVEL = 0.9  # of intervals and label sets
-_IMPOSSIBLE = 50.0  # nats
+_NLL_OF_IMPOSSIBLE = 50.0  # nats; large enough to show, and finite so that a mean can be taken
 NUMERIC_SCORES = ("crps", "mae", "rmse", "nll", "coverage", "width")
 CLASS_SCORES = ("nll", "accuracy", "brier", "ece", "mce", "coverage", "width")
-SHARES = ("accuracy", "ece", "mce", "coverage")
+SHARES = ("accuracy", "ece", "mce", "coverage")  # scores between 0 and 1, which are shown as percentages
 
 RowScores = dict[str, NDArray[Any]]  # by the score's name; (episodes, rows)
 
 
 @dataclass(frozen=True)
-class Result:
+class MethodResult:
     """How one method or baseline did."""
 
     name: str
@@ -55,22 +55,22 @@ class Result:
 
 
 def score_rows(predictive: Distribution, y: Tensor) -> RowScores:
-    """`doubt` is what the method itself thinks of a row."""
+    """Each row's scores against its true value in `y`, as arrays."""
     return {name: values.numpy() for name, values in predictive.scores(y, LEVEL).items()}
 
 
 def finite(columns: RowScores, real: NDArray[np.bool_] | slice = slice(None)) -> pd.DataFrame:
-    """A line for each of the `real` rows."""
+    """A frame with a line for each `real` row. Raises `ArithmeticError` if a score is not finite."""
     scores = pd.DataFrame({name: values[real].ravel() for name, values in columns.items()})
-    # A kind that was inferred without the held-out rows can rule one of them out.
-    scores["nll"] = scores["nll"].replace(np.inf, _IMPOSSIBLE)
+    # The kind of target is inferred from the training rows, so it may give a held-out value no probability.
+    scores["nll"] = scores["nll"].replace(np.inf, _NLL_OF_IMPOSSIBLE)
     if not np.isfinite(scores.to_numpy(float)).all():
         raise ArithmeticError("some of its predictions are not finite")
     return scores
 
 
 def by_unit(rows: pd.DataFrame, score: str) -> Floats:
-    """NaN for a unit that has none of these rows."""
+    """Each unit's mean score, which is NaN for a unit that has none of these rows."""
     return rows.groupby("unit", observed=False)[score].mean().to_numpy(float)
 
 
@@ -112,6 +112,7 @@ def _resampled(rows: pd.DataFrame, score: str, bootstrap: Bootstrap) -> Floats:
 
 
 def estimate(rows: pd.DataFrame, score: str, bootstrap: Bootstrap) -> Estimate:
+    """A score's value over these rows, with its interval."""
     # Calibration is judged at each number of labels, or errors of opposite sign would cancel.
     parts = [each for _, each in rows.groupby("count")] if score in ("ece", "mce") else [rows]
     statistic = np.mean([_resampled(each, score, bootstrap) for each in parts], 0)
@@ -119,7 +120,7 @@ def estimate(rows: pd.DataFrame, score: str, bootstrap: Bootstrap) -> Estimate:
     return Estimate(*np.clip(bootstrap.estimate(statistic), floor, 1 if score in SHARES else np.inf).tolist())
 
 
-def score_table(results: list[Result], column: str, bootstrap: Bootstrap) -> pd.DataFrame:
+def score_table(results: list[MethodResult], column: str, bootstrap: Bootstrap) -> pd.DataFrame:
     """One line per count, which goes in `column`, and method, in the order of `results`."""
     lines = []
     for result in results:

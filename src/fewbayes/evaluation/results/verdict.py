@@ -6,45 +6,46 @@ from dataclasses import dataclass
 from fewbayes.core.wording import counted, joined, number, percent, sentence
 from fewbayes.evaluation.results.breakdown import Breakdown
 from fewbayes.evaluation.results.resampling import Bootstrap, Estimate
-from fewbayes.evaluation.results.scoring import LEVEL, Result, estimate
+from fewbayes.evaluation.results.scoring import LEVEL, MethodResult, estimate
 
-# A baseline does as well if it is behind by less than the first, or within noise by less than the second.
-# A larger gap that is within noise shows only that there are too few tasks to tell.
-NEGLIGIBLE, SMALL = 0.01, 0.05
-COVERAGE_SLACK, CONFIDENCE_SLACK = 0.03, 0.03
+# These three are judgements of what matters in practice. The first two are shares of the loss.
+NEGLIGIBLE = 0.01  # a baseline that is less far behind does as well, even if the gap is beyond noise
+SMALL = 0.05  # the same for a gap within noise; a larger one shows only that there are too few tasks to tell
+CALIBRATION_SLACK = 0.03  # coverage or confidence must be off by more than this to earn a warning
+_FALSE_ALARM_RATE = 0.05  # the chance of calling noise a gain, shared out among the comparisons made
 
 
 @dataclass(frozen=True)
 class Verdict:
     headline: str
     reasons: list[str]
-    choice: Result
-    ranking: list[Result]  # best first
-    best_baseline: Result
+    choice: MethodResult
+    ranking: list[MethodResult]  # best first
+    best_baseline: MethodResult
     level: float  # of the intervals of gains
 
     def __str__(self) -> str:
         return " ".join([self.headline, *self.reasons])
 
 
-def judge(results: list[Result], breakdown: Breakdown, bootstrap: Bootstrap, unit: str) -> Verdict:
-    """`results` has the simplest baseline first."""
+def judge(results: list[MethodResult], breakdown: Breakdown, bootstrap: Bootstrap, unit: str) -> Verdict:
+    """The verdict. `results` has the simplest baseline first, since the first that does as well is chosen."""
     counts = breakdown.judged
     ranking = sorted(results, key=lambda result: result.loss(counts))
     methods = [result for result in ranking if not result.baseline]
     rival = next(result for result in ranking if result.baseline)
     # The best of several methods is partly the luckiest, so its interval is widened (Bonferroni).
-    level = 1 - 0.05 / max(len(methods), 1)
+    level = 1 - _FALSE_ALARM_RATE / max(len(methods), 1)
     score = "error (CRPS)" if rival.numeric else "log loss"
 
-    def gain(of: Result, over: Result) -> Estimate:
+    def gain(of: MethodResult, over: MethodResult) -> Estimate:
         return bootstrap.gain(of.losses(counts), over.losses(counts), level)
 
-    def does_as_well(result: Result) -> bool:
+    def does_as_well(result: MethodResult) -> bool:
         behind = gain(ranking[0], result)
         return behind.value < (NEGLIGIBLE if behind.low > 0 else SMALL)
 
-    def versus(method: Result, baseline: Result) -> str:
+    def versus(method: MethodResult, baseline: MethodResult) -> str:
         size, span = _difference(gain(method, baseline))
         which = f"the best baseline, {baseline.phrase}" if baseline is rival else baseline.phrase
         return f"The {score} of {method.name} is {size} that of {which} (plausibly {span})."
@@ -86,7 +87,7 @@ def judge(results: list[Result], breakdown: Breakdown, bootstrap: Bootstrap, uni
 
 
 def _difference(gain: Estimate) -> tuple[str, str]:
-    """Its size and its interval, in words."""
+    """The size of a gain and its interval, in words."""
     if gain.value >= 0:
         return f"{percent(gain.value)} lower than", f"{percent(gain.low)} to {percent(gain.high)}"
     if gain.value > -1:
@@ -95,10 +96,10 @@ def _difference(gain: Estimate) -> tuple[str, str]:
 
 
 def _exceptions(
-    choice: Result, results: list[Result], breakdown: Breakdown, bootstrap: Bootstrap
+    choice: MethodResult, results: list[MethodResult], breakdown: Breakdown, bootstrap: Bootstrap
 ) -> list[str]:
-    """An average can hide numbers of labels, or steps ahead, at which another does clearly better."""
-    level, wins = 1 - 0.05 / (len(breakdown.counts) * len(results)), defaultdict(list)
+    """Sentences on the numbers of labels, or steps ahead, at which another method does clearly better."""
+    level, wins = 1 - _FALSE_ALARM_RATE / (len(breakdown.counts) * len(results)), defaultdict(list)
     for count in (count for count in breakdown.counts if count in choice.predict_seconds):
         able = [result for result in results if count in result.predict_seconds]
         best = min(able, key=lambda result: result.loss([count]))
@@ -108,13 +109,15 @@ def _exceptions(
     return [sentence(f"{breakdown.condition(at)}, though, {who} does better.") for who, at in wins.items()]
 
 
-def _trust(choice: Result, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
-    """What to expect of the choice, and whether its own account of its errors can be believed."""
+def _trust(choice: MethodResult, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
+    """A sentence on how accurate the choice is, and on whether it is calibrated."""
     rows, opening = choice.at(breakdown.typical), sentence(f"{breakdown.situation}, {choice.phrase}")
     if choice.numeric:
         held = estimate(rows, "coverage", bootstrap)
-        warning = ": they are too narrow" if held.high < LEVEL and held.value < LEVEL - COVERAGE_SLACK else ""
-        if held.low > LEVEL and held.value > LEVEL + COVERAGE_SLACK:
+        warning = (
+            ": they are too narrow" if held.high < LEVEL and held.value < LEVEL - CALIBRATION_SLACK else ""
+        )
+        if held.low > LEVEL and held.value > LEVEL + CALIBRATION_SLACK:
             is_whole = (rows["width"] % 1 == 0).all()
             warning = (
                 ", as their ends are whole numbers" if is_whole else ": they are wider than they need be"
@@ -126,7 +129,7 @@ def _trust(choice: Result, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
         )
     right, stated = (estimate(rows, score, bootstrap) for score in ("accuracy", "confidence"))
     warning = ""
-    if not right.low <= stated.value <= right.high and abs(stated.value - right.value) > CONFIDENCE_SLACK:
+    if not right.low <= stated.value <= right.high and abs(stated.value - right.value) > CALIBRATION_SLACK:
         warning = f": it is {'over' if stated.value > right.value else 'under'}confident"
     return (
         f"{opening} is right {percent(right.value)} of the time, "
@@ -134,8 +137,8 @@ def _trust(choice: Result, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
     )
 
 
-def _extremes(choice: Result, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
-    """Where the typical figures span several counts: those at the first and the last."""
+def _extremes(choice: MethodResult, breakdown: Breakdown, bootstrap: Bootstrap) -> str:
+    """A sentence with the figures at the first and the last typical count, if there are several."""
 
     def at(count: int) -> str:
         error, held = (estimate(choice.at([count]), score, bootstrap).value for score in ("mae", "coverage"))

@@ -2,7 +2,7 @@
 
 import { hasNumberedNames, isSameName, keyOf, offer } from "./class_choice.js";
 
-// A class's key waits this long, in case it begins a name such as "2nd floor".
+// A class's key waits this many milliseconds, in case it begins a name such as "2nd floor".
 const KEY_PAUSE = 250;
 // A second Enter this soon after an item appears was not meant for it.
 const TIME_TO_LOOK = 300;
@@ -158,10 +158,10 @@ function showItem(item) {
 
 function showQuestion({ guess, hint }) {
   put("target", view.target);
-  put("hint", view.behind ? "This guess does not yet take in your last answer." : hint);
+  put("hint", view.behind ? "This guess does not use your last answer yet." : hint);
   byId("accept").hidden = !guess;
   put("guess", guess?.answer);
-  put("doubt", guess && (view.numeric ? `90%: ${guess.lower} to ${guess.upper}` : percent(guess.chance)));
+  put("confidence", guess && (view.numeric ? `90%: ${guess.lower} to ${guess.upper}` : percent(guess.chance)));
   typed.inputMode = view.numeric ? "decimal" : "text";
   typed.placeholder = typed.ariaLabel = view.numeric ? "Type the value" : "Type to find a class, or to name a new one";
   findClasses();
