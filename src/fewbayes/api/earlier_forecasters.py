@@ -12,17 +12,16 @@ import torch
 from torch import Tensor
 
 from fewbayes.methods.forecasting import Forecaster, Mixture
-from fewbayes.methods.forecasting.baseline import Baseline
+from fewbayes.methods.forecasting.baseline import BaselineForecaster
 from fewbayes.methods.forecasting.blend import Blend
 from fewbayes.methods.forecasting.clock import Clock
 from fewbayes.methods.forecasting.direct import DirectRegression
-from fewbayes.methods.forecasting.effects.calendar import Calendar
+from fewbayes.methods.forecasting.effects.calendar import CalendarColumns
 from fewbayes.methods.forecasting.effects.closures import Closures
-from fewbayes.methods.forecasting.effects.course import Course
-from fewbayes.methods.forecasting.effects.link import Bends, Link
+from fewbayes.methods.forecasting.effects.link import ColumnLogs, Link
 from fewbayes.methods.forecasting.effects.trend import Effects
-from fewbayes.methods.forecasting.season import HEIGHTS, Season
-from fewbayes.methods.forecasting.series import Array
+from fewbayes.methods.forecasting.effects.unknown_effect import UnknownEffect
+from fewbayes.methods.forecasting.season import VARIANCE_FACTORS, Season
 from fewbayes.methods.forecasting.shared_path import AHEAD, SharedPath
 from fewbayes.methods.forecasting.state_space import StateSpace
 from fewbayes.methods.forecasting.view import View
@@ -30,11 +29,14 @@ from fewbayes.methods.forecasting.volatility import Volatility
 from fewbayes.methods.forecasting.warp import Warp
 from fewbayes.methods.forecasting.widths import Widths
 from fewbayes.methods.gp.basis import RANK_PIECES, Basis
+from fewbayes.metrics import Floats
 
-# Constants of format 2.
-_HEADROOM, _SQUARE_OVER_ABSOLUTE, _PATH_PRIOR = 1.5, 1.7, np.array([0.6, 0.23, 0.13, 0.04])
-_OF_THE_PAST = 12  # coefficients of its regression; the others were of columns
-_ENDLESS = 1e9  # a prior weight, or a range, that no task's labels move or leave
+_ENDLESS = 1e9  # No task's labels move a prior of this weight, or leave a range of this size.
+# The rest are constants of format 2, and must not follow today's.
+_HEADROOM = 1.5
+_SQUARE_OVER_ABSOLUTE = 1.7  # a change's mean square over its squared mean size
+_PATH_PRIOR = np.array([0.6, 0.23, 0.13, 0.04])  # of the four ways in which its shared path went on
+_OF_THE_PAST = 12  # So many of its regression's coefficients were of the past, and the others of columns.
 
 
 def as_forecaster(header: dict[str, Any], tensors: dict[str, Tensor]) -> Forecaster | Mixture:
@@ -69,25 +71,25 @@ def _member(
     views = tuple(_view(old["views"][at], weights.sum((0, 1)), weights.sum((0, 2))) for at in places)
     warps, widths = tuple(view.warp for view in views), tuple(_widths(blend["widths"][at]) for at in places)
     joined = Blend(warps, widths, weights.sum((1, 2))[list(places)] + 1e-300, 0.0, blend["checked"])
-    baseline = Baseline(old["window"], old["smallest"], views, joined)
+    baseline = BaselineForecaster(old["window"], old["smallest"], views, joined)
     closures = Closures(none.astype(np.int64), none, none, none.astype(bool), 0)
-    return Forecaster(Clock(**old["clock"]), Calendar(), closures, effects, baseline, None, 0.0, False)
+    return Forecaster(Clock(**old["clock"]), CalendarColumns(), closures, effects, baseline, None, 0.0, False)
 
 
 def _widths(old: dict[str, Any]) -> Widths:
-    return Widths(old["factors"], old["doubt"], old["core"])
+    return Widths(old["factors"], t_factors=old["doubt"], core=old["core"])
 
 
-def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
+def _view(old: dict[str, Any], ways: Floats, models: Floats) -> View:
     path, season, volatility = old["path"], old["season"], old["state_space"]["volatility"]
     regression = old["regression"]
-    trends, doubts = path["trends"], (ways + _PATH_PRIOR) / 2
+    trends, chances = path["trends"], (ways + _PATH_PRIOR) / 2
     variances = path["variances"].copy()
-    variances[0] += (doubts @ (trends - doubts @ trends) ** 2)[-len(AHEAD) :]
+    variances[0] += (chances @ (trends - chances @ trends) ** 2)[-len(AHEAD) :]
     volatility = volatility | {"intercept": volatility["intercept"] + np.log(_SQUARE_OVER_ABSOLUTE) / 2}
-    one_height = {
+    one_factor = {
         "cycle": np.zeros(len(season["frequencies"]), np.int64),
-        "factor_weights": 1.0 * (HEIGHTS == 1)[None],
+        "factor_weights": 1.0 * (VARIANCE_FACTORS == 1)[None],
     }
     return View(
         Warp(**old["warp"], headroom=_HEADROOM),
@@ -96,7 +98,7 @@ def _view(old: dict[str, Any], ways: Array, models: Array) -> View:
             path["time"], ways @ trends, variances, path["crowd"], path["frequencies"], path["amplitudes"]
         ),
         Season(
-            **season | one_height | {"pooling": _ENDLESS, "volatility": Volatility(**season["volatility"])}
+            **season | one_factor | {"pooling": _ENDLESS, "volatility": Volatility(**season["volatility"])}
         ),
         StateSpace(Volatility(**volatility), old["state_space"]["prior"], _ENDLESS),
         DirectRegression(
@@ -124,7 +126,7 @@ def _effects(view: dict[str, Any], plain: View) -> Effects:
     )
     return Effects(
         link=Link(view["warp"]["low"] is not None, 0.0, view["warp"]["softness"]),
-        column_logs=Bends(
+        column_logs=ColumnLogs(
             columns, floors, softness, -np.arcsinh(floors / softness), 1 / np.maximum(softness, 1)
         ),
         basis=basis,
@@ -136,6 +138,6 @@ def _effects(view: dict[str, Any], plain: View) -> Effects:
         noise=1.0,
         frequencies=np.zeros(0),
         amplitudes=np.zeros(0),
-        unknown_effect=Course(plain.season, plain.state_space),
+        unknown_effect=UnknownEffect(plain.season, plain.state_space),
         change_variances=np.zeros((2, count)),
     )

@@ -1,7 +1,7 @@
 """The `hierarchical-gp` of formats 1 and 2, as a prior with no terms, whose networks are all of its trend.
 
-Shared effects, and then the doubts of a task and of a row, were its last features. The numbers here are those
-of the formats, and must not follow the model's.
+Its last features were the shared effects, and then the standard errors of a task's effect and of a row's. The
+numbers here are those of the formats, and must not follow today's model.
 """
 
 import math
@@ -17,19 +17,24 @@ from fewbayes.methods.gp.leftover_network import LeftoverNetwork
 from fewbayes.methods.gp.task_kernel import TaskKernel
 from fewbayes.methods.gp.trend import Trend
 
-_SIZES, _LOG_FREEDOM, _DRIFT = (-0.7, -2.0, -1.2, -0.7), 2.5, (-1.2, -1.5)  # what was added to each logarithm
-_SLOPES, _RATES, _KERNEL_OUTPUTS, _WARPS = -1.2, -0.5, 8, 2
-_WILD_SHARE = 0.001  # sets aside about the labels that the formats' threshold did
+# The formats stored each logarithm less these starting values.
+_SIZES = -0.7, -2.0, -1.2, -0.7  # of the level, the gain, the curve and the noise
+_DRIFT = -1.2, -1.5  # its size and its rate
+_SLOPES, _RATES, _LOG_FREEDOM = -1.2, -0.5, 2.5
+_LEAST_FREEDOM = 3
+# The networks' last outputs went to the kernel, and the last of those were warps.
+_KERNEL_OUTPUTS, _WARPS = 8, 2
+_OUTLIER_SHARE = 0.001  # This sets aside about the same labels as the formats' threshold did.
 
 
 def as_process_prior(
-    saved: dict[str, Tensor], effects: int, time: int | None, has_slips: bool
+    saved: dict[str, Tensor], effects: int, time: int | None, finds_outliers: bool
 ) -> dict[str, Tensor]:
     old = {name.removeprefix("prior."): tensor.double() for name, tensor in saved.items()}
     further, zero = effects + 2 * bool(effects), old["stray_odds"] * 0
     varies = pad(old["varies"], (0, further))
     if effects:
-        varies[-2] = 1  # so that the task's doubt, as a slope, is its level
+        varies[-2] = 1  # A slope on the standard error of the task's effect then acts as its level.
     whole = torch.zeros(0, dtype=torch.int64)
     parts = {
         "basis": Basis(
@@ -45,10 +50,10 @@ def as_process_prior(
         "kernel": _kernel(old, further, time),
         "network": _network(old, effects, further),
         "noise": LabelNoise(
-            degrees_of_freedom=3 + (old["log_scales"][:, 0, -1] + _LOG_FREEDOM).exp(),
+            degrees_of_freedom=_LEAST_FREEDOM + (old["log_scales"][:, 0, -1] + _LOG_FREEDOM).exp(),
             wide_share=zero,
             wide_factor=zero + 1,
-            outlier_share=zero + _WILD_SHARE * has_slips,
+            outlier_share=zero + _OUTLIER_SHARE * finds_outliers,
             outlier_spread=zero + 1,
             usual_log_size=zero,
             far_level_odds=old["stray_odds"],

@@ -8,9 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.likelihoods.support import Support
-from fewbayes.likelihoods.warped import Floats, WarpedTarget
+from fewbayes.likelihoods.warped import WarpedTarget
+from fewbayes.metrics import Floats
 
-POWERS = (1.0, 0.75, 0.5, 0.25, 0.0)
+POWERS = (1.0, 0.75, 0.5, 0.25, 0.0)  # These run evenly from no warp to the logarithm.
+_HEADROOM = 2  # The ceiling is at least this multiple of the largest label.
+_SMALLEST_OVER_OFFSET = 20  # Without zeros, the offset is so small that it hardly bends the warp.
+_OFFSET_QUANTILES = 0.1, 0.5  # With zeros, these quantiles of the positive labels are tried as offsets.
+_FAR_FROM_ZERO = 2  # standard deviations, beyond which a floor of zero makes no difference
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Amount(WarpedTarget):
 
     power: float = 1.0
     offset: float = 1.0
-    # Above this the warp is straight: under a logarithm, a heavy tail would otherwise have no mean.
+    # Above this the warp is linear. Under a logarithm, a heavy tail would otherwise have no mean.
     ceiling: float = 1.0
 
     @classmethod
@@ -31,18 +36,18 @@ class Amount(WarpedTarget):
 
     @staticmethod
     def _offsets(values: Floats) -> list[float]:
+        if values.min() > 0:
+            return [float(values.min() / _SMALLEST_OVER_OFFSET)]
         positive = values[values > 0] if values.max() > 0 else np.ones(1)
-        offsets = [positive.min() / 20] if values.min() > 0 else np.quantile(positive, [0.1, 0.5])
-        return [float(each) for each in offsets]
+        return [float(each) for each in np.quantile(positive, _OFFSET_QUANTILES)]
 
     @classmethod
     def _with_powers(cls, values: Floats, support: Support, offsets: list[float], stated: bool) -> list[Self]:
-        # Far from zero and unwarped, these would be plain numbers under another name.
-        is_plain = not stated and values.min() > 2 * values.std()
-        warps = [(power, offsets[0]) for power in POWERS[int(is_plain) :]] + [
-            (0.0, each) for each in offsets[1:]
-        ]
-        start = cls(support=support, stated=stated, ceiling=2 * max(float(values.max()), 0) or 1.0)
+        # Labels far from zero, left unwarped, would be plain numbers under another name.
+        is_plain = not stated and values.min() > _FAR_FROM_ZERO * values.std()
+        warps = [(power, offsets[0]) for power in POWERS[int(is_plain) :]]
+        warps += [(0.0, each) for each in offsets[1:]]
+        start = cls(support=support, stated=stated, ceiling=_HEADROOM * max(float(values.max()), 0) or 1.0)
         return [replace(start, power=power, offset=offset).standardising(values) for power, offset in warps]
 
     @property
@@ -60,13 +65,11 @@ class Amount(WarpedTarget):
         return (warped.exp() if self.power == 0 else warped ** (1 / self.power)) - self.offset
 
     def accommodating(self, values: NDArray[Any]) -> Self:
-        """The ceiling doubles until it is twice every label, so that many tasks share one."""
-        wider, needed = super().accommodating(values), 2 * float(np.max(values, initial=0)) / self.ceiling
-        return (
-            wider
-            if needed <= 1
-            else replace(wider, ceiling=self.ceiling * 2 ** float(np.ceil(np.log2(needed))))
-        )
+        """The ceiling grows by doubling, so that many tasks share one."""
+        wider = super().accommodating(values)
+        if (needed := _HEADROOM * float(np.max(values, initial=0)) / self.ceiling) <= 1:
+            return wider
+        return replace(wider, ceiling=self.ceiling * 2 ** float(np.ceil(np.log2(needed))))
 
     @property
     def scale_name(self) -> str:

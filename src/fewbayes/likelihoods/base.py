@@ -7,7 +7,7 @@ classes as a further last axis. Everything but quantiles and samples is differen
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from torch import Tensor
 from fewbayes.core.batches import Counting, Kind, aligned
 from fewbayes.likelihoods.support import Support
 
-_CRPS_LEVELS = 64
+_CRPS_LEVELS = 64  # The CRPS is an integral over levels. More would be more precise, and take longer.
 
 
 def equal_weights(components: Tensor) -> Tensor:
@@ -27,10 +27,11 @@ def equal_weights(components: Tensor) -> Tensor:
 
 
 def mixed(log_weights: Tensor, values: Tensor) -> Tensor:
+    """The weighted mean of `values` over the components."""
     return (aligned(log_weights.exp(), values) * values).sum(1)
 
 
-class Normals(Protocol):
+class CorrelatedNormals(Protocol):
     """Standard normals (count, rows, ...), correlated between rows as each part of their errors is."""
 
     @property
@@ -41,7 +42,7 @@ class Normals(Protocol):
 
     @property
     def width(self) -> Tensor:
-        """(count,); how wide the task's distribution turns out to be."""
+        """Normal scores (count,) that choose how wide the task's distribution turns out to be."""
 
 
 class Distribution(ABC):
@@ -71,7 +72,9 @@ class Distribution(ABC):
     def log_prob(self, y: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         """(count, rows, ...) observations of the first task: values, or class indices."""
 
     @abstractmethod
@@ -95,7 +98,7 @@ class Predictive(Distribution):
     """What a method predicts: a mixture, which can be calibrated and cut into rows."""
 
     log_weights: Tensor  # (tasks, components), normalised
-    widening_prior: ClassVar[float]  # how firmly few tasks hold the factor near 1, against `widening_loss`
+    widening_prior: ClassVar[float]  # the weight of the penalty that holds the factor of `widened` near 1
 
     @property
     @abstractmethod
@@ -110,7 +113,7 @@ class Predictive(Distribution):
         return (each + aligned(self.log_weights, each)).logsumexp(1)
 
     def widened(self, factor: Tensor) -> Self:
-        """Made less sure by `factor`, (tasks,) or (tasks, 1, rows), unless that would leave its family."""
+        """The predictive widened by `factor`, (tasks,) or (tasks, 1, rows), if its family allows that."""
         return self
 
     def widening_loss(self, y: Tensor) -> Callable[[Tensor], Tensor]:
@@ -123,18 +126,18 @@ class Predictive(Distribution):
 
     @abstractmethod
     def map_rows(self, change: Callable[..., Tensor], *others: Self) -> Self:
-        """With `change` applied to each tensor that has rows on its third axis, and to those of `others`."""
+        """Applies `change` to each tensor that has rows on its third axis, along with those of `others`."""
 
     def joined(self, *others: Self) -> Self:
-        """Followed by predictions of further rows from the same state."""
+        """These predictions, followed by those of further rows from the same state."""
         return self.map_rows(lambda *parts: torch.cat(parts, 2), *others) if others else self
 
     def pick_components(self, count: int, generator: torch.Generator) -> Tensor:
-        """(count,) components of the first task, by their weights."""
+        """Draws (count,) components of the first task, by their weights."""
         return torch.multinomial(self.log_weights[0].exp().cpu(), count, True, generator=generator)
 
     def pooled(self, versions: int) -> Self:
-        """Each run of `versions` rows, which are equally likely versions of one row, as that row."""
+        """Merges each run of `versions` rows, which are equally likely versions of one row."""
         return self.map_rows(lambda part: part.unflatten(2, (-1, versions)).mean(3))
 
 
@@ -154,7 +157,7 @@ class NumericDistribution(Distribution):
 
     @abstractmethod
     def quantile(self, levels: Tensor) -> Tensor:
-        """(tasks, rows, *target_shape, levels)."""
+        """The quantiles, (tasks, rows, *target_shape, levels)."""
 
     def crps(self, y: Tensor) -> Tensor:
         """Twice the mean pinball loss."""
@@ -199,7 +202,14 @@ class NumericDistribution(Distribution):
 
 
 class Numeric(Predictive, NumericDistribution):
+    """A predictive over numbers. Its subclasses are dataclasses."""
+
     widening_prior = 0.02
+
+    def exported(self) -> Self:
+        moved = self.map_rows(lambda part: part.cpu().double())
+        log_weights = self.log_weights.cpu().double().log_softmax(1)
+        return replace(moved, log_weights=log_weights)  # type: ignore[type-var]
 
 
 HeldOut = tuple[Predictive, Tensor, Tensor]  # calibrated; with the coded labels and their mask
@@ -217,16 +227,17 @@ class Target(ABC):
     held_out_wording: ClassVar[str]
     counting: ClassVar[Counting | None] = None  # for a method that has a likelihood for counts
     takes_bounds: ClassVar[bool] = False
-    # The share by which its held-out loss may be higher, and it still be preferred as the more specific.
+    # A more specific kind wins even if its held-out loss is higher by this share. Each is a judgement.
     precedence: ClassVar[float] = 0.0
 
     @classmethod
     def candidates(cls, values: NDArray[Any], bounds: tuple[float, float] | None, stated: bool) -> list[Self]:
-        """Versions fitted to numeric labels, the plainest first; none, if the labels are not of this kind."""
+        """Versions fitted to numeric labels, the plainest first. Labels of another kind give none."""
         return []
 
-    @abstractmethod
-    def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor: ...
+    def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor:
+        """The user's values as a method sees them."""
+        return torch.tensor(np.asarray(values, float), dtype=dtype)
 
     def decode(self, predictive: Predictive) -> Distribution:
         """A method's predictive in the user's units, in float64 on the CPU."""
@@ -236,16 +247,16 @@ class Target(ABC):
         """Whole functions in the user's units."""
         return drawn.cpu().double().numpy()
 
-    @abstractmethod
     def calibrated(self, drawn: Tensor, factor: float, predict: Callable[[], Predictive]) -> Tensor:
         """A method's whole functions widened as its predictive is: coded values, or class probabilities."""
+        return drawn
 
     @abstractmethod
     def held_out_scores(self, predictive: Predictive, y: Tensor) -> dict[str, Tensor]:
         """What `held_out_wording` names, for each row of a coded predictive."""
 
     def row_units(self, sizes: Tensor) -> Tensor | None:
-        """For rows of this exposure, or these trials: this target's unit, in the user's units."""
+        """This target's unit in the user's units, for rows with these exposures or numbers of trials."""
         return sizes
 
     @property
@@ -260,7 +271,7 @@ class Target(ABC):
 
     @property
     def scale_name(self) -> str:
-        """Of the warp, if there is one."""
+        """The name of the warp, if there is one."""
         return ""
 
     @property
@@ -277,11 +288,11 @@ class Target(ABC):
         return np.zeros(len(values), bool)
 
     def accommodating(self, values: NDArray[Any]) -> Self:
-        """With the same coding, but decoding to a range that holds these labels."""
+        """The target with the same coding, but decoding to a range that holds these labels."""
         return self
 
     def matching_frequencies(self, values: NDArray[Any], tasks: int, held_out: Iterable[HeldOut]) -> Self:
-        """Adjusted to how well these training labels, of so many tasks, were predicted when held out."""
+        """The target adjusted to how often these labels, of `tasks` tasks, were predicted when held out."""
         return self
 
     @classmethod

@@ -9,10 +9,16 @@ from torch import Tensor
 
 from fewbayes.core.errors import InputError
 from fewbayes.likelihoods.support import Support, is_whole
-from fewbayes.likelihoods.warped import FEWEST_TO_TELL, Floats, WarpedTarget
+from fewbayes.likelihoods.warped import FEWEST_TO_TELL, WarpedTarget
+from fewbayes.metrics import Floats
 
-STRAIGHT = 1000.0  # a margin so wide that the logit does not bend
-_MOST_POINTS = 21  # of a scale that moves in steps, such as half stars
+STRAIGHT = 1000.0  # With so wide a margin, the logit does not bend.
+_MARGINS = STRAIGHT, 0.3, 0.05, 0.01  # These are tried, from no bend to nearly the plain logit.
+_MOST_POINTS = 21  # A scale in half steps has at most so many points, as one from 0 to 10 has.
+# Labels are shares, or percentages, if the largest is within so many standard deviations of that end.
+_NEAR_TOPS = {1.0: 1.5, 100.0: 0.2}
+# The highest label is an end if its count reaches this number, and these shares of all and of the next's.
+_PILE_COUNT, _PILE_SHARE, _PILE_RATIO = 3, 0.02, 0.2
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,7 @@ class Bounded(WarpedTarget):
         support = (
             Support(*bounds) if bounds else _stated_support(values) if stated else _evident_support(values)
         )
-        return (
-            cls._with_margins(values, support, (STRAIGHT, 0.3, 0.05, 0.01), stated or bool(bounds))
-            if support
-            else []
-        )
+        return cls._with_margins(values, support, _MARGINS, stated or bool(bounds)) if support else []
 
     @classmethod
     def _with_margins(
@@ -64,7 +66,7 @@ class Bounded(WarpedTarget):
 
 
 def _stated_support(values: Floats) -> Support:
-    for high in (1.0, 100.0):
+    for high in _NEAR_TOPS:
         if values.min() >= 0 and values.max() <= high:
             return Support(0.0, high)
     raise InputError(
@@ -74,7 +76,7 @@ def _stated_support(values: Floats) -> Support:
 
 
 def _evident_support(values: Floats) -> Support | None:
-    """Shares, percentages that press against 100, or labels that pile up at their highest value."""
+    """The support of shares, of percentages that near 100, or of labels that pile up at their highest."""
     top, spread = float(values.max()), float(values.std())
     if len(values) < FEWEST_TO_TELL or values.min() < 0 or not spread:
         return None
@@ -83,11 +85,11 @@ def _evident_support(values: Floats) -> Support | None:
             return Support(0.0, top, 1.0)
         in_halves = top <= _MOST_POINTS / 2 and not Support(step=0.5).excludes(values).any()
         return Support(0.5 * bool(values.min()), top, 0.5) if in_halves else Support(0.0, top)
-    ends = [high for high, near in ((1.0, 1.5), (100.0, 0.2)) if 0 <= high - top <= near * spread]
+    ends = [high for high, near in _NEAR_TOPS.items() if 0 <= high - top <= near * spread]
     return Support(0.0, ends[0]) if ends else None
 
 
 def is_piled_at_top(values: Floats) -> bool:
     """Whether the highest label is too common to be the thin end of a tail."""
     counts = np.unique(values, return_counts=True)[1]
-    return bool(counts[-1] >= max(3, 0.02 * len(values), 0.2 * counts[-2:][0]))
+    return bool(counts[-1] >= max(_PILE_COUNT, _PILE_SHARE * len(values), _PILE_RATIO * counts[-2:][0]))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewbayes.core.batches import aligned
 from fewbayes.core.errors import InputError, listing
-from fewbayes.likelihoods.base import Normals, Predictive, Target, equal_weights, mixed
+from fewbayes.likelihoods.base import CorrelatedNormals, Predictive, Target, equal_weights, mixed
 from fewbayes.metrics import SMALLEST_PROBABILITY
 
 
@@ -70,11 +70,11 @@ class Categoricals(Predictive):
         return _at_labels(self.log_probs, y[:, None].expand(self.log_probs.shape[:-1]))
 
     def log_prob(self, y: Tensor) -> Tensor:
-        """0 where `y` is -1, an unlabelled pixel."""
+        """It is 0 where `y` is -1, which marks an unlabelled pixel."""
         return _at_labels(self.log_mean, y)
 
     def widened(self, factor: Tensor) -> "Categoricals":
-        """Each component at temperature `factor` (tasks,)."""
+        """The mixture with each component at temperature `factor` (tasks,)."""
         log_probs = (self.log_probs / aligned(factor, self.log_probs)).log_softmax(-1)
         return Categoricals(self.log_weights, log_probs, self.own_novelty)
 
@@ -96,7 +96,9 @@ class Categoricals(Predictive):
     def is_finite(self) -> bool:
         return bool(torch.isfinite(self.log_probs.exp()).all())
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         return drawn_classes(self.log_probs[0, self.pick_components(count, generator)].exp(), generator)
 
     def pooled(self, versions: int) -> "Categoricals":

@@ -8,15 +8,17 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fewbayes.likelihoods.base import Normals, Numeric, mixed
-from fewbayes.likelihoods.counting import MOST_LOG, Counting
+from fewbayes.likelihoods.base import CorrelatedNormals, Numeric, mixed
+from fewbayes.likelihoods.counting import MOST_LOG, CountLikelihood
 from fewbayes.likelihoods.gaussian import Gaussians, normal_nodes
 from fewbayes.likelihoods.support import Support
 
-_NODES = 12
-_QUANTILES_AT_ONCE = 8192
-_PRECISION = 1e-4  # of a large quantile, as a share of it
+_NODES = 12  # of the Gauss-Hermite rule for a binomial's moments, whose time grows as the square
+_QUANTILES_AT_ONCE = 8192  # This bounds the memory of the bisection.
+_PRECISION = 1e-4  # A large quantile is found to within this share of it. Smaller ones are exact.
+_REACH = 6  # A latent value is beyond so many standard deviations only once in a billion.
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,12 @@ class Counts(Numeric):
     means: Tensor  # of the latent value
     latent: Tensor
     noise: Tensor
-    size: Tensor  # (tasks, 1, rows); see `Counting`
+    size: Tensor  # (tasks, 1, rows); see `CountLikelihood`
     has_trials: bool
 
     @property
-    def _counting(self) -> Counting:
-        return Counting(self.size, self.has_trials)
+    def _counting(self) -> CountLikelihood:
+        return CountLikelihood(self.size, self.has_trials)
 
     @property
     def _base(self) -> Gaussians:
@@ -42,14 +44,11 @@ class Counts(Numeric):
         if not self.has_trials:
             mean = self._counting.expected(self.means + (self.latent + self.noise) / 2)
             functions = mean.square() * self.latent.clamp(max=MOST_LOG).exp()
-            return (
-                mean,
-                functions,
-                mean + functions * self.noise.clamp(max=MOST_LOG).exp() * (1 + 1 / self.size),
-            )
+            squares = mean + functions * self.noise.clamp(max=MOST_LOG).exp() * (1 + 1 / self.size)
+            return mean, functions, squares
         nodes, weights = normal_nodes(_NODES, self.means)
         first, second, third = (torch.zeros_like(self.means) for _ in range(3))
-        counting = Counting(self.size[..., None], True)
+        counting = CountLikelihood(self.size[..., None], True)
         for node, weight in zip(nodes, weights, strict=True):
             u = (self.means + self.latent.sqrt() * node)[..., None] + self.noise.sqrt()[..., None] * nodes
             mean = counting.expected(u)
@@ -90,39 +89,48 @@ class Counts(Numeric):
 
     @torch.no_grad()
     def quantile(self, levels: Tensor) -> Tensor:
-        """By bisection, on a logarithmic scale. Each row at each level is a task of its own."""
-        shape = *self.mean.shape, len(levels)
+        """Finds them by bisection, on a logarithmic scale."""
         parts = [
-            part[..., None].expand(-1, -1, *shape[1:]).movedim(1, -1).flatten(0, 2)
+            part.expand(-1, -1, self.means.shape[2]).mT.flatten(0, 1)
             for part in (self.log_weights[..., None], self.means, self.latent + self.noise, self.size)
         ]
-        columns = *parts, levels.to(self.means).expand(shape).flatten()
-        chunks = zip(*(part.split(_QUANTILES_AT_ONCE) for part in columns), strict=True)
-        return torch.cat([self._bisected(*chunk) for chunk in chunks]).view(shape)
+        rows = max(1, _QUANTILES_AT_ONCE // max(len(levels), 1))
+        chunks = zip(*(part.split(rows) for part in parts), strict=True)
+        found = torch.cat([self._bisected(levels.to(self.means), *chunk) for chunk in chunks])
+        return found.view(len(self.means), self.means.shape[2], len(levels))
 
     def _bisected(
-        self, log_weights: Tensor, mean: Tensor, variance: Tensor, size: Tensor, level: Tensor
+        self, levels: Tensor, log_weights: Tensor, mean: Tensor, variance: Tensor, size: Tensor
     ) -> Tensor:
+        """The quantiles of each row at each level, flattened. The other arguments are (rows, components)."""
         # By Markov's inequality, no quantile lies above this.
-        high = Counting(size, self.has_trials).expected(mean + 6 * variance.sqrt()).amax(1) / (1 - level)
-        high = (high.minimum(size[:, 0]) if self.has_trials else high).ceil()
+        largest = CountLikelihood(size, self.has_trials).expected(mean + _REACH * variance.sqrt()).amax(1)
+        high = largest[:, None] / (1 - levels)
+        high = (high.minimum(size[:, :1]) if self.has_trials else high).ceil().flatten()
         low, left = torch.full_like(high, -1), torch.arange(len(high), device=high.device)
         while len(left := left[high[left] - low[left] > (_PRECISION * high[left]).clamp(min=1)]):
-            below, above = low[left], high[left]
+            below, above, row = low[left], high[left], left // len(levels)
             middle = (((below + 2) * (above + 2)).sqrt() - 2).round().clamp(below + 1, above - 1)
-            shares = Counting(size[left], self.has_trials).cdf(middle[:, None], mean[left], variance[left])
-            reached = mixed(log_weights[left], shares) >= level[left]
+            # Neighbouring levels of a row mostly try the same count, so each is worked out only once.
+            is_new = pad((row.diff() != 0) | (middle.diff() != 0), (1, 0), value=True)
+            row = row[is_new]
+            shares = CountLikelihood(size[row], self.has_trials).cdf(
+                middle[is_new, None], mean[row], variance[row]
+            )
+            reached = mixed(log_weights[row], shares)[is_new.cumsum(0) - 1] >= levels[left % len(levels)]
             low[left], high[left] = below.where(reached, middle), middle.where(reached, above)
-        return high + 0.0  # adding turns -0 into 0
+        return high + 0.0  # Adding turns -0 into 0.
 
     def conformal_interval(self, threshold: Tensor) -> tuple[Tensor, Tensor]:
         most = self.size[:, 0] if self.has_trials else self.size.new_tensor(math.inf)
         lower, upper = (Support(0.0, step=1.0).nearest(end) for end in super().conformal_interval(threshold))
         return lower.minimum(most), upper.minimum(most)
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
-        return Counting(self.size[0], self.has_trials).sample(
+        return CountLikelihood(self.size[0], self.has_trials).sample(
             self._base.sample(count, generator, normals), rng
         )
 
@@ -135,7 +143,3 @@ class Counts(Numeric):
         )
         means, latent, noise, size = (change(*part) for part in parts)
         return replace(self, means=means, latent=latent, noise=noise, size=size)
-
-    def exported(self) -> "Counts":
-        moved = self.map_rows(lambda part: part.cpu().double())
-        return replace(moved, log_weights=self.log_weights.cpu().double().log_softmax(1))

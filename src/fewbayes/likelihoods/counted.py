@@ -1,6 +1,6 @@
 """Targets that a method takes as they are, since it has a likelihood for counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -28,12 +28,6 @@ class Events(Target):
     held_out_wording = Regression.held_out_wording
 
     stated: bool = False
-
-    def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor:
-        return torch.tensor(np.asarray(values, float), dtype=dtype)
-
-    def calibrated(self, drawn: Tensor, factor: float, predict: Callable[[], Predictive]) -> Tensor:
-        return drawn
 
     def held_out_scores(self, predictive: Predictive, y: Tensor) -> dict[str, Tensor]:
         assert isinstance(predictive, Numeric)
@@ -68,7 +62,7 @@ class Successes(Events):
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Successes":
-        """The majority decides, so that it is the odd label that is refused."""
+        """Reads the labels as shares or as counts, by their majority, so that the odd one out is refused."""
         return cls(True, bool(np.sum((values > 0) & (values < 1)) > np.sum(values > 1)))
 
     def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor:

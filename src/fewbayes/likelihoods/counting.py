@@ -12,22 +12,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-# Even steps suit these smooth, skewed densities better than Gauss and Hermite's; see the tests of counts.
+MOST_LOG = 40.0  # The log of a mean count is capped here, so that its square stays finite.
+# Densities are summed at these standard scores. Even steps suit their skew better than Gauss-Hermite's.
 _STEPS = np.linspace(-5.5, 5.5, 23)
-_NEWTON_STEPS, _LONGEST_STEP = 12, 3.0
-_THRESHOLD_STEPS = np.linspace(-7, 7, 29)
-_SMOOTHING = 0.6  # of a step; below this a latent's deviation would not blur the steps
+_THRESHOLD_STEPS = np.linspace(-7, 7, 29)  # The log of a gamma variable has a longer tail.
+_SMOOTHING = 0.6  # A latent's deviation must be this share of a step, or the steps would show in the sum.
+_NEWTON_STEPS = 12  # at most, to find the mode
+_LONGEST_STEP = 3.0  # Far from the mode there is little curvature, so a full step would overshoot.
+_LINEAR_SOFTPLUS = 40  # Beyond this, softplus equals its argument in float64.
 
 
 @dataclass(frozen=True)
-class Counting:
+class CountLikelihood:
     """`size` broadcasts against the counts: the trials, or else the negative binomial's shape r."""
 
     size: Tensor
     has_trials: bool
 
     def _form(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """b, and the constant."""
+        """The b of the form above, and the constant by which v is less than u."""
         return (
             (self.size - y, torch.zeros_like(y)) if self.has_trials else (self.size + 0 * y, self.size.log())
         )
@@ -36,7 +39,7 @@ class Counting:
         return (y >= 0) & (self._form(y)[0] >= 0)
 
     def rough(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The latent value that a count suggests, and its variance."""
+        """The latent value that a count suggests, and its variance. Adding ½ keeps a zero finite."""
         rest, _ = self._form(y)
         own, rest = y.clamp(min=0) + 0.5, rest.clamp(min=0) + 0.5 * self.has_trials
         return (own / rest if self.has_trials else own).log(), 1 / own + 1 / rest
@@ -50,9 +53,9 @@ class Counting:
     def tilted(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For a Gaussian u: the log probability of `y`, and the mean and variance of u given it."""
         possible, y = self.is_possible(y), y.where(self.is_possible(y), 0)
-        (rest, shift), (guess, doubt) = self._form(y), self.rough(y)
+        (rest, shift), (guess, of_guess) = self._form(y), self.rough(y)
         prior, total = mean - shift, y + rest
-        mode = prior.lerp((guess - shift).expand_as(prior), variance / (variance + doubt))
+        mode = prior.lerp((guess - shift).expand_as(prior), variance / (variance + of_guess))
         for _ in range(_NEWTON_STEPS):
             chance = mode.sigmoid()
             curvature = total * chance * (1 - chance) + 1 / variance
@@ -63,7 +66,7 @@ class Counting:
         spacing = curvature.rsqrt()
         offsets = spacing[..., None] * mean.new_tensor(_STEPS)
         nodes = mode[..., None] + offsets
-        logs = y[..., None] * nodes - total[..., None] * softplus(nodes, threshold=40)
+        logs = y[..., None] * nodes - total[..., None] * softplus(nodes, threshold=_LINEAR_SOFTPLUS)
         logs = logs - (nodes - prior[..., None]).square() / (2 * variance[..., None])
         ways = (total + self.has_trials).lgamma() - (rest + self.has_trials).lgamma() - (y + 1).lgamma()
         width = spacing * (_STEPS[1] - _STEPS[0]) / (2 * math.pi * variance).sqrt()
@@ -73,13 +76,13 @@ class Counting:
         return log_prob, shift + mode + moved, (weights * (offsets - moved[..., None]).square()).sum(-1)
 
     def cdf(self, k: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        """Of whole numbers `k`, for a Gaussian u. The threshold's density is summed in even steps."""
+        """The chance of at most the whole number `k`, for a Gaussian u, by a sum over the threshold."""
         rest, shift = self._form(k)
         own, other = (k + 1).clamp(min=1)[..., None], rest.clamp(min=1e-3)[..., None]
         centre, spread = (each[..., None] for each in self.threshold(k.clamp(min=0)))
         nodes = centre + spread.sqrt() * mean.new_tensor(_THRESHOLD_STEPS)
         ratio = nodes - shift[..., None]
-        weights = (own * ratio - (own + other) * softplus(ratio, threshold=40)).softmax(-1)
+        weights = (own * ratio - (own + other) * softplus(ratio, threshold=_LINEAR_SOFTPLUS)).softmax(-1)
         # What is added to a narrow latent's variance is taken from the threshold's.
         least = spread * (_SMOOTHING * (_THRESHOLD_STEPS[1] - _THRESHOLD_STEPS[0])) ** 2
         blurred = variance[..., None].maximum(least)
@@ -98,9 +101,5 @@ class Counting:
         size = self.size.expand_as(u).numpy()
         if self.has_trials:
             return torch.from_numpy(rng.binomial(size.round().astype(np.int64), u.sigmoid().numpy())).to(u)
-        return torch.from_numpy(
-            rng.poisson(rng.gamma(size, self.expected(u).numpy() / size).clip(0, 1e18))
-        ).to(u)
-
-
-MOST_LOG = 40.0  # of a mean count, which stays finite when squared
+        rates = rng.gamma(size, self.expected(u).numpy() / size).clip(0, 1e18)  # A count must fit in 64 bits.
+        return torch.from_numpy(rng.poisson(rates)).to(u)

@@ -16,7 +16,7 @@ class Discretised(NumericDistribution):
     @property
     @abstractmethod
     def epistemic_share(self) -> Tensor:
-        """Of each row's variance."""
+        """The share of each row's variance that more labels could remove."""
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:

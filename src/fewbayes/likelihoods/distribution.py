@@ -1,14 +1,12 @@
 """A target under the user's own likelihood, predicted by mixtures of that family."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -18,9 +16,12 @@ from fewbayes.likelihoods import torch_family
 from fewbayes.likelihoods.base import Numeric, Predictive, Target, mixed
 from fewbayes.likelihoods.torch_family import LikelihoodFunction, shape_of, unvalidated
 
+# A bracket widens fourfold at most so many times. It is then halved to 2⁻⁴⁰, or 10⁻¹², of its width.
+_MOST_WIDENINGS, _BISECTIONS = 100, 40
+
 
 def log_density(distribution: Distribution, y: Tensor) -> Tensor:
-    """Of the shape of `y`. Elements that have a joint density share it equally."""
+    """The log density, in the shape of `y`. Elements that have a joint density share it equally."""
     joint = distribution.log_prob(y.reshape(shape_of(distribution)))
     together = math.prod(distribution.event_shape)
     return (joint / together)[..., None].expand(*joint.shape, together).reshape(y.shape)
@@ -92,7 +93,7 @@ class FamilyMixture(Numeric):
         return torch_family.cdf_of(self._components)
 
     def _cdf(self, values: Tensor) -> Tensor:
-        """Of values (tasks, rows, *target_shape, some)."""
+        """The distribution function at `values` (tasks, rows, *target_shape, some)."""
         each = values[:, None].expand(*self._shape, -1).movedim(-1, 0)
         with unvalidated():
             shares = self._cdf_of_components(each.reshape(len(each), *shape_of(self._components)))
@@ -106,16 +107,16 @@ class FamilyMixture(Numeric):
 
     @torch.no_grad()
     def quantile(self, levels: Tensor) -> Tensor:
-        """By bisection, in a bracket that first widens until it holds each level."""
+        """Finds them by bisection, in a bracket that first widens until it holds each level."""
         centre = self.mean[..., None].expand(*self.mean.shape, len(levels))
         reach = self.std.nan_to_num(1, 1).clamp(min=1e-30)[..., None].expand_as(centre)
-        for _ in range(100):
+        for _ in range(_MOST_WIDENINGS):
             holds = (self._cdf(centre - reach) < levels) & (self._cdf(centre + reach) >= levels)
             if holds.all():
                 break
             reach = torch.where(holds, reach, 4 * reach)
         low, high, whole = centre - reach, centre + reach, torch_family.is_discrete(self._components)
-        for _ in range(40):
+        for _ in range(_BISECTIONS):
             if whole and (high - low < 0.5).all():
                 break
             middle = (low + high) / 2
@@ -140,26 +141,16 @@ class FamilyMixture(Numeric):
     def map_rows(self, change: Callable[..., Tensor], *others: "FamilyMixture") -> "FamilyMixture":
         return replace(self, outputs=change(self.outputs, *(other.outputs for other in others)))
 
-    def exported(self) -> "FamilyMixture":
-        moved = self.map_rows(lambda part: part.cpu().double())
-        return replace(moved, log_weights=self.log_weights.cpu().double().log_softmax(1))
-
 
 @dataclass(frozen=True)
 class AsGiven(Target):
-    """Neither scaled nor transformed, since the user's likelihood is over the target's own values."""
+    """A target that is neither scaled nor warped, since the user's likelihood is over its own values."""
 
     kind = "as-given"
     coded_as = "regression"
     held_out_wording = (
         "mean absolute error {error:.3g}, 90% intervals (your likelihood's own) cover {covered:.0%}"
     )
-
-    def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor:
-        return torch.tensor(np.asarray(values, float), dtype=dtype)
-
-    def calibrated(self, drawn: Tensor, factor: float, predict: Callable[[], Predictive]) -> Tensor:
-        return drawn
 
     def held_out_scores(self, predictive: Predictive, y: Tensor) -> dict[str, Tensor]:
         assert isinstance(predictive, Numeric)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +12,35 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.core.batches import aligned
-from fewbayes.likelihoods.base import Distribution, Normals, Numeric, Predictive, Target, equal_weights, mixed
-from fewbayes.metrics import crps_by_row
+from fewbayes.likelihoods.base import (
+    CorrelatedNormals,
+    Distribution,
+    Numeric,
+    Predictive,
+    Target,
+    equal_weights,
+    mixed,
+)
+from fewbayes.metrics import Floats, crps_by_row
 
-# Central intervals whose coverage the widening is fitted to, with the commonest counted most.
+# The widening is fitted to the coverage of these central intervals. The one that is most used counts most.
 _LEVELS, _LEVEL_WEIGHTS = (0.8, 0.9, 0.95), (0.25, 0.5, 0.25)
+_PINBALL_SHARPNESS = 30  # The loss's corner is rounded over about 3% of a width, so that it has a gradient.
+_STRETCH_LIMITS = 1e-3, 1e3  # These keep the loss finite for a label on the mean, or far from it.
+_MOST_NEWTON_STEPS = 100  # Even plain bisection would reach float64's precision in fewer.
+_CONSTANT_SPREAD = 1e-4  # A target that never varied is given this share of its value as its spread.
+
+
+@cache
+def _hermite(count: int) -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, weights / weights.sum()
 
 
 def normal_nodes(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Gauss and Hermite's nodes for a standard normal, and weights that add up to 1."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
-    return like.new_tensor(nodes), like.new_tensor(weights / weights.sum())
+    """The Gauss-Hermite nodes for a standard normal, and weights that add up to 1."""
+    nodes, weights = _hermite(count)
+    return like.new_tensor(nodes), like.new_tensor(weights)
 
 
 @dataclass(frozen=True)
@@ -67,12 +85,12 @@ class Gaussians(Numeric):
         return self.cdf(y)
 
     def quantile(self, levels: Tensor) -> Tensor:
-        """By Newton's method inside a shrinking bracket."""
+        """Finds them by Newton's method, inside a shrinking bracket."""
         means, scales, z = self.means[..., None], self.scales[..., None], torch.special.ndtri(levels)
         each = means + scales * z
         low, high, guess = each.amin(1), each.amax(1), mixed(self.log_weights, each)
         tolerance = torch.finfo(guess.dtype).eps ** 0.75
-        for _ in range(100):
+        for _ in range(_MOST_NEWTON_STEPS):
             standard = (guess[:, None] - means) / scales
             excess = mixed(self.log_weights, torch.special.ndtr(standard)) - levels
             settled = excess.abs() <= tolerance * torch.minimum(levels, 1 - levels).sqrt()
@@ -97,11 +115,13 @@ class Gaussians(Numeric):
         reach = self.quantile(torch.cat([1 - levels, 1 + levels]) / 2) - self.mean[..., None]
         below, above = reach.chunk(2, dim=-1)
         error = (y - self.mean)[..., None]
-        needed = (error / torch.where(error < 0, below, above)).abs().nan_to_num(1).clamp(1e-3, 1e3).log()
+        needed = (
+            (error / torch.where(error < 0, below, above)).abs().nan_to_num(1).clamp(*_STRETCH_LIMITS).log()
+        )
 
         def loss(factor: Tensor) -> Tensor:
             gap = needed - aligned(factor.log(), needed)
-            pinball = torch.nn.functional.softplus(gap, beta=30) - (1 - levels.to(gap)) * gap
+            pinball = torch.nn.functional.softplus(gap, beta=_PINBALL_SHARPNESS) - (1 - levels.to(gap)) * gap
             return pinball @ gap.new_tensor(_LEVEL_WEIGHTS)
 
         return loss
@@ -119,11 +139,13 @@ class Gaussians(Numeric):
         tasks = zip(*(part.numpy() for part in parts), strict=True)
         return torch.from_numpy(np.stack([crps_by_row(*task) for task in tasks]))
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         if normals is None:
             picked = self.pick_components(count, generator)
             return torch.normal(self.means[0, picked], self.scales[0, picked], generator=generator)
-        # In order of their width, so that tasks whose scores agree are wide together.
+        # Components are ordered by width, so that tasks with the same score are wide together.
         order = self.scales[0].flatten(1).mean(1).argsort(stable=True)
         reached = self.log_weights[0, order].exp().cumsum(0)[:-1]
         picked = order[torch.searchsorted(reached, torch.special.ndtr(normals.width))]
@@ -138,10 +160,6 @@ class Gaussians(Numeric):
     def map_rows(self, change: Callable[..., Tensor], *others: "Gaussians") -> "Gaussians":
         parts = zip(*((each.means, each.latent, each.noise) for each in (self, *others)), strict=True)
         return Gaussians(self.log_weights, *(change(*part) for part in parts))
-
-    def exported(self) -> "Gaussians":
-        moved = self.map_rows(lambda part: part.cpu().double())
-        return replace(moved, log_weights=self.log_weights.cpu().double().log_softmax(1))
 
     def rescaled(self, centre: float, scale: float) -> "Gaussians":
         """The distribution of centre + scale·y."""
@@ -163,10 +181,10 @@ class Regression(Target):
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
-        """Standardises. A target that never varied is expected to stay put; two rows show no such thing."""
+        """Standardises the target. One that never varied in three rows or more is expected to stay put."""
         centre, spread = float(values.mean(dtype=float)), float(values.std(dtype=float))
         if spread <= 1e-13 * abs(centre):
-            spread = (1e-4 if len(values) > 2 else 1.0) * (abs(centre) or 1.0)
+            spread = (_CONSTANT_SPREAD if len(values) > 2 else 1.0) * (abs(centre) or 1.0)
         return cls(centre, spread)
 
     @classmethod

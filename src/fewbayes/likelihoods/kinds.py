@@ -52,7 +52,7 @@ def candidates(values: NDArray[Any], kind: str | None, bounds: tuple[float, floa
 
 def target_from_json(saved: Mapping[str, Any]) -> Target:
     fields = dict(saved)
-    # No user names the last three.
+    # Users cannot ask for the last three by name, so they are not in `KINDS`.
     stored: dict[str, type[Target]] = KINDS | {
         AsGiven.kind: AsGiven,
         "events": Events,

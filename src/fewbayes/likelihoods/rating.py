@@ -5,17 +5,20 @@ from typing import Self
 
 from fewbayes.likelihoods.bounded import STRAIGHT, Bounded, is_piled_at_top
 from fewbayes.likelihoods.support import Support, is_whole
-from fewbayes.likelihoods.warped import FEWEST_TO_TELL, Floats
+from fewbayes.likelihoods.warped import FEWEST_TO_TELL
+from fewbayes.metrics import Floats
 
-_LONGEST = 10
-_USUAL_TOPS = (5.0, 7.0, 10.0)
+_LONGEST = 10  # Whole numbers that span more than a scale from 0 to 10 are not taken for a rating.
+_USUAL_TOPS = (5.0, 7.0, 10.0)  # of the common scales
+_MARGINS = STRAIGHT, 0.1  # Two are enough to try, since the cuts can make up for a poor warp.
+# The highest label is believed to be the scale's end once there are so many labels, or so many equal to it.
 _ENOUGH_TO_SEE_BOTH_ENDS, _ENOUGH_AT_AN_END = 60, 12
 
 
 @dataclass(frozen=True)
 class Rating(Bounded):
     kind = "rating"
-    precedence = 0.15  # the cuts, which the competition does not see, gain much
+    precedence = 0.15  # The cuts gain much, and are set only after the kinds have been compared.
 
     @classmethod
     def candidates(cls, values: Floats, bounds: tuple[float, float] | None, stated: bool) -> list[Self]:
@@ -24,7 +27,7 @@ class Rating(Bounded):
         if not stated and not _look_rated(values, bounds):
             return []
         support = Support(*(bounds or _ends(values)), step=1.0)
-        return cls._with_margins(values, support, (STRAIGHT, 0.1), stated or bounds is not None)
+        return cls._with_margins(values, support, _MARGINS, stated or bounds is not None)
 
 
 def _look_rated(values: Floats, bounds: tuple[float, float] | None) -> bool:
@@ -37,11 +40,11 @@ def _look_rated(values: Floats, bounds: tuple[float, float] | None) -> bool:
         return False
     # Small counts thin out towards their highest value, and include zeros.
     is_piled = is_piled_at_top(values) and (low != 0 or len(values) >= _ENOUGH_TO_SEE_BOTH_ENDS)
-    return bool(is_piled or (low > 0 and high <= 5))
+    return bool(is_piled or (low > 0 and high <= _USUAL_TOPS[0]))
 
 
 def _ends(values: Floats) -> tuple[float, float]:
-    """Those seen, or those of a usual scale where the labels may not have reached them."""
+    """The ends that were seen, or those of a common scale if the labels may not have reached them."""
     low, high = float(values.min()), float(values.max())
     if low < 0:
         return min(low, -high), max(high, -low)

@@ -7,12 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fewbayes.likelihoods.base import Normals, NumericDistribution
+from fewbayes.likelihoods.base import CorrelatedNormals, NumericDistribution
 from fewbayes.likelihoods.discretised import Discretised
 from fewbayes.likelihoods.support import Support
 
-_GRID = torch.linspace(-6, 6, 61, dtype=torch.float64)  # standard deviations at which moments are summed
-_TINY = 1e-300
+# Moments are summed at these standard scores, which leave out two parts in a billion.
+_GRID = torch.linspace(-6, 6, 61, dtype=torch.float64)
+_TINY = 1e-300  # This is near the least normal float64, and keeps logarithms and ratios finite.
 
 
 def _same(values: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class Restricted(Discretised):
 
     def atoms(self) -> tuple[Tensor, Tensor]:
         centre, spread, (_, high) = self.base.mean, self.base.std, self.support.ends
-        # Point by point and in place, since each of these tensors is sixty times the size of the rows.
+        # This works point by point and in place, since each of these tensors is sixty times the rows' size.
         tops, below = (centre.new_empty(*centre.shape, len(_GRID)) for _ in range(2))
         for at, score in enumerate(_GRID.tolist()):
             tops[..., at] = top = self._possible(centre + spread * score)
@@ -80,7 +81,9 @@ class Restricted(Discretised):
     def is_finite(self) -> bool:
         return self.base.is_finite
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         return self._possible(self.base.sample(count, generator, normals))
 
     def nonconformity(self, y: Tensor) -> Tensor:

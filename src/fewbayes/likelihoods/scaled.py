@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fewbayes.likelihoods.base import Distribution, Normals, NumericDistribution
+from fewbayes.likelihoods.base import CorrelatedNormals, Distribution, NumericDistribution
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class Scaled(NumericDistribution):
     def log_prob(self, y: Tensor) -> Tensor:
         return self.base.log_prob(self._unscaled(y)) - self.units.log() * (not self.is_whole)
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         return self.base.sample(count, generator, normals) * self.units[0]
 
     def nonconformity(self, y: Tensor) -> Tensor:

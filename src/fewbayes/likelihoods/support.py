@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Support:
-    """None is an open end. With a `step`, only its multiples occur."""
+    """An end of None is open. With a `step`, only its multiples occur."""
 
     low: float | None = None
     high: float | None = None
@@ -22,7 +22,7 @@ class Support:
 
     def nearest(self, values: Tensor) -> Tensor:
         rounded = (values / self.step).round() * self.step if self.step else values
-        return rounded.clamp(*self.ends) + 0.0  # adding turns -0 into 0
+        return rounded.clamp(*self.ends) + 0.0  # Adding turns -0 into 0.
 
     def upper_edge(self, values: Tensor) -> Tensor:
         """The largest number whose nearest possible value is at most each of `values`."""
@@ -40,7 +40,7 @@ class Support:
         return (values < low) | (values > high) | self._off_step(values)
 
     def including(self, values: NDArray[np.float64]) -> "Support":
-        """Without each restriction that some of `values` break."""
+        """The support without any restriction that some of `values` break."""
         low, high = self.ends
         return Support(
             None if (values < low).any() else self.low,

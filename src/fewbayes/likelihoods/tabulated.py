@@ -7,10 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fewbayes.likelihoods.base import Normals
+from fewbayes.likelihoods.base import CorrelatedNormals
 from fewbayes.likelihoods.discretised import Discretised
 
-_ATOMS = 161
+_ATOMS = 161  # Moments are summed at so many scores, which is five for each gap between a forecast's knots.
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class Tabulated(Discretised):
         values = self.at_scores(scores)
         return values, (-0.5 * scores.square()).softmax(0).expand_as(values)
 
-    def sample(self, count: int, generator: torch.Generator, normals: Normals | None = None) -> Tensor:
+    def sample(
+        self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None
+    ) -> Tensor:
         shape = count, self.quantiles.shape[1]
         scores = (
             torch.randn(shape, generator=generator, dtype=torch.float64)

@@ -17,9 +17,9 @@ from torch.distributions import Distribution
 from fewbayes.core.randomness import seeded_globally
 
 LikelihoodFunction = Callable[[Tensor], Distribution]  # from a network's outputs (rows, ...)
-DRAWS = 2000
+DRAWS = 2000  # These estimate a probability with a standard error of about 0.01 at most.
 
-# The name in scipy.stats, and its arguments.
+# For each family, this gives its name in scipy.stats and its arguments there.
 _IN_SCIPY: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
     families.Bernoulli: ("bernoulli", lambda d: (d.probs,)),
     families.Beta: ("beta", lambda d: (d.concentration1, d.concentration0)),
@@ -35,8 +35,8 @@ _IN_SCIPY: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
 def unvalidated() -> Iterator[None]:
     """Padding and a diverged task must give NaN in their own rows, not an error for the whole batch."""
     validated = True
-    with suppress(ValueError):
-        families.Exponential(torch.tensor(-1.0, device="cpu"))  # the only public way to read the default
+    with suppress(ValueError):  # This is the only public way to read the default.
+        families.Exponential(torch.tensor(-1.0, device="cpu"))
         validated = False
     Distribution.set_default_validate_args(False)
     try:
@@ -50,7 +50,7 @@ def shape_of(distribution: Distribution) -> tuple[int, ...]:
 
 
 def marginals(distribution: Distribution) -> Distribution:
-    """Of each element, where they are of a known family."""
+    """The distribution of each element, where that is of a known family."""
     if isinstance(distribution, families.Independent):
         return marginals(distribution.base_dist)
     if isinstance(distribution, families.MultivariateNormal | families.LowRankMultivariateNormal):
@@ -62,7 +62,7 @@ def marginals(distribution: Distribution) -> Distribution:
 
 
 def moments(distribution: Distribution) -> tuple[Tensor, Tensor]:
-    """The mean and the variance. Where tails are too heavy to have them: the mode, and infinity."""
+    """The mean and the variance, or the mode and infinity where the tails are too heavy to have them."""
     if isinstance(distribution, families.Categorical):
         probs = distribution.probs
         values = torch.arange(probs.shape[-1], dtype=probs.dtype, device=probs.device)
@@ -78,10 +78,10 @@ def moments(distribution: Distribution) -> tuple[Tensor, Tensor]:
 
 
 def cdf_of(distribution: Distribution) -> Callable[[Tensor], Tensor]:
-    """For values (some, *the distribution's shape). Call it without validation."""
+    """The distribution function, for values (some, *the distribution's shape). Call it without validation."""
     distribution = marginals(distribution)
     if type(distribution) in _IN_SCIPY:
-        from scipy import stats  # slow to import
+        from scipy import stats  # It is slow to import.
 
         name, arguments_of = _IN_SCIPY[type(distribution)]
         arguments = [torch.as_tensor(each).numpy(force=True) for each in arguments_of(distribution)]
@@ -104,7 +104,7 @@ def cdf_of(distribution: Distribution) -> Callable[[Tensor], Tensor]:
 
 
 def ends_of(distribution: Distribution) -> tuple[Any, Any]:
-    """Of the support: numbers, or tensors of the distribution's shape."""
+    """The ends of the support, as numbers or as tensors of the distribution's shape."""
     support = _support(distribution)
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
@@ -120,7 +120,7 @@ def is_possible(distribution: Distribution, y: Tensor) -> Tensor:
 
 
 def _support(distribution: Distribution) -> Any:
-    with suppress(NotImplementedError):  # a user's own class need not say
+    with suppress(NotImplementedError):  # A user's own class need not state its support.
         return distribution.support or families.constraints.real
     return families.constraints.real
 

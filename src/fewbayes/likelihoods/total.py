@@ -11,6 +11,7 @@ from fewbayes.likelihoods.restricted import Restricted
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.tabulated import Tabulated
 
+# Quantiles are kept at normal scores 0.25 apart. Beyond 3, there are too few draws to estimate them.
 _REACH, _KNOTS = 3.0, 25
 
 
@@ -23,7 +24,7 @@ class Total(Restricted):
     @classmethod
     def of(cls, drawn: Tensor, mean: Tensor, epistemic_share: Tensor, support: Support) -> "Total":
         """`drawn` is (draws, sums), and the other tensors are (sums,)."""
-        # Spread evenly within their steps, whole sums have quantiles that round back to them.
+        # Whole sums are spread evenly within their steps, so that their quantiles round back to them.
         dither = support.step * (torch.linspace(-0.5, 0.5, len(drawn)).to(drawn)[:, None])
         levels = torch.special.ndtr(torch.linspace(-_REACH, _REACH, _KNOTS)).numpy()
         quantiles = torch.from_numpy(np.quantile((drawn + dither).numpy(), levels, axis=0).T)

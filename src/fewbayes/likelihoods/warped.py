@@ -19,10 +19,18 @@ from fewbayes.likelihoods.base import Distribution, HeldOut, Numeric, Predictive
 from fewbayes.likelihoods.gaussian import Regression
 from fewbayes.likelihoods.restricted import Restricted
 from fewbayes.likelihoods.support import Support
+from fewbayes.metrics import Floats
 
-Floats = NDArray[np.float64]
-FEWEST_TO_TELL = 8  # labels, for whole numbers or an upper end to be more than chance
-_COMMON, _FEWEST_ALIKE = 0.04, 12  # the share and number of labels from which a value's frequency is matched
+FEWEST_TO_TELL = 8  # With fewer labels, whole numbers or an upper end could well be chance.
+
+# These govern how the frequencies of common values are matched. They are judgements.
+_COMMON, _FEWEST_ALIKE = 0.04, 12  # A value is common if it has this share and this number of the labels.
+_PRIOR_LABELS, _PRIOR_TASKS = 60, 2  # With only so many of either, a cut moves at most half of the way.
+# Cuts are sought on so many points, up to so many coded units beyond the edges.
+_CUT_REACH, _CUT_GRID = 2, 41
+_LEAST_CUT_GAP = 1e-3  # This keeps the cuts strictly rising, so that their map has an inverse.
+_EDGE_MARGIN = 1e-4  # An end's edge lies so far inside it, so that rounded labels on the end fall outside.
+_FADING = 1.5  # The shift of the cuts fades to nothing over so many coded units beyond them.
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class WarpedTarget(Regression):
     support: Support = field(default_factory=Support)
     stated: bool = False
     typical: float = 0.0  # the median label
-    # Where the edges between common values lie by the warp, and where held-out tasks put them.
+    # These are the edges between common values: where the warp puts them, and where held-out tasks do.
     nominal_cuts: tuple[float, ...] = ()
     cuts: tuple[float, ...] = ()
 
@@ -87,7 +95,7 @@ class WarpedTarget(Regression):
         truth = self.support.nearest(self._value(y.double()))
         levels = predictive.quantile(y.new_tensor([0.05, 0.5, 0.95]).to(predictive.mean)).double()
         low, middle, high = self.support.nearest(self._value_of_coded(levels)).unbind(-1)
-        slack = 1e-5 * self.unit  # coding rounds
+        slack = 1e-5 * self.unit  # Coded labels were rounded to float32.
         return {"error": (truth - middle).abs(), "covered": (low - slack <= truth) & (truth <= high + slack)}
 
     def matching_frequencies(self, values: Floats, tasks: int, held_out: Iterable[HeldOut]) -> Self:
@@ -103,13 +111,14 @@ class WarpedTarget(Regression):
         if not trials:
             return self
         labels = torch.cat([y[mask] for _, y, mask in trials])
-        grid = torch.linspace(float(nominal[0]) - 2, float(nominal[-1]) + 2, 41, dtype=torch.float64)
+        first, last = float(nominal[0]) - _CUT_REACH, float(nominal[-1]) + _CUT_REACH
+        grid = torch.linspace(first, last, _CUT_GRID, dtype=torch.float64)
         expected = sum(_expected_below(each.exported(), mask, grid) for each, _, mask in trials) / len(labels)
         at_nominal = np.interp(nominal, grid, expected)
         observed = (labels[:, None] <= nominal).double().mean(0).numpy()
-        trust = 1 / (1 + 60 / values.size + 2 / tasks)
-        cuts = np.interp(at_nominal + trust * (observed - at_nominal), expected, grid)
-        cuts = np.maximum.accumulate(cuts) + 1e-3 * np.arange(len(cuts))
+        credibility = 1 / (1 + _PRIOR_LABELS / values.size + _PRIOR_TASKS / tasks)
+        cuts = np.interp(at_nominal + credibility * (observed - at_nominal), expected, grid)
+        cuts = np.maximum.accumulate(cuts) + _LEAST_CUT_GAP * np.arange(len(cuts))
         return replace(self, nominal_cuts=tuple(nominal.tolist()), cuts=tuple(cuts.tolist()))
 
     @classmethod
@@ -122,8 +131,8 @@ class WarpedTarget(Regression):
         if self.support.step:
             edges = torch.cat([values - self.support.step / 2, values + self.support.step / 2]).unique()
             return self._coded(edges[(low < edges) & (edges < high)])
-        at_low, at_high = values == low, values == high
-        return torch.cat([self._coded(values[at_low])[-1:] + 1e-4, self._coded(values[at_high])[:1] - 1e-4])
+        lowest, highest = self._coded(values[values == low])[-1:], self._coded(values[values == high])[:1]
+        return torch.cat([lowest + _EDGE_MARGIN, highest - _EDGE_MARGIN])
 
     def _slope(self, value: float) -> float:
         low, high = self.domain
@@ -157,10 +166,10 @@ class WarpedTarget(Regression):
 
 
 def _piecewise(inputs: tuple[float, ...], outputs: tuple[float, ...]) -> Callable[[Tensor], Tensor]:
-    """Through these points, and back to the identity soon after them."""
+    """The piecewise linear map through these points, which returns to the identity soon after them."""
     if not inputs:
         return lambda values: values
-    first, last = min(inputs[0], outputs[0]) - 1.5, max(inputs[-1], outputs[-1]) + 1.5
+    first, last = min(inputs[0], outputs[0]) - _FADING, max(inputs[-1], outputs[-1]) + _FADING
     knots, shifts = [first, *inputs, last], [0, *np.subtract(outputs, inputs), 0]
     return lambda values: values + values.new_tensor(np.interp(values.numpy(force=True), knots, shifts))
 

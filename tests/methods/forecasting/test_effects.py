@@ -6,10 +6,10 @@ from panels import grid
 from scipy.stats import norm
 
 from fewbayes.methods.forecasting import KNOTS, Panel
-from fewbayes.methods.forecasting.effects.calendar import AROUND, Calendar
+from fewbayes.methods.forecasting.effects.calendar import AROUND, CalendarColumns
 from fewbayes.methods.forecasting.effects.fitting import fit_effects
 from fewbayes.methods.forecasting.effects.link import Link
-from fewbayes.methods.forecasting.effects.mixing import mixed
+from fewbayes.methods.forecasting.effects.mixing import mixture_quantiles
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -24,7 +24,7 @@ def test_an_effect_has_the_mean_and_spread_of_generalised_least_squares(is_share
         y = 2 * x + np.linalg.cholesky(covariance) @ rng.normal(size=len(task))
         deviation = (x @ inverse @ x) ** -0.5
         found = fit_effects(
-            Panel(task, time * 1.0, y, x[:, None]), Link(False, 0), np.zeros(0), (), Calendar()
+            Panel(task, time * 1.0, y, x[:, None]), Link(False, 0), np.zeros(0), (), CalendarColumns()
         )
         gaps.append((found.mean[0] - deviation**2 * x @ inverse @ y) / deviation)
         ratios.append(np.linalg.norm(found.root[0]) / deviation)
@@ -34,7 +34,7 @@ def test_an_effect_has_the_mean_and_spread_of_generalised_least_squares(is_share
 
 def test_scenarios_and_a_chance_of_zero_mix_to_the_exact_distribution():
     centres, zero = np.array([10.0, 10, 11, 25]), np.array([0, 0.2, 1])
-    found = mixed(np.tile(centres[:, None] + KNOTS, (3, 1, 1)), zero)
+    found = mixture_quantiles(np.tile(centres[:, None] + KNOTS, (3, 1, 1)), zero)
     levels = zero[:, None] + (1 - zero[:, None]) * norm.cdf(found[..., None] - centres).mean(-1)
     np.testing.assert_allclose(levels, np.maximum(norm.cdf(KNOTS), zero[:, None]), atol=0.025)
     assert not found[2].any()
@@ -51,5 +51,5 @@ def test_scenarios_and_a_chance_of_zero_mix_to_the_exact_distribution():
 )
 def test_good_friday_falls_in_the_step_that_a_date_starts_or_ends(step, dates, counts):
     days = np.array(dates, "datetime64[h]").astype(float) / 24
-    columns = Calendar(step, place="DE", holidays=("Good Friday",)).columns(days)
+    columns = CalendarColumns(step, place="DE", holidays=("Good Friday",)).columns(days)
     assert columns[:, : columns.shape[1] // len(AROUND)].tolist() == counts

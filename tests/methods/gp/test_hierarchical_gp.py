@@ -124,5 +124,5 @@ def test_working_through_tasks_in_parts_changes_nothing(monkeypatch):
         return prior.adapt(clinic().head(3)).predict(clinic()[3:6]).interval(0.9)
 
     whole = predicted()
-    monkeypatch.setattr("fewbayes.methods.gp.adaptation._MOST_NUMBERS", 2**14)
+    monkeypatch.setattr("fewbayes.methods.gp.adaptation._NUMBERS_AT_ONCE", 2**14)
     np.testing.assert_allclose(predicted(), whole, rtol=1e-3)

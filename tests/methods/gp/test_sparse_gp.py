@@ -3,7 +3,7 @@ import torch
 from sklearn.gaussian_process.kernels import RBF, Matern
 from torch.distributions import MultivariateNormal
 
-from fewbayes.methods.gp.kernels import Kernel
+from fewbayes.methods.gp.kernels import StationaryKernel
 from fewbayes.methods.gp.sparse_gp import absorbed, exact_evidence, spread_out
 
 FAMILIES = {"rbf": RBF, "matern32": lambda s: Matern(s, nu=1.5), "matern52": lambda s: Matern(s, nu=2.5)}
@@ -18,7 +18,7 @@ def normal(*shape, seed=0):
 
 
 def kernel_of(family, *scales, variance=1.0):
-    return Kernel(family, doubles(*scales), doubles(variance)[0])
+    return StationaryKernel(family, doubles(*scales), doubles(variance)[0])
 
 
 def log_density(covariance, noise, y):
@@ -34,7 +34,7 @@ def test_kernels_agree_with_scikit_learn_and_have_the_right_gradient_at_equal_ro
     kernel = kernel_of(family, 0.7, 2.0, variance=3.0)
     torch.testing.assert_close(kernel(x, x), 3 * torch.from_numpy(FAMILIES[family]([0.7, 2.0])(x.numpy())))
     leaves = [each.clone().requires_grad_() for each in (x, kernel.scales, kernel.variance)]
-    assert torch.autograd.gradcheck(lambda z, *settings: Kernel(family, *settings)(z, x), leaves)
+    assert torch.autograd.gradcheck(lambda z, *settings: StationaryKernel(family, *settings)(z, x), leaves)
 
 
 @pytest.mark.parametrize(("second_scale", "total"), [(1.0, -2.405074 - 2.148529), (1.5, -5.082867)])
@@ -76,7 +76,7 @@ def test_abandoning_old_rows_lowers_the_bound():
 def test_exact_evidence_has_the_value_and_gradient_of_the_density():
     x, y, logs = normal(12, 2), normal(12, seed=1), normal(4, seed=2).requires_grad_()
     settings = logs.exp()
-    kernel = Kernel("matern32", settings[:2], settings[2])
+    kernel = StationaryKernel("matern32", settings[:2], settings[2])
     found, expected = exact_evidence(kernel, settings[3], x, y), log_density(kernel(x, x), settings[3], y)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(

@@ -52,7 +52,7 @@ def test_a_batch_too_large_to_optimise_on_is_absorbed_whole(monkeypatch):
         StreamingGP(length_scale=0.5, signal=1, noise=0.2, inducing=12),
     )
     whole = fewbayes.adapt(rows, method=method).predict(rows[0])
-    monkeypatch.setattr(streaming_gp, "ROWS_AT_ONCE", 25)
+    monkeypatch.setattr(streaming_gp, "_ROWS_AT_ONCE", 25)
     parts = fewbayes.adapt(rows, method=method)
     assert np.abs(parts.predict(rows[0]).mean - whole.mean).mean() < 0.03
     assert int(parts._belief.state["rows"]) == 40

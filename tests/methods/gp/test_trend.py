@@ -6,7 +6,7 @@ import torch
 from scipy import integrate, special, stats
 
 from fewbayes.likelihoods.count_mixture import Counts
-from fewbayes.likelihoods.counting import Counting
+from fewbayes.likelihoods.counting import CountLikelihood
 from fewbayes.methods.gp import trend_sums
 from fewbayes.methods.gp.basis import Basis, Shape
 from fewbayes.methods.gp.label_noise import beyond
@@ -83,8 +83,8 @@ def moments(likelihood, mean, deviation):
 
 
 FAMILIES = {
-    "events": (Counting(number(4.0), False), lambda u: stats.nbinom(4, 4 / (4 + np.exp(u)))),
-    "successes": (Counting(number(40.0), True), lambda u: stats.binom(40, special.expit(u))),
+    "events": (CountLikelihood(number(4.0), False), lambda u: stats.nbinom(4, 4 / (4 + np.exp(u)))),
+    "successes": (CountLikelihood(number(40.0), True), lambda u: stats.binom(40, special.expit(u))),
 }
 
 

@@ -5,8 +5,9 @@ split into a path that all tasks share, each task's season, its `shocks`, and a 
 model and a `direct` regression forecast. This is done in two views, which `blend` joins and `backtests`
 calibrate.
 
-The constants without another source were chosen by `python benchmarks/competitions.py --sets M1` and
-`python benchmarks/accuracy --set tuning --situations future`.
+A constant with no other reason beside it is a judgement. The named priors and thresholds were tuned together,
+on `benchmarks/tables/competitions.py --sets M1` and on
+`benchmarks/tables/accuracy --set tuning --situations future`.
 """
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast

@@ -1,4 +1,4 @@
-"""The forecaster of bare series: its views, and the blend of them."""
+"""The forecaster of series without other columns: its views, and the blend of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,36 +8,42 @@ import numpy as np
 
 from fewbayes.methods.forecasting.backtests import run_backtests
 from fewbayes.methods.forecasting.blend import Blend, Forecasts
-from fewbayes.methods.forecasting.series import Array, Panel
-from fewbayes.methods.forecasting.view import History, View
+from fewbayes.methods.forecasting.series import LEAST_AHEAD, Panel
+from fewbayes.methods.forecasting.view import LabelledSeries, View
 from fewbayes.methods.forecasting.warp import Warp
 from fewbayes.methods.forecasting.widths import Widths
+from fewbayes.metrics import Floats
+
+# A small value of the target is half this quantile of the sizes of its nonzero labels. Labels of either sign
+# take a high one, since a level near zero then says nothing about how far they move.
+SMALL_QUANTILE, SMALL_QUANTILE_IF_SIGNED = 0.02, 0.9
 
 
 class Quantiles(NamedTuple):
-    values: Array  # (rows, KNOTS)
-    shares: Array  # (own or shared, 3, rows); of the variance, as a `Forecast` has them
+    values: Floats  # (rows, KNOTS)
+    shares: Floats  # (own or shared, 3, rows); of the variance, as a `Forecast` has them
 
 
 @dataclass(frozen=True)
-class Baseline:
+class BaselineForecaster:
     window: int  # how many of a task's last times are looked at
     smallest: float  # a small value of the target, which keeps the size of a task of zeros finite
     views: tuple[View, ...]
     blend: Blend
 
     @classmethod
-    def fit(cls, panel: Panel, warp: Warp, periods: Array, window: int, rng: np.random.Generator) -> Self:
+    def fit(cls, panel: Panel, warp: Warp, periods: Floats, window: int, rng: np.random.Generator) -> Self:
         sizes = abs(panel.y[panel.y != 0])
-        smallest = float(np.quantile(sizes, 0.02 if panel.y.min() >= 0 else 0.9)) / 2 if len(sizes) else 1.0
-        # The views differ in both ways at once. All four combinations gained 0.1%, for twice the time.
+        quantile = SMALL_QUANTILE if panel.y.min() >= 0 else SMALL_QUANTILE_IF_SIGNED
+        smallest = float(np.quantile(sizes, quantile)) / 2 if len(sizes) else 1.0
+        # One view is warped and shares a trend, and the other neither. All four pairings gained only 0.1%.
         kinds = (warp, True), (Warp(), False)
 
         def refit_and_forecast(known: Panel, rows: Panel) -> Forecasts:
-            history = History.of(known, window, smallest)
+            history = LabelledSeries.of(known, window, smallest)
             return _forecasts([view.as_of(history, periods) for view in views], history, rows)
 
-        history = History.of(panel, window, smallest)
+        history = LabelledSeries.of(panel, window, smallest)
         views, steps = zip(*(View.fit(history, *kind, periods, rng) for kind in kinds), strict=True)
         widths = Widths.untested(len(panel.y) - len(history.last), len(np.unique(panel.time)))
         blend = Blend.untested(tuple(view.warp for view in views), widths)
@@ -47,12 +53,12 @@ class Baseline:
         return cls(window, smallest, views, blend.tested(tests) if tests else blend)
 
     def forecast(self, known: Panel, rows: Panel) -> Quantiles:
-        history = History.of(known, self.window, self.smallest)
+        history = LabelledSeries.of(known, self.window, self.smallest)
         return Quantiles(*self.blend.quantiles(_forecasts(self.views, history, rows)))
 
 
-def _forecasts(views: Sequence[View], history: History, rows: Panel) -> Forecasts:
+def _forecasts(views: Sequence[View], history: LabelledSeries, rows: Panel) -> Forecasts:
     last = history.last[rows.task]
-    rows = rows._replace(time=np.maximum(rows.time, last + 1e-3))
+    rows = rows._replace(time=np.maximum(rows.time, last + LEAST_AHEAD))
     moments = [view.forecast(history, rows) for view in views]
     return Forecasts.of(moments, rows.time - last, history.largest[rows.task])

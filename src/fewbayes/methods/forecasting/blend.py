@@ -1,49 +1,50 @@
-"""One distribution from the views. Backtests set its width by steps ahead."""
+"""One distribution from the views. Backtests set its width for each number of steps ahead."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Indices
+from fewbayes.core.episodes import Indices
 from fewbayes.methods.forecasting.view import Moments
 from fewbayes.methods.forecasting.warp import Warp
 from fewbayes.methods.forecasting.widths import Errors, Widths
+from fewbayes.metrics import Floats
 
-WARP_PRIOR = 1.5  # the odds of a warped view
-TEMPERING = 0.1  # of a task's evidence for each view, since an average of views beats the likelier one
+WARP_PRIOR = 1.5  # the prior odds of a warped view against a plain one
+TEMPERING = 0.1  # A task's evidence counts to this power, since an average of views beats the likelier one.
 
 
 class Forecasts(NamedTuple):
-    """Each of `Moments` for every view, with the views first; and two things about each row."""
+    """The `Moments` of all views, stacked, and each row's steps ahead and its task's largest label."""
 
-    centre: Array
-    own: Array
-    shared: Array
-    evidence: Array
-    ahead: Array
-    largest: Array
+    centre: Floats
+    own: Floats
+    shared: Floats
+    evidence: Floats
+    ahead: Floats
+    largest: Floats
 
     @classmethod
-    def of(cls, views: list[Moments], ahead: Array, largest: Array) -> Self:
+    def of(cls, views: list[Moments], ahead: Floats, largest: Floats) -> Self:
         centre, own, shared, evidence = (np.array(each) for each in zip(*views, strict=True))
         return cls(centre, own, shared, evidence, ahead, largest)
 
 
-class Backtests(NamedTuple):
+class BacktestRows(NamedTuple):
     forecasts: Forecasts
-    truth: Array
+    truth: Floats
     origin: Indices
     date: Indices  # one number for each origin and time forecast from it
     task: Indices
-    weight: Array
+    weight: Floats
 
 
 @dataclass(frozen=True)
 class Blend:
     warps: tuple[Warp, ...]  # of each view
     widths: tuple[Widths, ...]
-    weights: Array  # (views,); before a task's own evidence
+    weights: Floats  # (views,); before a task's own evidence
     tempering: float
     checked: float  # the most steps ahead that a backtest went
 
@@ -52,7 +53,7 @@ class Blend:
         weights = np.array([1.0 if warp.is_identity else WARP_PRIOR for warp in warps])
         return cls(warps, (widths,) * len(warps), weights / weights.sum(), TEMPERING, 0.0)
 
-    def tested(self, tests: Backtests) -> Self:
+    def tested(self, tests: BacktestRows) -> Self:
         forecasts, weight = tests.forecasts, tests.weight / tests.weight.sum()
         own_count = _independent(tests.origin * (tests.task.max() + 1) + tests.task)
         shared_count = _independent(tests.origin[np.unique(tests.date, return_index=True)[1]])
@@ -67,7 +68,7 @@ class Blend:
         ]
         return replace(blend, widths=tuple(widths))
 
-    def quantiles(self, forecasts: Forecasts) -> tuple[Array, Array]:
+    def quantiles(self, forecasts: Forecasts) -> tuple[Floats, Floats]:
         """Quantiles (rows, KNOTS), and the variance's shares (own or shared, 3, rows)."""
         centre, ends = self._centre(forecasts), self._ends(forecasts.ahead)
         # The views' spreads are weighed more evenly than their centres.
@@ -78,23 +79,23 @@ class Blend:
             quantiles.append(warp.inverse(warp(centre)[:, None] + widths.quantiles(widened), largest))
             shares.append(widened / widened.sum((0, 1)))
         weights /= weights.sum(0)
-        # Only the first view has a shared trend, and so only it can tell how errors go together.
+        # Only the first view has a shared trend, so only it can tell how errors are correlated.
         return np.einsum("vr,vrk->rk", weights, quantiles), shares[0]
 
-    def _weights(self, forecasts: Forecasts) -> Array:
-        """(views, rows)."""
+    def _weights(self, forecasts: Forecasts) -> Floats:
+        """The views' weights, (views, rows)."""
         evidence = self.tempering * (forecasts.evidence - forecasts.evidence.max(0))
         weights = self.weights[:, None] * np.exp(evidence)
         return weights / weights.sum(0)
 
-    def _centre(self, forecasts: Forecasts) -> Array:
+    def _centre(self, forecasts: Forecasts) -> Floats:
         centres = [
             warp.inverse(each, forecasts.largest)
             for warp, each in zip(self.warps, forecasts.centre, strict=True)
         ]
         return (self._weights(forecasts) * centres).sum(0)
 
-    def _ends(self, ahead: Array) -> Array:
+    def _ends(self, ahead: Floats) -> Floats:
         """Where each row lies between the next step and the furthest, as two weights."""
         furthest = max(self.checked, 2)
         far = np.log(np.clip(ahead, 1, furthest)) / np.log(furthest)

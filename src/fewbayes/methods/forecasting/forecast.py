@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Indices, Mask, starts
+from fewbayes.core.episodes import Indices
+from fewbayes.methods.forecasting.series import Mask, starts
+from fewbayes.metrics import Floats
 
-KNOTS = np.linspace(-4, 4, 33)
+KNOTS = np.linspace(-4, 4, 33)  # Quantiles are kept at these normal scores, which span all but 1 in 15,000.
 
 
 @dataclass(frozen=True)
@@ -16,20 +18,20 @@ class Forecast:
     Each has three rows: an error that lasts (of today's level and slope), one that builds up, and noise.
     """
 
-    quantiles: Array  # (rows, KNOTS)
+    quantiles: Floats  # (rows, KNOTS)
     unchecked: Mask  # further ahead than backtests could check
     misses_year: bool  # whether a yearly season could matter this far ahead, and the history cannot show one
     task: Indices
-    time: Array
-    ahead: Array  # steps after the task's last label
-    own: Array  # (3, rows)
-    shared: Array  # (3, rows)
+    time: Floats
+    ahead: Floats  # steps after the task's last label
+    own: Floats  # (3, rows)
+    shared: Floats  # (3, rows)
 
     @property
-    def epistemic_share(self) -> Array:
+    def epistemic_share(self) -> Floats:
         return self.own[0] + self.shared[0]
 
-    def normal_scores(self, count: int, rng: np.random.Generator) -> Array:
+    def normal_scores(self, count: int, rng: np.random.Generator) -> Floats:
         """Standard normals (count, rows), correlated along a task's steps, and across tasks on a date."""
         if not len(self.task):
             return np.empty((count, 0))
@@ -43,7 +45,7 @@ class Forecast:
         return (np.sqrt(self.own)[:, None] * own + np.sqrt(self.shared)[:, None] * shared).sum(0)
 
 
-def _errors(begins: Mask, ahead: Array, count: int, rng: np.random.Generator) -> Array:
+def _errors(begins: Mask, ahead: Floats, count: int, rng: np.random.Generator) -> Floats:
     """Three sets of standard normals: equal within each run, a scaled random walk, and independent."""
     run, ahead = np.cumsum(begins) - 1, np.maximum(ahead, 1e-9)
     lasting = rng.standard_normal((count, run[-1] + 1))[:, run]

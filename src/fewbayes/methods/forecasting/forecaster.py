@@ -6,25 +6,30 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fewbayes.core.episodes import Indices
 from fewbayes.core.wording import counted, joined
 from fewbayes.likelihoods.support import Support
-from fewbayes.methods.forecasting.baseline import Baseline, Quantiles
+from fewbayes.methods.forecasting.baseline import BaselineForecaster, Quantiles
 from fewbayes.methods.forecasting.clock import UNITS, YEAR, Clock
-from fewbayes.methods.forecasting.effects.calendar import Calendar
+from fewbayes.methods.forecasting.effects.calendar import CalendarColumns
 from fewbayes.methods.forecasting.effects.closures import Closures
 from fewbayes.methods.forecasting.effects.link import Link
-from fewbayes.methods.forecasting.effects.mixing import censored, mixed, with_effects
+from fewbayes.methods.forecasting.effects.mixing import censored, mixture_quantiles, with_effects
 from fewbayes.methods.forecasting.effects.outcomes import outcomes
 from fewbayes.methods.forecasting.effects.trend import Effects
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast
 from fewbayes.methods.forecasting.season import FEWEST_CYCLES
-from fewbayes.methods.forecasting.series import Indices, Panel, starts
+from fewbayes.methods.forecasting.series import Panel, starts
 from fewbayes.methods.forecasting.shocks import since_launch
 from fewbayes.methods.forecasting.warp import Warp
 
-MOST_TASKS, MOST_ROWS = 400, 40_000  # to learn from
-# While it is forecast, each label takes about 4 kB, and each row to forecast about 20 kB.
+# These budgets bound the time of a fit. It learns from a random sample of tasks, and from their latest times.
+FEWEST_TASKS, MOST_TASKS, MOST_ROWS = 10, 400, 40_000
+WINDOW_CYCLES, WINDOW_LIMITS = 5, (400, 2000)  # The window holds so many of the longest cycle, within limits.
+TRAINING_WINDOWS = 1.5  # Training sees more, so that its backtests still have a whole window.
+# These bound memory. While it is forecast, each label takes about 4 kB, and each row to forecast about 20 kB.
 TASKS_AT_ONCE, LABELS_AT_ONCE, ROWS_AT_ONCE = 100, 40_000, 10_000
+FEWEST_STEPS_A_YEAR = 1.9  # A yearly season needs two steps in a year, less rounding.
 
 
 class SeriesTraits(NamedTuple):
@@ -38,39 +43,46 @@ class SeriesTraits(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecaster:
-    """It holds what tasks have in common, and none of their rows."""
+    """What tasks have in common. It holds none of their rows."""
 
     clock: Clock
-    calendar: Calendar
+    calendar: CalendarColumns
     closures: Closures
     effects: Effects | None
-    baseline: Baseline
+    baseline: BaselineForecaster
     floor: float | None  # below which the target cannot lie
     value_step: float  # between the values that it can take, or 0
     misses_year: bool  # whether the history was too short to show a yearly season
 
     @classmethod
-    def fit(cls, panel: Panel, setting: SeriesTraits, seed: int = 0) -> Self:
-        # It loads SciPy, which is slow, and a saved model forecasts without that.
+    def fit(cls, panel: Panel, traits: SeriesTraits, seed: int = 0) -> Self:
+        # This loads SciPy, which is slow, and which a saved model does not need to forecast.
         from fewbayes.methods.forecasting.effects.fitting import fit_effects
 
-        rng, panel, support = np.random.default_rng(seed), panel.in_order(), setting.support
-        clock, columns = Clock.fit(panel, setting.is_date), panel.x.shape[1]
+        rng, panel, support = np.random.default_rng(seed), panel.in_order(), traits.support
+        clock, columns = Clock.fit(panel, traits.is_date), panel.x.shape[1]
         cycles = clock.periods[clock.periods < np.ptp(clock.steps(panel.time))]
-        window = int(np.clip(5 * cycles.max(initial=0), 400, 2000))
-        panel = _affordable_part(since_launch(panel).latest(1.5 * window), rng).filled()
-        misses_year = clock.is_date and clock.step < YEAR / 1.9 and np.ptp(panel.time) < FEWEST_CYCLES * YEAR
-        calendar = Calendar.fit(panel.time, clock.step, setting.holidays) if clock.is_date else Calendar()
+        window = int(np.clip(WINDOW_CYCLES * cycles.max(initial=0), *WINDOW_LIMITS))
+        panel = _affordable_part(since_launch(panel).latest(TRAINING_WINDOWS * window), rng).filled()
+        may_have_year = clock.is_date and clock.step < YEAR / FEWEST_STEPS_A_YEAR
+        misses_year = may_have_year and np.ptp(panel.time) < FEWEST_CYCLES * YEAR
+        calendar = (
+            CalendarColumns.fit(panel.time, clock.step, traits.holidays)
+            if clock.is_date
+            else CalendarColumns()
+        )
         panel = _dated(panel, clock, calendar)
         varies = np.count_nonzero(np.diff(panel.x, axis=0)[~starts(panel.task)[1:]], 0) > 0
         closures = Closures.fit(panel, varies[:columns], calendar.may_close)
         panel = panel.take(~closures.of(panel, panel.take(slice(0))).labels)
         link = Link(Warp.floor_of(panel.y, support.ends[0]) == 0 and support.high is None, support.step)
         effects = (
-            fit_effects(panel, link, clock.periods, setting.categories, calendar) if varies.any() else None
+            fit_effects(panel, link, clock.periods, traits.categories, calendar) if varies.any() else None
         )
         panel = panel._replace(y=effects.of(panel).baseline if effects else panel.y, x=panel.x[:, :0])
-        baseline = Baseline.fit(panel, Warp.suiting(panel.y, *support.ends), clock.periods, window, rng)
+        baseline = BaselineForecaster.fit(
+            panel, Warp.suiting(panel.y, *support.ends), clock.periods, window, rng
+        )
         return cls(clock, calendar, closures, effects, baseline, support.low, support.step, bool(misses_year))
 
     @property
@@ -108,7 +120,7 @@ class Forecaster:
             found = outcomes(self.effects, past, known, rows)
             scenarios, shares = with_effects(bare, found, self.effects.link)
         scenarios = scenarios if self.floor is None else censored(scenarios, self.floor, self.value_step)
-        return Quantiles(mixed(scenarios, closed.chance), shares)
+        return Quantiles(mixture_quantiles(scenarios, closed.chance), shares)
 
     def summary(self) -> list[str]:
         waves = [each.frequencies for view in self.baseline.views for each in (view.path, view.season)]
@@ -132,15 +144,15 @@ class Forecaster:
         return [*lines, f"Their widths were set by backtests up to {counted(steps, 'step')} ahead."]
 
 
-def _dated(panel: Panel, clock: Clock, calendar: Calendar) -> Panel:
-    """With time in steps, and with the calendar's columns after its own."""
+def _dated(panel: Panel, clock: Clock, calendar: CalendarColumns) -> Panel:
+    """The panel with its time in steps, and with the calendar's columns after its own."""
     return panel._replace(time=clock.steps(panel.time), x=np.hstack([panel.x, calendar.columns(panel.time)]))
 
 
 def _affordable_part(panel: Panel, rng: np.random.Generator) -> Panel:
-    """As many tasks, drawn at random, as are worth the time."""
+    """A random sample of the tasks, within the budgets."""
     order = rng.permutation(panel.task[-1] + 1)[:MOST_TASKS]
-    count = max(np.searchsorted(np.cumsum(np.bincount(panel.task)[order]), MOST_ROWS), 10)
+    count = max(np.searchsorted(np.cumsum(np.bincount(panel.task)[order]), MOST_ROWS), FEWEST_TASKS)
     return panel.take(np.isin(panel.task, order[:count])).in_order()
 
 

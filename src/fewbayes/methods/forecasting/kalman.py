@@ -11,32 +11,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array
+from fewbayes.metrics import Floats
 
 
 class Transition(NamedTuple):
-    """Over some gap in time."""
+    """How the state changes over a gap in time."""
 
-    carried: Array  # how many times the slope is added to the level
-    slope_kept: Array
-    noise_kept: Array
-    level_shock: Array  # these four are variances, or a covariance
-    cross_shock: Array
-    slope_shock: Array
-    noise_shock: Array
+    carried: Floats  # how many times the slope is added to the level
+    slope_kept: Floats
+    noise_kept: Floats
+    level_shock: Floats  # these four are variances, or a covariance
+    cross_shock: Floats
+    slope_shock: Floats
+    noise_shock: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
     """Candidate models; each field is (candidates,)."""
 
-    noise: Array  # the variance of a label about the level
-    persistence: Array  # the noise's correlation over one step
-    level: Array  # the variance of the level's shocks in one step
-    slope: Array  # the stationary variance of the slope
-    decay: Array  # the rate at which the slope is forgotten
+    noise: Floats  # the variance of a label about the level
+    persistence: Floats  # the noise's correlation over one step
+    level: Floats  # the variance of the level's shocks in one step
+    slope: Floats  # the stationary variance of the slope
+    decay: Floats  # the rate at which the slope is forgotten
 
-    def over(self, gap: Array) -> Transition:
+    def over(self, gap: Floats) -> Transition:
         faded, noise_kept = self.decay * gap, self.persistence**gap
         lost = -np.expm1(-faded)
         # The closed form cancels for small arguments, where its series is used.
@@ -52,17 +52,17 @@ class Dynamics:
         )
 
 
-class State(NamedTuple):
-    """After the last label; each field is (tasks, candidates)."""
+class FilterState(NamedTuple):
+    """The state after the last label. Each field is (tasks, candidates)."""
 
-    level: Array
-    slope: Array
-    noise: Array
-    level_variance: Array
-    covariance: Array
-    slope_variance: Array
+    level: Floats
+    slope: Floats
+    noise: Floats
+    level_variance: Floats
+    covariance: Floats
+    slope_variance: Floats
 
-    def predict(self, step: Transition) -> tuple[Array, Array, Array, Array]:
+    def predict(self, step: Transition) -> tuple[Floats, Floats, Floats, Floats]:
         """A later label's mean, and its variance from not knowing the state, from shocks, and from noise."""
         mean = self.level + step.carried * self.slope + step.noise_kept * self.noise
         felt = 1 - step.noise_kept
@@ -72,7 +72,7 @@ class State(NamedTuple):
         return mean, unknown, step.level_shock, step.noise_shock
 
 
-def run_filter(dynamics: Dynamics, gaps: Array, values: Array) -> tuple[State, Array, Array]:
+def run_filter(dynamics: Dynamics, gaps: Floats, values: Floats) -> tuple[FilterState, Floats, Floats]:
     """The last state, and the one-step errors and their variances, (length, tasks or 1, candidates).
 
     `values` is (tasks, length), and the level's prior is flat. An entry whose gap is zero must repeat the
@@ -90,17 +90,17 @@ def run_filter(dynamics: Dynamics, gaps: Array, values: Array) -> tuple[State, A
         level += rise + level_gain * error
         slope = slope_kept * slope + slope_gain * error
     return (
-        State(level, slope, labels[-1] - level, *np.broadcast_to(covariance, (3, *level.shape))),
+        FilterState(level, slope, labels[-1] - level, *np.broadcast_to(covariance, (3, *level.shape))),
         errors,
         steps[5],
     )
 
 
-def _shared_gains(dynamics: Dynamics, gaps: Array) -> tuple[Array, Array]:
+def _shared_gains(dynamics: Dynamics, gaps: Floats) -> tuple[Floats, Floats]:
     """Six arrays for each step, and the last state's covariance. Tasks with the same gaps share the work."""
     if (gaps == gaps[0]).all():
         steps = _gains_of_one_calendar(dynamics, gaps[0].tobytes())
-    elif np.isin(gaps, (0, 1)).all():  # whole steps, from unlike starts
+    elif np.isin(gaps, (0, 1)).all():  # The steps are whole, and only the starts differ.
         whole = _gains_of_one_calendar(dynamics, np.r_[0, np.ones(gaps.shape[1] - 1)].tobytes())[:, :, 0]
         places = (gaps.cumsum(1) * gaps).astype(int)
         return whole[:6, places.T], whole[6:, places[:, -1]]
@@ -109,7 +109,7 @@ def _shared_gains(dynamics: Dynamics, gaps: Array) -> tuple[Array, Array]:
     return steps[:6], steps[6:, -1]
 
 
-def _gains(dynamics: Dynamics, gaps: Array) -> Array:
+def _gains(dynamics: Dynamics, gaps: Floats) -> Floats:
     """All that depends on the times alone: for each step, six arrays and then the state's covariance."""
     steps = np.empty((9, gaps.shape[1], len(gaps), len(dynamics.noise)))
     distinct, places = np.unique(gaps, return_inverse=True)
@@ -119,7 +119,7 @@ def _gains(dynamics: Dynamics, gaps: Array) -> Array:
     for at, (place, passed_over) in enumerate(zip(places.T, gaps.T[..., None] == 0, strict=True)):
         step = Transition(*transitions[:, place])
         felt, moved = 1 - step.noise_kept, cross + step.carried * slope
-        # Covariances of the label with the old level and slope, and then with the new.
+        # These are the label's covariances with the old level and slope, and then with the new ones.
         old_level, old_slope = felt * level + step.carried * cross, felt * cross + step.carried * slope
         new_level = old_level + step.carried * old_slope + step.level_shock
         new_slope = step.slope_kept * old_slope + step.cross_shock
@@ -133,5 +133,5 @@ def _gains(dynamics: Dynamics, gaps: Array) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _gains_of_one_calendar(dynamics: Dynamics, gaps: bytes) -> Array:
+def _gains_of_one_calendar(dynamics: Dynamics, gaps: bytes) -> Floats:
     return _gains(dynamics, np.frombuffer(gaps)[None])

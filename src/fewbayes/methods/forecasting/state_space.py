@@ -11,15 +11,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.kalman import Dynamics, State, Transition, run_filter
-from fewbayes.methods.forecasting.series import Array, Indices, Series, log_gamma
+from fewbayes.core.episodes import Indices
+from fewbayes.methods.forecasting.kalman import Dynamics, FilterState, Transition, run_filter
+from fewbayes.methods.forecasting.series import Series, log_gamma
 from fewbayes.methods.forecasting.volatility import Volatility
+from fewbayes.metrics import Floats
 
-WINDOW = 120
-HALF_LIFE, LATEST_HALF_LIFE = 40, 4
-STEADINESS = 3.0
-PRIOR_TASKS = 1
-# Of a change's variance: the slope's share, and the noise's share of the rest. Each has a prior weight.
+WINDOW = 120  # labels that are filtered; at three half-lives, older ones would have little weight
+HALF_LIFE, LATEST_HALF_LIFE = 40, 4  # of a label's weight: in the evidence, and in the present scale
+USUAL_SCALE_WEIGHT = 3.0  # A task's usual scale is worth so many of its latest errors.
+PRIOR_TASKS = 1  # The grid's own prior is worth so many tasks.
+PRIOR_ROUNDS = 40  # of expectation maximisation, each of which is only a small matrix product
+# A change's variance is split into the slope's share, and the noise's share of the rest. These tables give
+# each candidate's prior weight.
 NOISES = {  # by share and persistence
     (0.01, 0): 2.0,
     (0.4, 0): 1.0,
@@ -40,7 +44,7 @@ SLOPES = {  # by share and decay
 }
 
 
-def _grid() -> tuple[Dynamics, Array]:
+def _grid() -> tuple[Dynamics, Floats]:
     """Candidates whose one-step changes all have a variance near 1, and their prior."""
     noise, persistence, slope, decay = np.array(
         [first + second for first, second in product(NOISES, SLOPES)]
@@ -53,20 +57,20 @@ def _grid() -> tuple[Dynamics, Array]:
 GRID, GRID_PRIOR = _grid()
 
 
-class Belief(NamedTuple):
-    """About each task, after its last label."""
+class StatePosterior(NamedTuple):
+    """The posterior of each task, after its last label."""
 
-    state: State
-    weights: Array  # (tasks, candidates)
-    scales: Array  # (tasks, candidates); what the candidates' variances are multiplied by
-    evidence: Array  # (tasks,); the log density of the labels, each weighted by its recency
-    recency: Array  # (tasks, length)
+    state: FilterState
+    weights: Floats  # (tasks, candidates)
+    scales: Floats  # (tasks, candidates); what the candidates' variances are multiplied by
+    evidence: Floats  # (tasks,); the log density of the labels, each weighted by its recency
+    recency: Floats  # (tasks, length)
 
-    def forecast(self, task: Indices, ahead: Array) -> tuple[Array, Array]:
+    def forecast(self, task: Indices, ahead: Floats) -> tuple[Floats, Floats]:
         """The mean (rows,), and the variances (3, rows) of the state, of shocks to come and of noise."""
         distinct, places = np.unique(ahead, return_inverse=True)
         steps = Transition(*(each[places] for each in GRID.over(distinct[:, None])))
-        means, *parts = State(*(each[task] for each in self.state)).predict(steps)
+        means, *parts = FilterState(*(each[task] for each in self.state)).predict(steps)
         weights, scaled = self.weights[task], (self.weights * self.scales)[task]
         mean, variances = np.vecdot(weights, means), np.array([np.vecdot(scaled, part) for part in parts])
         variances[0] += np.vecdot(weights, (means - mean[:, None]) ** 2)
@@ -76,23 +80,23 @@ class Belief(NamedTuple):
 @dataclass(frozen=True)
 class StateSpace:
     volatility: Volatility
-    prior: Array  # (candidates,)
+    prior: Floats  # (candidates,)
     usual_scale_weight: float  # how many of the latest errors a task's usual scale is worth
 
     @classmethod
     def fit(cls, series: Series) -> Self:
-        """Expectation-maximisation of the prior, which one task alone leaves as it is."""
-        unlearnt = cls(Volatility.fit(series), GRID_PRIOR, STEADINESS)
-        likelihood, prior = unlearnt.belief(series).weights / GRID_PRIOR, GRID_PRIOR
+        """Learns the grid's prior by expectation maximisation. One task alone leaves it unchanged."""
+        unlearnt = cls(Volatility.fit(series), GRID_PRIOR, USUAL_SCALE_WEIGHT)
+        likelihood, prior = unlearnt.posterior(series).weights / GRID_PRIOR, GRID_PRIOR
         others = 1 - 1 / len(likelihood)
-        for _ in range(40):
+        for _ in range(PRIOR_ROUNDS):
             counts = prior * ((1 / (likelihood @ prior)) @ likelihood)
             prior = others * counts + PRIOR_TASKS * GRID_PRIOR
             prior /= prior.sum()
         return replace(unlearnt, prior=prior)
 
-    def belief(self, series: Series) -> Belief:
-        """Old labels count for less, and the latest have a further say in the scale."""
+    def posterior(self, series: Series) -> StatePosterior:
+        """Each task's posterior. Old labels count for less, and the latest count extra towards the scale."""
         series, strength = series.last(WINDOW), self.volatility.strength
         gaps, age = series.gaps, np.arange(series.seen.shape[1])[::-1]
         state, errors, variances = run_filter(GRID, gaps, series.values)
@@ -108,4 +112,6 @@ class StateSpace:
         scales = (latest + self.usual_scale_weight * squares / count) / (
             recency[:, 1:].sum(2) + self.usual_scale_weight
         )
-        return Belief(state, weights / total[:, None], scales, logs.max(1) + np.log(total), recency[:, 0])
+        return StatePosterior(
+            state, weights / total[:, None], scales, logs.max(1) + np.log(total), recency[:, 0]
+        )

@@ -13,13 +13,17 @@ from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import State
 from fewbayes.methods.gp import latent_classes
 from fewbayes.methods.gp.label_noise import Labels, log_evidence
+from fewbayes.methods.gp.outliers import Departure, far_level, find_far_labels, places_of
 from fewbayes.methods.gp.process_prior import Process, ProcessPrior, latents_of
 from fewbayes.methods.gp.sites import Sites, rough_sites, settled
-from fewbayes.methods.gp.surprises import Departure, find_surprises, places_of, stray_level
 from fewbayes.methods.gp.task_process import KernelInputs, moments, solver_for
 
-SMALL_TASK = 16  # below this many examples, classes need few Newton steps
-_MOST_NUMBERS = 2**21
+SMALL_TASK = 16  # examples
+# Classes take so many Newton steps. A small task's labels move its logits less, so it needs fewer.
+_STEPS_IF_SMALL, _STEPS_IF_LARGE = 3, 8
+_NUMBERS_AT_ONCE = 2**21  # a memory budget: 16 MB for each float64 tensor of a batch
+_OTHER_FEATURES = 32  # a rough count of the kernel's features that do not grow with the columns
+# A task's scale is integrated out by the three-point Gauss-Hermite rule.
 SCALE_NODES, SCALE_WEIGHTS = (-math.sqrt(3), 0.0, math.sqrt(3)), (1 / 6, 2 / 3, 1 / 6)
 
 
@@ -30,14 +34,14 @@ def labels_of(prior: ProcessPrior, rows: Rows) -> Labels:
 
 
 def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
-    """Tensors are (members, tasks, ...), and `log_shares` weighs the members."""
+    """The state of each task, in tensors of shape (members, tasks, ...). `log_shares` weighs the members."""
     rows = prior.read(examples.x)
-    process = prior.process(rows, prior.trend.at(rows.design, rows.keys))
+    process = prior.process(rows)
     places = places_of(prior.basis, rows.columns.ranked, len(examples.x))
     solver = solver_for(process.points, places, examples.mask)
     log_weights = log_shares.double()[:, None].expand(len(process.mean), len(examples.x))
     if prior.problem.kind == "classification":
-        steps = 3 if examples.x.shape[1] < SMALL_TASK else 8
+        steps = _STEPS_IF_SMALL if examples.x.shape[1] < SMALL_TASK else _STEPS_IF_LARGE
         precision, values = latent_classes.gaussian_observations(
             solver, process.mean, process.points.variance, examples.y, examples.mask, steps
         )
@@ -45,24 +49,20 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
         return solver.inducing._asdict() | {"alpha": alpha, "whitener": whitener, "log_weights": log_weights}
 
     labels, noise = labels_of(prior, examples), prior.noise
-    counting, freedom = (
-        noise.counting(prior.problem, labels.size),
-        noise.degrees_of_freedom[:, None, None, None],
-    )
+    counting = noise.counting(prior.problem, labels.size)
+    freedom = noise.degrees_of_freedom[:, None, None, None]
     sites = rough_sites(process, labels, counting)
-    suspects, departing, departure = find_surprises(solver, process, labels, noise, sites, places)
-    sites = sites._replace(believed=sites.believed & ~suspects[:, None])
-    level = stray_level(
-        process, sites._replace(believed=sites.believed & ~departing[:, None]), noise.far_level_odds
-    )
-    state = {"level": level, **departure._asdict()}
-    process = _with_surprises(process, state, places)
-    solver = solver_for(process.points, places, examples.mask)
+    suspects, departing, departure = find_far_labels(solver, process, labels, noise, sites, places)
+    sites = sites._replace(is_inlier=sites.is_inlier & ~suspects[:, None])
+    ordinary = sites._replace(is_inlier=sites.is_inlier & ~departing[:, None])
+    state = {"level": far_level(process, ordinary, noise.far_level_odds), **departure._asdict()}
+    process = _widened(process, state, places)
+    solver = solver.widened(process.points)
     sites = settled(solver, process, labels, noise, counting, sites)
     precision = sites.precision(process.noise, freedom)
     found = solver.condition(precision, sites.value - process.mean)
-    log_det = found.log_det_ratio - precision.where(sites.believed, 1).log().sum(-1)
-    evidence = log_evidence(found.mahalanobis, log_det, sites.believed.sum(-1), freedom[..., 0])[..., 0]
+    log_det = found.log_det_ratio - precision.where(sites.is_inlier, 1).log().sum(-1)
+    evidence = log_evidence(found.mahalanobis, log_det, sites.is_inlier.sum(-1), freedom[..., 0])[..., 0]
     return (
         state
         | solver.inducing._asdict()
@@ -73,7 +73,7 @@ def adapt(prior: ProcessPrior, examples: Rows, log_shares: Tensor) -> State:
             "log_weights": log_weights + evidence,
             "degrees_of_freedom": (freedom + sites.rows_counted)[..., 0],
             "scale": sites.scale(freedom)[..., 0],
-            "outliers": examples.mask & (sites.believed.double().mean(0)[:, 0] < 0.5),
+            "outliers": examples.mask & (sites.is_inlier.double().mean(0)[:, 0] < 0.5),
         }
     )
 
@@ -83,18 +83,18 @@ def _left_out(sites: Sites, process: Process) -> State:
     return {"left_out": torch.stack(parts)}
 
 
-def _with_surprises(process: Process, state: State, places: Tensor) -> Process:
+def _widened(process: Process, state: State, places: Tensor) -> Process:
     departure = Departure(*(state[name] for name in Departure._fields))
     return departure.added_to(process, places).with_features(state["level"][..., None, None])
 
 
 def process_at(prior: ProcessPrior, state: State, x: Tensor) -> Process:
-    """Before the examples, but with any level or departure that they called for."""
+    """The prior process at `x`, widened by any far level or departure that the examples showed."""
     rows = prior.read(x)
-    process = prior.process(rows, prior.trend.at(rows.design, rows.keys))
+    process = prior.process(rows)
     if prior.problem.kind == "classification":
         return process
-    return _with_surprises(process, state, places_of(prior.basis, rows.columns.ranked, len(x)))
+    return _widened(process, state, places_of(prior.basis, rows.columns.ranked, len(x)))
 
 
 def inducing_points(state: State) -> KernelInputs:
@@ -133,7 +133,7 @@ def _numbers(
     noise: Tensor,
     scale: Tensor,
 ) -> Predictive:
-    """A component for each member, each scale of the task, and usual or wide noise. Wild labels have none."""
+    """A mixture over the members, the task's scale, and usual or wide noise. It leaves outliers out."""
     share, factor = prior.noise.wide_share, prior.noise.wide_factor
     kinds = slice(2 if share else 1)
     of_kinds, factors = (
@@ -155,13 +155,13 @@ def _numbers(
 
 
 def scale_factors(freedom: Tensor, scores: Tensor) -> Tensor:
-    """(..., scores); of an inverse-gamma variance about its scale, taking its logarithm to be Gaussian."""
+    """Factors (..., scores) on an inverse-gamma variance at normal `scores`, taking it to be log-normal."""
     half = freedom[..., None] / 2
     return half * (half.polygamma(1).sqrt() * scores - half.digamma()).exp()
 
 
 def tasks_at_once(prior: ProcessPrior, rows: int) -> int:
-    """Of so many rows each. Every member and latent has copies of their features, and a matrix of them."""
+    """How many tasks of `rows` rows fit in a batch. Each member and latent has a kernel of its own."""
     copies = len(prior.kernel.log_sizes) * latents_of(prior.problem)
-    width = len(prior.basis.term) + 2 * len(prior.basis.varies) + 32
-    return max(1, _MOST_NUMBERS // (copies * max(rows, 1) * (rows + width)))
+    width = len(prior.basis.term) + 2 * len(prior.basis.varies) + _OTHER_FEATURES
+    return max(1, _NUMBERS_AT_ONCE // (copies * max(rows, 1) * (rows + width)))

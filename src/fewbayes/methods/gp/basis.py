@@ -13,13 +13,15 @@ from torch import Tensor
 
 from fewbayes.methods.gp.buffers import Buffers
 
-# A curve is the column's ranks and sine waves on them. With sizes that fall as a power of the frequency, this
-# is a smoothing spline (Wahba 1990). The first few are a term of their own, so that a bend brings no wiggles.
-WAVES, SMOOTH_WAVES = 12, 3
-PER_CURVE = 1 + WAVES + 2  # primitives: the ranks, the waves, and a hinge beyond each end
-OVERTONES = 3
-RANK_PIECES = 6
-_RAW_SHARE = 0.25
+# A curve is the column's ranks plus sine waves on them. With sizes that fall as a power of the frequency,
+# this is a smoothing spline (Wahba 1990). Each wave costs a coefficient, and lets the curve turn once more.
+WAVES = 12
+SMOOTH_WAVES = 3  # These have a scale of their own, so that a simple bend brings no wiggles.
+PER_CURVE = 1 + WAVES + 2  # The primitives are the ranks, the waves, and a hinge beyond each end.
+OVERTONES = 3  # harmonics of a cycle, besides its first
+RANK_PIECES = 6  # Ranks are approximated by so many straight pieces between quantiles.
+_RAW_SHARE = 0.25  # This much of the raw value stays in, so that rows beyond the training range still differ.
+_NARROWEST_PIECE = 0.05  # A narrower piece would stretch near-ties far apart. Columns are standardised.
 
 
 class Shape(IntEnum):
@@ -33,11 +35,11 @@ class Shape(IntEnum):
     PAIR = 5
     BENT_PAIR = 6
     WIGGLY_PAIR = 7
-    DAY = 8  # of the calendar, such as a holiday. Most are idle, which says nothing about other lines
+    DAY = 8  # such as a holiday; most have no effect, so they must not shrink the other lines
 
 
-class Columns(NamedTuple):
-    """Rows as the trend and the kernel take them; each is (..., rows, some)."""
+class BasisColumns(NamedTuple):
+    """Rows as the trend and the kernel take them. Each field is (..., rows, some)."""
 
     raw: Tensor
     ranked: Tensor
@@ -66,23 +68,23 @@ class Basis(Buffers):
         return 1 + PER_CURVE * len(self.curved) + 2 * OVERTONES * len(self.cycles)
 
     def with_ranks_of(self, x: Tensor) -> "Basis":
-        """Each column of `x` (rows, columns) moves towards its ranks, keeping its mean and about its spread.
+        """The basis that moves each column of `x` (rows, columns) towards its ranks, at a similar spread.
 
-        People measure most often where most happens: in the first hour after a dose, or in infancy.
+        Ranks help because people measure most often where most happens, as in the first hour after a dose.
         """
         knots = x.sort(0).values[torch.linspace(0, len(x) - 1, RANK_PIECES + 1).long()].T
         gaps = knots.diff()
-        slopes = torch.where(gaps > 1e-6, 1 / gaps.clamp(min=0.05), 0)
+        slopes = torch.where(gaps > 1e-6, 1 / gaps.clamp(min=_NARROWEST_PIECE), 0)
         ranks = _ranks(x, knots, slopes)
         spread, of_ranks = (each.sub(each.mean(0)).square().mean(0).sqrt() for each in (x, ranks))
         scale = (1 - _RAW_SHARE) * spread / of_ranks.clamp(min=1e-6)
         shift = (1 - _RAW_SHARE) * x.mean(0) - scale * ranks.mean(0)
         return self.replaced(rank_knots=knots, rank_slopes=slopes * scale[:, None], rank_shift=shift)
 
-    def columns(self, features: Tensor, tamed: bool = False) -> Columns:
-        """`tamed` makes a value grow as a logarithm beyond the range that was seen, for a log link."""
+    def columns(self, features: Tensor, log_link: bool = False) -> BasisColumns:
+        """With a `log_link`, values grow as a logarithm beyond the training range, so means stay finite."""
         raw, ends = features[..., self.chosen], self.rank_knots[:, ::RANK_PIECES]
-        if tamed:
+        if log_link:
             inside, reach = raw.clamp(*ends.T), ends.diff()[:, 0].clamp(min=1)
             raw = inside + (raw - inside).sign() * reach * ((raw - inside).abs() / reach).log1p()
         ranked = self._ranked(raw)
@@ -93,31 +95,30 @@ class Basis(Buffers):
             sine, cosine = raw[..., self.cycles, None], raw[..., self.cycles + 1, None]
             angles = torch.atan2(sine, cosine) * torch.arange(2, 2 + OVERTONES, device=raw.device)
             parts.append((torch.cat([angles.sin(), angles.cos()], -1) * sine.hypot(cosine)).flatten(-2))
-        return Columns(raw, ranked, torch.cat([*parts, raw], -1))
+        return BasisColumns(raw, ranked, torch.cat([*parts, raw], -1))
 
-    def design(self, columns: Columns) -> Tensor:
-        """(..., rows, coefficients)."""
+    def design(self, columns: BasisColumns) -> Tensor:
+        """The design matrix, (..., rows, coefficients)."""
         return columns.primitives[..., self.factors[0]] * columns.primitives[..., self.factors[1]]
 
     def _ranked(self, raw: Tensor) -> Tensor:
-        # Some of the raw value stays, so that rows beyond the training range still differ.
         return torch.add(
             _ranks(raw, self.rank_knots, self.rank_slopes) + self.rank_shift, raw, alpha=_RAW_SHARE
         )
 
     def _curves(self, raw: Tensor, ranked: Tensor, ends: Tensor) -> Tensor:
-        """(..., curves, primitives of one)."""
+        """The primitives of each curve, (..., curves, PER_CURVE)."""
         low, high = ends[self.curved].T
         first, last = self._ranked(ends.T)[:, self.curved]
         along = ((ranked - first) / (last - first)).clamp(0, 1)[..., None]
         frequencies = math.pi * torch.arange(1, WAVES + 1).to(raw)
         waves = (along * frequencies).sin() - (1 - frequencies.cos()) / frequencies
         hinges = torch.stack([low - raw, raw - high], -1).clamp(min=0)
-        hinges = hinges.square() / (hinges + (high - low)[:, None])  # a slope changes by degrees
+        hinges = hinges.square() / (hinges + (high - low)[:, None])  # The slope changes gradually.
         return torch.cat([ranked[..., None], math.sqrt(2) * waves, hinges], -1)
 
     def grown(self, moved: Tensor, added: Tensor, siblings: Tensor) -> "Basis":
-        """With further levels of categories. Their columns and coefficients come after all the old ones.
+        """The basis with further levels of categories, whose columns and coefficients come last.
 
         Args:
             moved: Where each old feature now is.
@@ -142,6 +143,7 @@ class Basis(Buffers):
 
 def _ranks(x: Tensor, knots: Tensor, slopes: Tensor) -> Tensor:
     total = torch.zeros_like(x)
-    for piece in range(RANK_PIECES):  # one at a time, since a wide table has no room for all
-        total = total.addcmul(x.clamp(knots[:, piece], knots[:, piece + 1]), slopes[:, piece])
+    # The pieces are added one at a time, since all of them together would not fit for a wide table.
+    for low, high, slope in zip(knots.T, knots.T[1:], slopes.T, strict=False):
+        total = total.addcmul(x.clamp(low, high), slope)
     return total

@@ -21,13 +21,13 @@ from fewbayes.methods.gp.latent_classes import as_logits, drawn_logits
 from fewbayes.methods.gp.process_prior import Process, ProcessPrior
 from fewbayes.methods.gp.task_process import LARGE_TASK, KernelInputs
 
-_FREQUENCIES = 256
+_FREQUENCIES = 256  # of random Fourier features; more would match the kernel better, and take longer
 
 
 def functions(
     prior: ProcessPrior, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
 ) -> Tensor:
-    """As `Model.draw`. A generator's state gives the same functions whichever rows are asked for."""
+    """Implements `Model.draw`. The same generator state gives the same functions at any rows."""
     nodes = torch.multinomial(torch.tensor(SCALE_WEIGHTS), shared.count, True, generator=generator)
     member, process, mean, errors, _ = _drawn(prior, state, x, shared, generator, at_any_rows=True)
     if prior.problem.kind == "classification":
@@ -37,14 +37,14 @@ def functions(
     drawn = mean[:, 0] + errors[:, 0] * scale.sqrt()
     if (counting := prior.noise.counting(prior.problem, prior.problem.size_and_side(x)[0])) is None:
         return drawn
-    # The log of a count's mean has half of its noise's variance added.
+    # The mean of a log-normal is exp(μ + σ²/2), so half of the noise's variance is added behind a log link.
     return counting.expected(drawn + process.noise[member, 0, 0] * scale / 2 * (not counting.has_trials))
 
 
 def jointly(
     prior: ProcessPrior, state: State, x: Tensor, shared: SharedNormals, generator: torch.Generator
 ) -> Tensor:
-    """As `Model.draw_jointly`."""
+    """Implements `Model.draw_jointly`."""
     *_, mean, errors, variance = _drawn(prior, state, x, shared, generator, at_any_rows=False)
     if prior.problem.kind == "classification":
         return drawn_logits(mean, variance, errors)
@@ -59,7 +59,7 @@ def _drawn(
     generator: torch.Generator,
     at_any_rows: bool,
 ) -> tuple[Tensor, Process, Tensor, Tensor, Tensor]:
-    """Each draw's member; the process; and its mean, error and variance, each (draws, latents, rows)."""
+    """Each draw's member, the process, and the draws' means, errors and variances (draws, latents, rows)."""
     member = torch.multinomial(
         state["log_weights"][:, 0].softmax(0).cpu(), shared.count, True, generator=generator
     )
@@ -82,7 +82,7 @@ def _deviations(
     generator: torch.Generator,
     at_any_rows: bool,
 ) -> Tensor:
-    """(latents, rows, count); about one task's posterior mean, at a scale of 1."""
+    """Draws (latents, rows, count) of one task's function less its posterior mean, at a scale of 1."""
     inducing, at = (
         KernelInputs(*(part[member, 0] for part in each)) for each in (inducing_points(state), process.points)
     )
@@ -100,6 +100,7 @@ def _deviations(
     for keys, deviation in zip(both.levels[0].T, both.level_deviation.unbind(-1), strict=True):
         prior = prior + deviation[..., None] * shared.keyed(keys, latents).to(own)
     if at_any_rows or prior.shape[1] >= LARGE_TASK:
+        # The curve is Matérn 3/2 and the drift Matérn 1/2, so their spectra have 3 and 1 degrees of freedom.
         terms = (3, both.smooth_position), (1, both.position[..., -1:])
         for amplitude, (degrees, place) in zip(both.amplitude.split(1, -1), terms, strict=False):
             drawn = waves_at(place[0].float(), degrees, latents * count, _FREQUENCIES, generator)
@@ -114,6 +115,6 @@ def _deviations(
 
 
 def _root(covariance: Tensor) -> Tensor:
-    """The symmetric one, which rounding does not turn."""
+    """The symmetric square root. Unlike the eigenvectors alone, it hardly changes with rounding."""
     variances, axes = torch.linalg.eigh(covariance)
     return (axes * variances.clamp(min=0).sqrt()[..., None, :]) @ axes.mT

@@ -16,24 +16,27 @@ from fewbayes.methods.gp.prior_training import Learnt
 from fewbayes.training.loop import in_parts
 from fewbayes.training.run import Run
 
-_QUERIES, _FEWEST_EPISODES, _MOST_EPISODES = 12, 60, 400  # for each number of examples
+# These budgets trade the precision of the held-out scores against the time of a fit.
+_QUERIES = 12  # in an episode
+_FEWEST_EPISODES, _MOST_EPISODES = 60, 400  # for each number of examples
+_MOST_SHOTS = 10
+_LONG_TASK, _MOST_SHOTS_IF_LONG = 40, 30  # Tasks of more rows than the first are tried with more examples.
 
 
 def trials(learnt: Learnt, tasks: int, groups: Groups, run: Run) -> Iterator[Trial]:
-    """`tasks` is how many the prior rests on, those of earlier fits included."""
-    most = 30 if np.median(groups.sizes) > 40 else min(10, int(groups.sizes.max()) - 1)
-    tried, queries = shots_to_try(*(run.shots or (0, most))), min(_QUERIES, int(groups.sizes.max()))
+    """Predictions of held-out episodes. The prior rests on `tasks` tasks, including those of earlier fits."""
+    longest = int(groups.sizes.max())
+    most = _MOST_SHOTS_IF_LONG if np.median(groups.sizes) > _LONG_TASK else min(_MOST_SHOTS, longest - 1)
+    tried, queries = shots_to_try(*(run.shots or (0, most))), min(_QUERIES, longest)
     for fold, trend in enumerate(learnt.without_fold):
-        own, prior = (
-            groups.take(np.flatnonzero(learnt.fold == fold)),
-            replace(learnt.prior, trend=trend).for_new_tasks(tasks),
-        )
+        own = groups.take(np.flatnonzero(learnt.fold == fold))
+        prior = replace(learnt.prior, trend=trend).for_new_tasks(tasks)
         count = -(-int(np.clip(len(groups), _FEWEST_EPISODES, _MOST_EPISODES)) * len(own) // len(groups))
         rng = numpy_generator(run.seed, Stream.HELD_OUT, fold)
         drawn = _joined([own.draw(rng, count, EpisodeShape((shots, shots), queries)) for shots in tried])
         for support, query, task in in_parts(drawn, tasks_at_once(prior, tried[-1] + queries), "cpu"):
             state = adapt(prior, support, torch.zeros(1))
-            # A limit is no value to score, and nor is a count that cannot be.
+            # Limits and negative counts are not values that a prediction can be scored on.
             is_scored = query.mask & (prior.problem.size_and_side(query.x)[1] == 0)
             is_scored &= (query.y >= 0) | (prior.problem.counting is None)
             episodes = Episodes(support, query._replace(mask=is_scored), task)

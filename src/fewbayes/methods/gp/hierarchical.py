@@ -25,9 +25,10 @@ from fewbayes.methods.gp.trend import Trend
 from fewbayes.training.run import Run
 
 if TYPE_CHECKING:
-    from fewbayes.methods.gp.learning import Result
+    from fewbayes.methods.gp.learning import LearningResult
 
 _PARTS = ("basis", "trend", "kernel", "network", "noise")
+_FEWEST_ROWS_AT_ONCE = 64  # Smaller parts would spend their time on overhead.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +59,12 @@ class HierarchicalGPModel(Model):
 
     @property
     def estimate(self) -> ProcessPrior:
-        """As it was learnt, and is stored."""
+        """The prior as it was learnt and is stored, before any allowance for the fewness of its tasks."""
         return ProcessPrior(self.problem, self.basis, self.trend, self.kernel, self.network, self.noise)
 
     @cached_property
     def prior(self) -> ProcessPrior:
-        """Only for use once training is over."""
+        """The prior for new tasks. It is cached, so it must not be read before training is over."""
         with torch.inference_mode(False):
             return self.estimate.for_new_tasks(int(self.tasks)) if self.tasks else self.estimate
 
@@ -75,12 +76,12 @@ class HierarchicalGPModel(Model):
         return False
 
     def start_from(self, source: Model) -> None:
-        """The fit is too quick to gain by a start, so only the coding of the data is taken over."""
+        """Takes no weights from `source`, since the fit is too quick to gain by them."""
         if not isinstance(source, HierarchicalGPModel):
             super().start_from(source)
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
-        from fewbayes.methods.gp import learning  # it loads SciPy, which predicting does not need
+        from fewbayes.methods.gp import learning  # It loads SciPy, which predicting does not need.
 
         return self._keep(learning.from_tasks(self.problem, tasks, run), run)
 
@@ -96,16 +97,16 @@ class HierarchicalGPModel(Model):
 
         self._keep(learning.from_one_task(self.problem, task, run), run)
 
-    def _keep(self, result: "Result", run: Run) -> list[Trial]:
+    def _keep(self, result: "LearningResult", run: Run) -> list[Trial]:
         for name in _PARTS:
             setattr(self, name, getattr(result.prior, name))
         self.tasks = torch.tensor(result.tasks)
         self.to(run.device)
-        self.outlying_rows = result.wild
+        self.outlying_rows = result.outliers
         return result.trials
 
     def adapt(self, examples: Rows, context: Context) -> State:
-        # So many labels leave the members nothing to differ in, and each would copy the rows.
+        # With so many labels the members would all predict alike, and each would hold a copy of the rows.
         prior = self.estimate if examples.x.shape[1] >= LARGE_TASK else self.prior
         return adaptation.adapt(prior, examples, self.log_shares)
 
@@ -133,7 +134,7 @@ class HierarchicalGPModel(Model):
     def shared_width(self, state: State) -> float:
         if self.problem.kind == "classification" or not self.tasks:
             return 0.0
-        # Of the doubt about a new task's scale, this much is about the usual one; labels then take it away.
+        # This share of the variance of a new task's scale is common to all tasks. Its labels shrink it.
         before, after = (
             float(self.prior.noise.degrees_of_freedom.mean()),
             float(state["degrees_of_freedom"].mean()),
@@ -149,8 +150,10 @@ class HierarchicalGPModel(Model):
         return population.pair_evidence(self.prior)
 
     def tasks_at_once(self, examples: int) -> int:
-        return 1 if examples >= LARGE_TASK else adaptation.tasks_at_once(self.prior, max(examples, 16))
+        if examples >= LARGE_TASK:
+            return 1
+        return adaptation.tasks_at_once(self.prior, max(examples, adaptation.SMALL_TASK))
 
     def rows_at_once(self, state: State) -> int:
-        examples = max(state["alpha"].shape[-1], 16)
-        return max(64, examples * adaptation.tasks_at_once(self.prior, examples))
+        examples = max(state["alpha"].shape[-1], adaptation.SMALL_TASK)
+        return max(_FEWEST_ROWS_AT_ONCE, examples * adaptation.tasks_at_once(self.prior, examples))

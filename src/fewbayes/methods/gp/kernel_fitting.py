@@ -1,6 +1,6 @@
 """The task kernel's parameters, by L-BFGS on the evidence of subsets of each task's rows.
 
-What is unknown of the trend is added to the residuals' scatter, which makes this restricted maximum
+The trend's posterior covariance is added to the residuals' scatter, which makes this restricted maximum
 likelihood by expectation maximisation.
 """
 
@@ -19,17 +19,42 @@ from fewbayes.core.episodes import Groups
 from fewbayes.methods.gp.basis import PER_CURVE, Basis
 from fewbayes.methods.gp.observations import Observations
 from fewbayes.methods.gp.process_prior import ProcessPrior
-from fewbayes.methods.gp.task_kernel import BENDS, PATTERNS, KernelColumns, KernelParts, TaskKernel
+from fewbayes.methods.gp.task_kernel import (
+    MODULATORS,
+    PATTERNS,
+    SIZES,
+    KernelColumns,
+    KernelParts,
+    TaskKernel,
+)
 from fewbayes.methods.gp.task_process import KernelInputs
 
-_SUBSET, _MOST_NUMBERS, _MOST_OF_A_TASK = 14, 60_000, 16
-# The priors' centres, as shares of the residuals' spread; the width of their logarithms; and their degrees of
-# freedom. These and the widths of the loadings are from `python benchmarks/accuracy --set tuning`.
-_GAIN, _CURVE, _NOISE, _DRIFT, _SLOPES, _RATES, _DRIFT_RATE = 0.15, 0.3, 0.7, 0.7, 0.6, 0.6, 0.2
-_WIDTH, _OF_A_COLUMN, _TAILS = 0.8, 0.5, 3.0
-_PATTERN, _DECAY, _BEND = 0.55, 0.75, 0.35  # each pattern's prior is narrower than the last one's
-_TASKS_FOR_HALF = 15  # of those widths. With few tasks the best loadings would trace each one of them.
-_STEPS, _SIMULATED, _MOST_REPEATS = 12, 300, 6
+# The priors below were tuned on `benchmarks/tables/accuracy --set tuning`. These are their centres.
+_GAIN = 0.15  # on the trend
+_CURVE, _NOISE, _DRIFT, _SLOPES = 0.3, 0.7, 0.7, 0.6  # as shares of the residuals' spread within tasks
+_RATES, _DRIFT_RATE = 0.6, 0.2  # inverse length scales, in standardised columns
+# The logarithms have Student-t priors about those centres.
+_LOG_WIDTH = 0.8
+_COLUMN_LOG_WIDTH = 0.5  # of one column's slope or rate, about that of all columns
+_PRIOR_FREEDOM = 3.0
+# The loadings' priors are centred on zero, with these widths.
+_PATTERN_WIDTH, _PATTERN_DECAY = 0.55, 0.75  # of the first pattern, and of each against the one before
+_MODULATOR_WIDTH = 0.35
+_CONSTANT_COLUMN_WIDTH = 0.3  # for a column that is constant within tasks, against one that varies
+_TREND_ON_NOISE, _WAVE_ON_MODULATOR = 2, 0.5  # factors on the modulators' width, for those inputs
+_TASKS_FOR_HALF_WIDTH = 15  # With few tasks, loadings of full width would trace each task.
+
+_START_SPREAD = 0.3  # of the patterns' random start, in prior widths; from zero they would never move
+
+# These budgets trade the precision of the kernel against the time of a fit.
+_SUBSET_ROWS = 14  # A subset's cost grows with the cube of its rows.
+_SIZE_QUANTILE = 0.9  # Subsets are no longer than this quantile of the tasks' sizes, to save on padding.
+_MOST_NUMBERS = 60_000  # in the matrices of all subsets
+_COLUMNS_PER_NUMBER = 4  # So many columns of a row cost about as much as one entry of a matrix.
+_FEWEST_SUBSETS, _MOST_SUBSETS_OF_A_TASK = 8, 16
+_RUN_EVERY = 3  # In a series, every third subset is a run of neighbouring rows.
+_LBFGS_STEPS = 12  # in each round
+_SIMULATED_SUBSETS, _MOST_SIMULATIONS = 300, 6  # for Fisher's information: in all, and of any one subset
 
 
 class Subsets(NamedTuple):
@@ -42,12 +67,13 @@ class Subsets(NamedTuple):
         cls, groups: Groups, latents: int, columns: int, timed: bool, rng: np.random.Generator
     ) -> "Subsets":
         """Rows picked at random from a long series are seldom neighbours, so some subsets are runs."""
-        size = min(_SUBSET, int(np.quantile(groups.sizes, 0.9, method="higher").clip(2)))
-        most = max(8, _MOST_NUMBERS // (size * (size * math.isqrt(latents) + columns // 4)))
-        counts = np.minimum(-(-groups.sizes // size), min(_MOST_OF_A_TASK, -(-most // len(groups))))
+        size = min(_SUBSET_ROWS, int(np.quantile(groups.sizes, _SIZE_QUANTILE, method="higher").clip(2)))
+        cost = size * (size * math.isqrt(latents) + columns // _COLUMNS_PER_NUMBER)
+        most = max(_FEWEST_SUBSETS, _MOST_NUMBERS // cost)
+        counts = np.minimum(-(-groups.sizes // size), min(_MOST_SUBSETS_OF_A_TASK, -(-most // len(groups))))
         tasks = rng.permutation(np.repeat(np.arange(len(groups)), counts))[:most]
         rows, mask = groups.sample(rng, tasks, size)
-        is_run = timed & (groups.sizes[tasks] > size) & (np.arange(len(tasks)) % 3 == 0)
+        is_run = timed & (groups.sizes[tasks] > size) & (np.arange(len(tasks)) % _RUN_EVERY == 0)
         firsts = groups.starts[tasks[is_run]] + rng.integers(groups.sizes[tasks[is_run]] - size + 1)
         rows[is_run] = torch.from_numpy(groups.order[firsts[:, None] + np.arange(size)])
         return cls(rows, mask, torch.from_numpy(counts[tasks] ** -0.5))
@@ -57,7 +83,7 @@ def usual_kernel(basis: Basis, within: Tensor, between: Tensor) -> TaskKernel:
     """The centre of the prior, for residuals with these spreads."""
     columns, root = len(basis.varies), float(basis.varies.sum().clamp(min=1).sqrt())
     # Half of the level's variance starts in a pattern, so that its tie to any slope is learnt at once.
-    loadings = within.new_zeros(1, 3 + len(basis.patterns) + columns, PATTERNS + BENDS)
+    loadings = within.new_zeros(1, 3 + len(basis.patterns) + columns, PATTERNS + MODULATORS)
     loadings[0, 0, 0] = between = between / math.sqrt(2)
     sizes = [between, _GAIN, _CURVE * within, _NOISE * within, _DRIFT * within]
     return TaskKernel(
@@ -70,16 +96,18 @@ def usual_kernel(basis: Basis, within: Tensor, between: Tensor) -> TaskKernel:
 
 
 def _loading_widths(basis: Basis, within: Tensor, between: Tensor, total: Tensor) -> Tensor:
-    """(inputs, patterns + bends), in the order of `KernelColumns.inputs`."""
-    root = basis.varies.sum().clamp(min=1).sqrt()
+    """The prior widths (inputs, patterns + modulators), in the order of `KernelColumns.inputs`."""
+    root, zero = basis.varies.sum().clamp(min=1).sqrt(), 0 * total
     waves = ((basis.patterns - 1) % PER_CURVE).clamp(min=1).to(within)
-    of_columns = torch.where(basis.varies > 0, 1 / root, 0.3 / math.sqrt(max(len(basis.varies), 1)))
-    patterns = torch.cat([torch.stack([between, 0 * total, 0 * total]), within / waves, within * of_columns])
-    bends = torch.cat([torch.stack([0 * total, 2 / total, total * 0 + 1]), 0.5 / waves, of_columns])
-    widths = torch.stack(
-        [_PATTERN * _DECAY**at * patterns for at in range(PATTERNS)] + [_BEND * bends] * BENDS, 1
+    of_constant = _CONSTANT_COLUMN_WIDTH / math.sqrt(max(len(basis.varies), 1))
+    of_columns = torch.where(basis.varies > 0, 1 / root, of_constant)
+    patterns = torch.cat([torch.stack([between, zero, zero]), within / waves, within * of_columns])
+    modulators = torch.cat(
+        [torch.stack([zero, _TREND_ON_NOISE / total, zero + 1]), _WAVE_ON_MODULATOR / waves, of_columns]
     )
-    # The trend may move the noise alone: in a pattern or an amplitude, it would feed back on itself.
+    of_patterns = [_PATTERN_WIDTH * _PATTERN_DECAY**at * patterns for at in range(PATTERNS)]
+    widths = torch.stack(of_patterns + [_MODULATOR_WIDTH * modulators] * MODULATORS, 1)
+    # The trend may modulate only the noise. In a pattern or an amplitude, it would feed back on itself.
     widths[1, PATTERNS] = 0
     return widths
 
@@ -103,25 +131,24 @@ class KernelFitting:
         earlier: float,
         rng: np.random.Generator,
     ) -> "KernelFitting":
-        widths = _loading_widths(basis, *spreads) * tasks / (tasks + _TASKS_FOR_HALF)
-        # Patterns that started at zero would stay there.
-        start = torch.from_numpy(rng.normal(0, 0.3, widths.shape)) * (
-            torch.arange(widths.shape[1]) < PATTERNS
-        )
-        logarithms = widths.new_zeros(5 + 2 + 2 * len(basis.varies) + 1)
+        widths = _loading_widths(basis, *spreads) * tasks / (tasks + _TASKS_FOR_HALF_WIDTH)
+        is_pattern = torch.arange(widths.shape[1]) < PATTERNS
+        start = torch.from_numpy(rng.normal(0, _START_SPREAD, widths.shape)) * is_pattern
+        logarithms = widths.new_zeros(sum(_score_counts(len(basis.varies))))
         return cls(centre, widths, torch.cat([logarithms, start.flatten()]), earlier)
 
     def kernel(self, scores: Tensor) -> TaskKernel:
-        """With a member for each row of `scores`."""
-        centre, columns = self.centre, self.centre.log_slopes.shape[-1]
-        widths = [5, 1, 1, columns, columns + 1, self.widths.numel()]
-        sizes, all_slopes, all_rates, slopes, rates, loadings = scores[:, None].split(widths, -1)
+        """The kernel with one member for each row of `scores`."""
+        centre = self.centre
+        counts = [*_score_counts(centre.log_slopes.shape[-1]), self.widths.numel()]
+        sizes, all_slopes, all_rates, slopes, rates, loadings = scores[:, None].split(counts, -1)
         # Where tasks have their own slopes, their curves likely bend too. The last rate is the drift's.
-        expected_rates = pad(_WIDTH * all_rates + _OF_A_COLUMN * slopes, (0, 1))
+        slopes = _COLUMN_LOG_WIDTH * slopes
+        expected_rates = pad(_LOG_WIDTH * all_rates + slopes, (0, 1))
         return centre.replaced(
-            log_sizes=centre.log_sizes + _WIDTH * sizes,
-            log_slopes=centre.log_slopes + _WIDTH * all_slopes + _OF_A_COLUMN * slopes,
-            log_rates=centre.log_rates + expected_rates + _OF_A_COLUMN * rates,
+            log_sizes=centre.log_sizes + _LOG_WIDTH * sizes,
+            log_slopes=centre.log_slopes + _LOG_WIDTH * all_slopes + slopes,
+            log_rates=centre.log_rates + expected_rates + _COLUMN_LOG_WIDTH * rates,
             loadings=centre.loadings + self.widths * loadings.view(-1, *self.widths.shape),
         )
 
@@ -131,51 +158,49 @@ class KernelFitting:
         x: Tensor,
         subsets: Subsets,
         observations: Observations,
-        loadings: bool,
+        fits_loadings: bool,
         rng: np.random.Generator,
     ) -> tuple[TaskKernel, float]:
-        """Returns the kernel, and minus the log evidence for each row.
+        """A better kernel, and minus the log evidence per row.
 
-        Without `loadings` those stay as they are: they could make room for a slip before it had been found.
+        The loadings should stay fixed until outliers have been looked for, or they would explain those away.
         """
         rows, seen = prior.read(x[subsets.rows]), observations.at(subsets.rows, subsets.mask)
-        trend = prior.trend.at(rows.design, rows.keys)
+        trend = prior.trend_at(rows)
         mean, flat, _ = prior.mean_and_columns(rows, trend)
         columns = KernelColumns(*(part[0].unflatten(0, subsets.rows.shape) for part in flat))
         residual, both = (seen.value - mean[0]) * seen.used, seen.used[..., None] & seen.used[..., None, :]
         shared = KernelInputs(trend.loadings, x[:0], x[:0], rows.keys[:, None], trend.level_deviation)
-        doubt = (trend.loadings @ trend.loadings.mT + shared.of_levels(shared)) * both
-        scatter = residual[..., None] * residual[..., None, :] + doubt
+        scatter = residual[..., None] * residual[..., None, :] + shared.linear(shared) * both
 
         def covariance_under(kernel: TaskKernel) -> Tensor:
             own = KernelParts(*(part[None, :, None] for part in kernel.parts(columns, prior.basis.varies)))
             return seen.covariance(kernel_matrix(own), own.noise[0])
 
         # Earlier tasks are taken to have had rows like these, which scattered as their kernel says.
-        scatter = (scatter + self.earlier * covariance_under(self.centre) * both) / (1 + self.earlier)
+        if self.earlier:
+            scatter = (scatter + self.earlier * covariance_under(self.centre) * both) / (1 + self.earlier)
         weight, start = (1 + self.earlier) * subsets.weight[:, None, None, None], self.scores
-        is_free = (torch.arange(len(start)) < len(start) - self.widths.numel()) | loadings
+        is_free = (torch.arange(len(start)) < len(start) - self.widths.numel()) | fits_loadings
         stretched = self._preconditioner(covariance_under, weight, is_free, rng)
 
         @torch.enable_grad()
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             scores = (start + stretched(torch.from_numpy(values))).requires_grad_()
             covariance = covariance_under(self.kernel(scores[None]))
-            with torch.no_grad():  # the gradient is written out, which is far cheaper than Cholesky's own
+            with torch.no_grad():  # The gradient is written out, which is far cheaper than Cholesky's own.
                 whitener = _whitener(covariance)
                 inverse, log_det = whitener.mT @ whitener, -2 * whitener.diagonal(0, -2, -1).log()
                 loss = (weight * inverse * scatter).sum() + (weight[..., 0] * log_det).sum()
-                loss = (loss + (_TAILS + 1) * (scores.square() / _TAILS).log1p().sum()) / 2
+                loss = (loss + (_PRIOR_FREEDOM + 1) * (scores.square() / _PRIOR_FREEDOM).log1p().sum()) / 2
                 slope = weight * (inverse - inverse @ scatter @ inverse) / 2
-                of_prior = (_TAILS + 1) * scores / (_TAILS + scores.square())
+                of_prior = (_PRIOR_FREEDOM + 1) * scores / (_PRIOR_FREEDOM + scores.square())
             gradient = torch.autograd.grad(covariance, scores, slope)[0] + of_prior
-            return (
-                (float(loss), stretched(gradient).numpy())
-                if (loss + gradient.sum()).isfinite()
-                else (1e30, values)
-            )
+            if not (loss + gradient.sum()).isfinite():
+                return 1e30, values  # A huge loss makes the line search step back.
+            return float(loss), stretched(gradient).numpy()
 
-        options: Any = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-6}
+        options: Any = {"maxiter": _LBFGS_STEPS, "maxfun": 2 * _LBFGS_STEPS, "ftol": 1e-6}
         found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
         self.scores = start + stretched(torch.from_numpy(found.x))
         return self.kernel(self.scores[None]), found.fun / float((weight[:, 0, 0] * subsets.mask).sum())
@@ -194,7 +219,8 @@ class KernelFitting:
         scores = self.scores.repeat(len(weight), 1).requires_grad_()
         with torch.enable_grad():
             covariance = covariance_under(self.kernel(scores))
-        whitener, repeats = _whitener(covariance.detach()), min(_MOST_REPEATS, -(-_SIMULATED // len(weight)))
+        whitener = _whitener(covariance.detach())
+        repeats = min(_MOST_SIMULATIONS, -(-_SIMULATED_SUBSETS // len(weight)))
         inverse, gradients = whitener.mT @ whitener, []
         for _ in range(repeats):
             # All classes get the same normals, so that their order does not matter.
@@ -208,12 +234,17 @@ class KernelFitting:
         return lambda vector: (vector + (change * (axes @ (vector * is_free))) @ axes) * is_free
 
 
+def _score_counts(columns: int) -> list[int]:
+    """How many scores there are for the sizes, all slopes, all rates, each slope, and each rate."""
+    return [SIZES, 1, 1, columns, columns + 1]
+
+
 def _whitener(covariance: Tensor) -> Tensor:
     eye = torch.eye(covariance.shape[-1], dtype=covariance.dtype)
     return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance).L, eye, upper=False)
 
 
 def kernel_matrix(own: KernelParts) -> Tensor:
-    """(tasks, 1, rows, rows); of the first member, without the trend's part."""
+    """The first member's covariance, (tasks, 1, rows, rows), without the trend's part."""
     points = KernelInputs(own.features, own.position, own.amplitude, *[own.features[..., :0]] * 2)
     return points.covariance(points)[0]

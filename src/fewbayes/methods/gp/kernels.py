@@ -6,21 +6,23 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-Family = Literal["matern52", "matern32", "rbf"]
-# Twice the smoothness ν: the degrees of freedom of the Student-t that is a Matérn kernel's spectrum.
+KernelFamily = Literal["matern52", "matern32", "rbf"]
+# A Matérn kernel's spectrum is a Student-t, with twice its smoothness ν as the degrees of freedom.
 _DEGREES = {"matern32": 3, "matern52": 5}
+# Squared distances are capped where the kernel is about e⁻⁴⁰⁰ or less, since underflow is slow.
+_FURTHEST_RBF, _FURTHEST_MATERN = 1000, 5e4
 
 
-class Kernel(NamedTuple):
-    family: Family
+class StationaryKernel(NamedTuple):
+    family: KernelFamily
     scales: Tensor  # (columns,)
     variance: Tensor  # (), of the function at any one point
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """Covariances (rows of a, rows of b)."""
-        centre = a[:1].detach()  # so that large values do not swamp small distances
+        centre = a[:1].detach()  # Centring keeps large values from swamping small distances.
         a, b = (a - centre) / self.scales, (b - centre) / self.scales
-        # ‖a‖² − 2aᵀb + ‖b‖² as one product: passes over the whole matrix are most of the cost.
+        # One product gives ‖a‖² − 2aᵀb + ‖b‖², since passes over the whole matrix are most of the cost.
         left = torch.cat([-2 * a, a.square().sum(1, keepdim=True), a.new_ones(len(a), 1)], 1)
         right = torch.cat([b, b.new_ones(len(b), 1), b.square().sum(1, keepdim=True)], 1)
         return of_squared_distance(left @ right.T, self.variance, self.family)
@@ -50,7 +52,7 @@ def waves_at(x: Tensor, degrees: int | None, count: int, features: int, generato
     return waves / math.sqrt(features)
 
 
-def of_squared_distance(squared: Tensor, variance: Tensor, family: Family) -> Tensor:
+def of_squared_distance(squared: Tensor, variance: Tensor, family: KernelFamily) -> Tensor:
     """The kernel's values, for squared distances of any shape in units of the length scales."""
     return _Profile.apply(squared, variance, family)
 
@@ -59,14 +61,13 @@ class _Profile(torch.autograd.Function):
     """The slope is written out, as that of the square root is infinite at 0."""
 
     @staticmethod
-    def forward(ctx: Any, squared: Tensor, variance: Tensor, family: Family) -> Tensor:
+    def forward(ctx: Any, squared: Tensor, variance: Tensor, family: KernelFamily) -> Tensor:
         log_variance = float(variance.log())
         if family == "rbf":
-            value = squared.clamp(0, 1000).mul_(-0.5).add_(log_variance).exp_()
+            value = squared.clamp(0, _FURTHEST_RBF).mul_(-0.5).add_(log_variance).exp_()
             slope, factor = value, -0.5
         else:
-            # The upper limit keeps far rows from underflowing, which is slow.
-            r = squared.clamp(0, 5e4).sqrt_().mul_(math.sqrt(_DEGREES[family]))
+            r = squared.clamp(0, _FURTHEST_MATERN).sqrt_().mul_(math.sqrt(_DEGREES[family]))
             decay = (log_variance - r).exp_()
             value = torch.addcmul(decay, r, decay)
             slope, factor = decay, -1.5
@@ -78,7 +79,7 @@ class _Profile(torch.autograd.Function):
         return value
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         value, slope, variance = ctx.saved_tensors
-        gradient = gradient.contiguous()
-        return (gradient * slope).mul_(ctx.factor), gradient.flatten().dot(value.flatten()) / variance, None
+        of_variance = gradient.flatten().dot(value.flatten()) / variance if ctx.needs_input_grad[1] else None
+        return (gradient * slope).mul_(ctx.factor), of_variance, None

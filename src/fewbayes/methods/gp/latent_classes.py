@@ -7,44 +7,54 @@ remaining variance, which keeps one or two labels from being over-trusted.
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fewbayes.methods.gp.task_process import Solver
+from fewbayes.likelihoods.gaussian import normal_nodes
+from fewbayes.methods.gp.task_process import TaskSolver
 
-_DAMPING = 0.8
-_LONGEST_STEP = 3.0  # in moderated log odds
-_LONGEST_REACH, _LEAST_PRECISION = 15.0, 1e-5  # looser, since a bound on the step biases a learnt variance
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-_LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum())
-_FEW_CLASSES, _WIDE = 8, 7.0
+_DAMPING = 0.8  # Each step moves the observations only so far, since all labels step at once.
+# A label that was thought impossible has no curvature, so a full Newton step would overshoot.
+_LONGEST_STEP, _LEAST_CURVATURE = 3.0, 1e-3  # The step is in moderated log odds.
+# Training has looser limits, since a limit on the step biases the variances that it learns.
+_LONGEST_TRAINING_STEP, _LEAST_TRAINING_PRECISION = 15.0, 1e-5
+_LEAST_VARIANCE_LEFT = 0.2  # One label leaves at least this share of its latent value's variance.
+
+_NODES = 5  # of the Gauss-Hermite rule; each is a component of the prediction, and so costs memory
+_FEW_CLASSES = 8  # Up to here there are two nodes for each class, whose memory grows as the square.
+_WIDEST_EXPLORED = 7.0  # So few nodes would leave steps in a logit of more variance than this.
+_AXIS_NODE_SQUARED = 3  # The outer nodes of the three-point Gauss-Hermite rule lie at ±√3.
+_LEAD_SHARPNESS = 3  # The leading class is chosen softly, so that predictions do not jump when it changes.
 
 
 def _moderation(variance: Tensor) -> Tensor:
+    """The factor on a Gaussian logit that gives its mean probability, by the probit approximation."""
     return (1 + math.pi / 8 * variance).rsqrt()
+
+
+def _hits(y: Tensor, mean: Tensor) -> Tensor:
+    """1 where a label (tasks, rows) is of a latent's class, as (tasks, latents, rows)."""
+    latents = mean.shape[-2]
+    return (y[:, None] == (torch.arange(latents, device=y.device)[:, None] if latents > 1 else 1)).to(mean)
 
 
 @torch.no_grad()
 def gaussian_observations(
-    solver: Solver, mean: Tensor, variance: Tensor, y: Tensor, mask: Tensor, iterations: int
+    solver: TaskSolver, mean: Tensor, variance: Tensor, y: Tensor, mask: Tensor, iterations: int
 ) -> tuple[Tensor, Tensor]:
     """The precisions and values that stand for the labels `y` (tasks, rows). Gradients hold them fixed.
 
     `mean` and `variance` are the prior's, (..., tasks, latents, rows).
     """
-    latents, mask = mean.shape[-2], mask[:, None]
-    wanted = torch.arange(latents, device=y.device)[:, None] if latents > 1 else 1
-    hit = (y[:, None] == wanted).to(mean)
+    hit, mask = _hits(y, mean), mask[:, None]
     centre, precision, natural_mean = mean, torch.zeros_like(mean), torch.zeros_like(mean)
     for iteration in range(iterations):
         if iteration:
             shift, variance = solver.estimate(precision * mask, natural_mean / precision - mean)
             centre = mean + shift
         probs, moderation = _chances(centre, variance)
-        # A label that was thought impossible has no curvature, and a full step would overshoot.
         curvature = torch.maximum(probs * (1 - probs), (hit - probs).abs() / _LONGEST_STEP)
-        curvature = (moderation * curvature).clamp(min=1e-3)
+        curvature = (moderation * curvature).clamp(min=_LEAST_CURVATURE)
         rate = _DAMPING if iteration else 1.0
         precision = precision.lerp(curvature, rate)
         natural_mean = natural_mean.lerp(curvature * centre + hit - probs, rate)
@@ -52,32 +62,32 @@ def gaussian_observations(
 
 
 def propagated_observations(
-    solver: Solver, mean: Tensor, y: Tensor, mask: Tensor, iterations: int
+    solver: TaskSolver, mean: Tensor, y: Tensor, mask: Tensor, iterations: int
 ) -> tuple[Tensor, Tensor]:
-    """As `gaussian_observations`, by expectation propagation, which also suits learning the kernel.
+    """Like `gaussian_observations`, but by expectation propagation, which also suits learning the kernel.
 
     The gradient of their evidence is that of the labels' own (Rasmussen and Williams 2006, section 5.5.2).
     """
-    latents, mask = mean.shape[-2], mask[:, None]
-    hit = (y[:, None] == (torch.arange(latents)[:, None] if latents > 1 else 1)).to(mean)
-    precision, natural_mean = torch.full_like(mean, _LEAST_PRECISION), _LEAST_PRECISION * mean
+    hit, mask, least = _hits(y, mean), mask[:, None], _LEAST_TRAINING_PRECISION
+    precision, natural_mean = torch.full_like(mean, least), least * mean
     for _ in range(iterations):
         shift, variance = solver.left_out(precision * mask, natural_mean / precision - mean)
         probs, moderation = _chances(mean + shift, variance)
         slope = moderation * (hit - probs)
         curvature = moderation.square() * torch.maximum(
-            probs * (1 - probs), (hit - probs).abs() / _LONGEST_REACH
+            probs * (1 - probs), (hit - probs).abs() / _LONGEST_TRAINING_STEP
         )
-        own = (curvature / (1 - variance * curvature).clamp(min=0.2)).clamp(min=_LEAST_PRECISION)
+        own = (curvature / (1 - variance * curvature).clamp(min=_LEAST_VARIANCE_LEFT)).clamp(min=least)
         precision = precision.lerp(own, _DAMPING)
         natural_mean = natural_mean.lerp(own * (mean + shift) + slope * (1 + variance * own), _DAMPING)
     return precision, natural_mean / precision
 
 
 def _chances(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """And the factor by which the variance moderated each logit."""
+    """The classes' probabilities, and the factor by which the variance moderated each logit."""
     if mean.shape[-2] == 1:
-        return (mean * _moderation(variance)).sigmoid(), _moderation(variance)
+        moderation = _moderation(variance)
+        return (mean * moderation).sigmoid(), moderation
     logits, moderation = _moderated_logits(mean, variance)
     return logits.softmax(-2), moderation
 
@@ -89,25 +99,26 @@ def node_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
     much memory, and they follow the leading class alone. Variance that they leave out flattens the gaps.
     """
     mean, variance = mean.mT[..., None, :, :], variance.mT[..., None, :, :]
-    # So few nodes would leave steps in a wide logit, so only a part of it moves them.
-    latents, explored = mean.shape[-1], variance / (1 + (variance / _WIDE) ** 4) ** 0.25
+    # The nodes explore a smooth minimum of the variance and its limit. The rest moderates the logits.
+    latents, explored = mean.shape[-1], variance / (1 + (variance / _WIDEST_EXPLORED) ** 4) ** 0.25
     spread, rest = (explored + 1e-12).sqrt(), variance - explored
-    nodes, log_weights = mean.new_tensor(_NODES)[:, None, None], mean.new_tensor(_LOG_WEIGHTS)
+    nodes, weights = normal_nodes(_NODES, mean)
+    nodes, log_weights = nodes[:, None, None], weights.log()
     if latents == 1:
         return as_logits((mean + spread * nodes) * _moderation(rest)), log_weights
     if latents <= _FEW_CLASSES:
-        axes = math.sqrt(3) * torch.eye(latents).to(mean)[:, None]
+        axes = math.sqrt(_AXIS_NODE_SQUARED) * torch.eye(latents).to(mean)[:, None]
         moved = (mean + spread * torch.cat([axes, -axes])).mT
-        logits = _moderated_logits(moved, (variance - explored * 3 / latents).mT)[0].mT
+        logits = _moderated_logits(moved, (variance - explored * _AXIS_NODE_SQUARED / latents).mT)[0].mT
         return logits, mean.new_full((2 * latents,), -math.log(2 * latents))
-    lead = (3 * mean).softmax(-1)  # soft, so that predictions do not jump where the lead changes hands
+    lead = (_LEAD_SHARPNESS * mean).softmax(-1)
     moved = mean + lead * spread * nodes
     unmoved = variance - explored * lead.square() + (variance * lead * (1 - lead)).sum(-1, keepdim=True)
     return (moved - (lead * moved).sum(-1, keepdim=True)) * _moderation(unmoved), log_weights
 
 
 def drawn_logits(mean: Tensor, variance: Tensor, errors: Tensor) -> Tensor:
-    """(draws, rows, classes) from (draws, latents, rows), with the very chances that `node_logits` gives.
+    """Logits (draws, rows, classes) from (draws, latents, rows), with the chances that `node_logits` gives.
 
     Log odds are drawn as they are. Of several logits, each row takes the node in its errors' direction.
     """
@@ -128,5 +139,5 @@ def _moderated_logits(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_logits(latent: Tensor) -> Tensor:
-    """(..., classes) from (..., latents)."""
+    """Logits (..., classes) from latent values (..., latents)."""
     return torch.cat([-latent, latent], dim=-1) / 2 if latent.shape[-1] == 1 else latent

@@ -18,24 +18,29 @@ from fewbayes.methods.gp.process_prior import ProcessPrior
 from fewbayes.methods.gp.trend_fitting import TrendFitting
 from fewbayes.training.run import Run
 
-_TASKS_OF_A_FAMILY, _LONGEST_RUN = 2000, 48
+# These budgets trade precision against time.
+_TASKS_OF_A_FAMILY = 2000  # drawn from a family that could give any number
+_LONGEST_RUN = 48  # rows that are judged together in the search for outliers
+_OUTLIER_ROUNDS = 2  # of training in that search, after those that trust every label
 
 
-class Result(NamedTuple):
+class LearningResult(NamedTuple):
     prior: ProcessPrior
     tasks: int  # that its trend rests on
-    wild: Tensor  # (rows,)
+    outliers: Tensor  # (rows,)
     trials: list[Trial]
 
 
 @torch.no_grad()
-def from_tasks(problem: Problem, tasks: Tasks, run: Run) -> Result:
+def from_tasks(problem: Problem, tasks: Tasks, run: Run) -> LearningResult:
     return _checked(_from_scratch(problem, _as_groups(tasks, run), run))
 
 
 @torch.no_grad()
-def from_further_tasks(old: ProcessPrior, earlier: int, growth: Growth, tasks: Tasks, run: Run) -> Result:
-    """`old` was learnt from so many `earlier` tasks."""
+def from_further_tasks(
+    old: ProcessPrior, earlier: int, growth: Growth, tasks: Tasks, run: Run
+) -> LearningResult:
+    """Updates `old`, which was learnt from `earlier` tasks."""
     moved, added, siblings = growth
     level, column = (old.basis.chosen == siblings[:, None]).nonzero().T
     basis = old.basis.grown(moved, added[level], column)
@@ -45,32 +50,33 @@ def from_further_tasks(old: ProcessPrior, earlier: int, growth: Growth, tasks: T
 
 
 @torch.no_grad()
-def from_one_task(problem: Problem, task: Groups, run: Run) -> Result:
-    """Only its scales, since adapting will count its labels."""
+def from_one_task(problem: Problem, task: Groups, run: Run) -> LearningResult:
+    """Learns only the scales. The trend stays at its prior, since adapting will count the task's labels."""
     learnt = _from_scratch(problem, task, run).learn()
     trend = TrendFitting(learnt.prior.basis).unseen(learnt.prior.trend, len(learnt.prior.trend.mean))
-    return Result(replace(learnt.prior, trend=trend), 0, learnt.wild, [])
+    return LearningResult(replace(learnt.prior, trend=trend), 0, learnt.outliers, [])
 
 
 @torch.no_grad()
 def outlying_labels(problem: Problem, groups: Groups) -> Tensor:
-    """(rows,); by a short training. A long task is cut into runs, in which a label has its neighbours."""
+    """Which rows a short training finds to be outliers. Long tasks are cut into runs of neighbouring rows."""
     runs = -(-groups.sizes // _LONGEST_RUN)
     task = np.repeat(np.arange(len(groups)), runs)
     place = np.arange(len(task)) - (runs.cumsum() - runs)[task]
     first, last = ((place + end) * groups.sizes[task] // runs[task] for end in (0, 1))
     groups = replace(groups, starts=groups.starts[task] + first, sizes=last - first)
-    return _from_scratch(problem, groups, Run(steps=TRUSTING_ROUNDS + 2)).learn().wild
+    return _from_scratch(problem, groups, Run(steps=TRUSTING_ROUNDS + _OUTLIER_ROUNDS)).learn().outliers
 
 
 def _from_scratch(problem: Problem, groups: Groups, run: Run) -> PriorTraining:
     return PriorTraining(first_prior(problem, groups, numpy_generator(run.seed, Stream.SPLIT)), groups, run)
 
 
-def _checked(training: PriorTraining) -> Result:
+def _checked(training: PriorTraining) -> LearningResult:
     learnt, count = training.learn(), training.earlier + len(training.groups)
-    trials = list(held_out.trials(learnt, count, training.groups, training.run))
-    return Result(learnt.prior, count, learnt.wild, trials)
+    with torch.inference_mode():
+        trials = list(held_out.trials(learnt, count, training.groups, training.run))
+    return LearningResult(learnt.prior, count, learnt.outliers, trials)
 
 
 def _as_groups(tasks: Tasks, run: Run) -> Groups:

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from fewbayes.methods.gp.basis import Columns
+from fewbayes.methods.gp.basis import BasisColumns
 from fewbayes.methods.gp.buffers import Buffers
 
 
 class LeftoverNetwork(Buffers):
-    """The first axis of each is members. Its outputs are the latents' means, and additions to the kernel."""
+    """Its outputs are the latents' means, and additions to the kernel. Every first axis is the members."""
 
     first: Tensor  # (·, columns, width)
     first_bias: Tensor  # (·, 1, width)
@@ -22,8 +22,8 @@ class LeftoverNetwork(Buffers):
     def is_present(self) -> bool:
         return len(self.first) > 0
 
-    def forward(self, columns: Columns) -> Tensor:
-        """(members, rows, outputs), from flat rows."""
+    def forward(self, columns: BasisColumns) -> Tensor:
+        """The outputs (members, rows, outputs), for rows in one axis."""
         raw, ranked = (part.expand(len(self.first), -1, -1) for part in columns[:2])
         hidden = torch.baddbmm(self.first_bias, ranked, self.first).tanh()
         hidden = torch.baddbmm(self.second_bias, hidden, self.second).tanh()

@@ -8,16 +8,16 @@ from torch import Tensor
 from fewbayes.core.batches import Rows
 from fewbayes.methods.gp import latent_classes
 from fewbayes.methods.gp.adaptation import labels_of
+from fewbayes.methods.gp.outliers import find_far_labels, places_of
 from fewbayes.methods.gp.process_prior import ProcessPrior
 from fewbayes.methods.gp.sites import rough_sites, settled
-from fewbayes.methods.gp.surprises import find_surprises, places_of
 from fewbayes.methods.gp.task_process import Exact
 
-_CLASS_STEPS = 4
+_CLASS_STEPS = 4  # of expectation propagation in each round; more would cost time
 
 
 class Observations(NamedTuple):
-    """Each has rows as its last axis. About the trend, their covariance is
+    """Each field has rows as its last axis. About the trend, the values' covariance is
 
     scale · (kernel + noise · inflation) + extra.
     """
@@ -26,23 +26,23 @@ class Observations(NamedTuple):
     extra: Tensor  # (latents, rows)
     inflation: Tensor
     scale: Tensor  # of the row's task
-    used: Tensor  # False where a label is wild, or part of a departure that other tasks do not share
-    wild: Tensor
+    used: Tensor  # False for an outlier, or for part of a departure that other tasks do not share
+    outliers: Tensor
 
     def at(self, rows: Tensor, mask: Tensor) -> "Observations":
-        """With axes (tasks, latents or 1, rows)."""
+        """The observations of these `rows`, with axes (tasks, latents or 1, rows)."""
         found = Observations(*(torch.atleast_2d(part)[:, rows].movedim(0, 1) for part in self))
         return found._replace(used=found.used & mask[:, None])
 
     def covariance(self, kernel: Tensor, noise: Tensor) -> Tensor:
-        """Of gathered rows. One that is not used stands alone, with a variance of 1."""
+        """The covariance of rows gathered by `at`. An unused row is independent, with a variance of 1."""
         sizes = self.scale.sqrt() * self.used
         own = (self.scale * noise * self.inflation + self.extra).where(self.used, 1)
         return kernel * (sizes[..., None] * sizes[..., None, :]) + own.diag_embed()
 
 
-class Surprise(NamedTuple):
-    """How far numbers lay from what their tasks' others implied. Each has an entry for each exact label."""
+class LeftOutLabels(NamedTuple):
+    """Each exact label, and its distribution given the other labels of its task."""
 
     y: Tensor
     size: Tensor
@@ -53,17 +53,16 @@ class Surprise(NamedTuple):
 
 
 class TaskScales(NamedTuple):
-    """For each piece; see `Sites`."""
+    """What each piece's labels say of its scale, as in `Sites`."""
 
     mahalanobis: Tensor
     rows_counted: Tensor
 
 
 def observe_classes(prior: ProcessPrior, rows: Rows) -> Observations:
-    """With axes (tasks, latents or 1, rows)."""
+    """The observations, with axes (tasks, latents or 1, rows)."""
     # A vague trend would moderate every label, and the whole fit would settle at an inflated scale.
-    read = prior.read(rows.x)
-    process = prior.process(read, prior.trend.at(read.design, read.keys, certain=True))
+    process = prior.process(prior.read(rows.x), certain=True)
     precision, values = latent_classes.propagated_observations(
         Exact(process.points), process.mean, rows.y, rows.mask, _CLASS_STEPS
     )
@@ -72,20 +71,20 @@ def observe_classes(prior: ProcessPrior, rows: Rows) -> Observations:
 
 
 def observe_numbers(
-    prior: ProcessPrior, rows: Rows, doubts: bool
-) -> tuple[Observations, Surprise, TaskScales]:
-    """Only with `doubts` may a label be wild: until the trend has been learnt, a strong effect looks so."""
+    prior: ProcessPrior, rows: Rows, finds_outliers: bool
+) -> tuple[Observations, LeftOutLabels, TaskScales]:
+    """`finds_outliers` should be false until the trend is learnt, as a strong effect looks like outliers."""
     read, labels, noise = prior.read(rows.x), labels_of(prior, rows), prior.noise
-    process = prior.process(read, prior.trend.at(read.design, read.keys))
+    process = prior.process(read)
     solver, counting = Exact(process.points), noise.counting(prior.problem, labels.size)
     sites, real = rough_sites(process, labels, counting), labels.mask
-    if doubts:
+    if finds_outliers:
         places = places_of(prior.basis, read.columns.ranked, len(rows.x))
-        suspects, departing, _ = find_surprises(solver, process, labels, noise, sites, places)
+        suspects, departing, _ = find_far_labels(solver, process, labels, noise, sites, places)
         labels = labels._replace(mask=real & ~departing[:, None])
-        sites = sites._replace(believed=sites.believed & labels.mask & ~suspects[:, None])
+        sites = sites._replace(is_inlier=sites.is_inlier & labels.mask & ~suspects[:, None])
     sites = settled(solver, process, labels, noise, counting, sites)
-    scale, used = sites.scale(noise.degrees_of_freedom).expand_as(sites.value), sites.believed[0]
+    scale, used = sites.scale(noise.degrees_of_freedom).expand_as(sites.value), sites.is_inlier[0]
     found = Observations(
         sites.value[0], sites.extra[0], sites.inflation[0], scale[0], used, labels.mask & ~used
     )
@@ -98,5 +97,5 @@ def observe_numbers(
         noise.degrees_of_freedom + sites.rows_counted - 1,
     )
     exact = (used if counting else labels.mask) & (labels.side == 0)
-    surprise = Surprise(*(part.expand_as(sites.value)[0][exact] for part in parts))
-    return found, surprise, TaskScales(sites.mahalanobis.flatten(), sites.rows_counted.flatten())
+    left_out = LeftOutLabels(*(part.expand_as(sites.value)[0][exact] for part in parts))
+    return found, left_out, TaskScales(sites.mahalanobis.flatten(), sites.rows_counted.flatten())

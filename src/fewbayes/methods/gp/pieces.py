@@ -13,11 +13,11 @@ from torch import Tensor
 
 from fewbayes.core.episodes import Groups, Indices
 
-_LONGEST = 192
-_MOST_NUMBERS = (
-    2**18
-)  # in a batch; with more, its matrices outgrow the processor's cache, and a fit is slower
-_OVERHEAD = 2**15  # numbers of padding that cost as much as a further batch
+# A piece's cost grows with the cube of its rows. With many latents, pieces are shorter, down to a limit.
+_LONGEST, _LEAST_LONGEST = 192, 32
+_MOST_NUMBERS = 2**18  # With more, a batch's matrices outgrow the processor's cache, and a fit is slower.
+_OVERHEAD = 2**15  # So many numbers of padding cost as much as a further batch.
+_LIKE_SIZE = 0.7  # A piece with this share of the longest's rows always joins it: half its matrix is real.
 
 
 class Pieces(NamedTuple):
@@ -28,7 +28,7 @@ class Pieces(NamedTuple):
 
 
 def pieces_of(groups: Groups, latents: int, coefficients: int) -> Iterator[Pieces]:
-    counts = -(-groups.sizes // max(min(32, _LONGEST), int(_LONGEST / np.sqrt(latents))))
+    counts = -(-groups.sizes // max(_LEAST_LONGEST, int(_LONGEST / np.sqrt(latents))))
     task = np.repeat(np.arange(len(groups)), counts)
     first = np.arange(len(task)) - np.repeat(counts.cumsum() - counts, counts)
     sizes = -(-(groups.sizes[task] - first) // counts[task])
@@ -37,7 +37,7 @@ def pieces_of(groups: Groups, latents: int, coefficients: int) -> Iterator[Piece
         longest = sizes[order[0]]
         room = order[: max(1, _MOST_NUMBERS // (latents * longest * (longest + coefficients)))]
         padding = ((longest**2 - sizes[room] ** 2) * latents).cumsum()
-        taken = room[(padding <= _OVERHEAD) | (sizes[room] >= 0.7 * longest)]
+        taken = room[(padding <= _OVERHEAD) | (sizes[room] >= _LIKE_SIZE * longest)]
         mask, own = np.arange(longest) < sizes[taken, None], task[taken]
         places = (first[taken, None] + np.arange(longest) * counts[own, None]) * mask
         rows = groups.order[groups.starts[own, None] + places]

@@ -12,7 +12,9 @@ from fewbayes.methods.gp.adaptation import scale_factors
 from fewbayes.methods.gp.basis import Shape
 from fewbayes.methods.gp.process_prior import ProcessPrior, shaped
 
-_NODES, _NUMBERS_AT_ONCE = 7, 2**21
+_NODES = 7  # of the Gauss-Hermite rule that averages over tasks and noise
+_NUMBERS_AT_ONCE = 2**21  # a memory budget: 16 MB for each float64 tensor
+_SPREAD_FACTORS = 0.5, 2  # The tasks' spread stays within these factors, so that decoded means stay finite.
 
 
 def population_means(
@@ -23,19 +25,19 @@ def population_means(
     shared: SharedNormals,
     decode: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """(draws, outputs); the sum over rows `x`, by their `weights`, of the mean target of all tasks.
+    """Draws (draws, outputs) of the mean target of all tasks, summed over rows `x` by their `weights`.
 
-    The prior was learnt from so many `tasks`. `decode` takes coded values (..., rows) and their rows.
+    The prior was learnt from `tasks` tasks. `decode` takes coded values (..., rows) and their rows.
     """
     latents, coefficients = len(prior.trend.mean), prior.trend.normals
-    # So few tasks leave the size of their differences in doubt, and with it the trend's own uncertainty.
+    # Few tasks leave the variance between tasks uncertain, and with it the trend's standard errors.
     freedom = weights.new_tensor(max(tasks - 1, 2), dtype=torch.float64)
-    doubt = scale_factors(freedom, shared.width.to(freedom)).sqrt()
-    normals, total = shared.dense(latents, coefficients).to(freedom) * doubt, freedom.new_zeros(())
+    factors = scale_factors(freedom, shared.width.to(freedom)).sqrt()
+    normals, total = shared.dense(latents, coefficients).to(freedom) * factors, freedom.new_zeros(())
     size = max(1, _NUMBERS_AT_ONCE // (shared.count * max(latents, _NODES)))
     for part, own_weights in zip(x.split(size), weights.to(freedom).split(size), strict=True):
         rows = prior.read(part[None])
-        trend = prior.trend.at(rows.design, rows.keys)
+        trend = prior.trend_at(rows)
         mean, columns, learnt = prior.mean_and_columns(rows, trend)
         own = shaped(prior.kernel.parts(columns, prior.basis.varies, learnt), rows.size.shape)
         variance = (own.features.square().sum(-1) + own.amplitude.square().sum(-1))[0, 0]
@@ -51,7 +53,7 @@ def population_means(
             variance = variance + own.noise[0, 0] * (1 + noise.wide_share * (noise.wide_factor - 1))
             variance = variance * noise.degrees_of_freedom / (noise.degrees_of_freedom - 2)
             nodes, of_nodes = normal_nodes(_NODES, drawn)
-            spread = doubt.clamp(0.5, 2)[:, None, None] * variance.sqrt()
+            spread = factors.clamp(*_SPREAD_FACTORS)[:, None, None] * variance.sqrt()
             values = drawn + spread * nodes[:, None]
             counting = noise.counting(prior.problem, rows.size)
             expected = (of_nodes @ decode(counting.expected(values) if counting else values, part))[..., None]
@@ -60,7 +62,7 @@ def population_means(
 
 
 def pair_evidence(prior: ProcessPrior) -> dict[tuple[int, int], float]:
-    """For the first features of each pair of columns, the log Bayes factor for their acting together.
+    """The log Bayes factor for each pair of columns acting together, by the first feature of each.
 
     It is the ratio of the prior's density at zero to the posterior's (Dickey 1971).
     """

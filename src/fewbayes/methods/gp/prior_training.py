@@ -18,15 +18,16 @@ from torch import Tensor
 from fewbayes.core.batches import Problem
 from fewbayes.core.episodes import Groups, Indices
 from fewbayes.core.feedback import progress
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.core.tensor_file import prefixed, under
-from fewbayes.likelihoods.counting import Counting
+from fewbayes.likelihoods.counting import CountLikelihood
 from fewbayes.methods.gp.kernel_fitting import KernelFitting, Subsets, kernel_matrix, usual_kernel
 from fewbayes.methods.gp.leftover_network import LeftoverNetwork
 from fewbayes.methods.gp.noise_fitting import better_noise, first_noise
 from fewbayes.methods.gp.observations import (
+    LeftOutLabels,
     Observations,
-    Surprise,
     TaskScales,
     observe_classes,
     observe_numbers,
@@ -42,38 +43,53 @@ from fewbayes.training.checkpoint import read_checkpoint, write_checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
-FOLDS = 5
 _LEARNT = ("trend", "kernel", "noise")
-_ROUNDS, TRUSTING_ROUNDS = {"regression": 5, "classification": 7}, 1
-_SCALE_ROUNDS = 4
-_SAMPLE_ROWS, _SAMPLE_PRODUCTS, _FEWEST_IN_SAMPLE = 20_000, 4e9, 30
+
+# These budgets trade precision against the time of a fit.
+_FOLDS = 5  # Each has a trend of its own, and a batch of held-out episodes.
+_ROUNDS = {"regression": 5, "classification": 7}
+_SCALE_ROUNDS = 4  # of improving the terms' scales, within each round
+_SAMPLE_ROWS, _SAMPLE_PRODUCTS = 20_000, 4e9  # The rounds see so many rows, and so many rows × coefficients².
+_FEWEST_SAMPLED_TASKS = 30
+_TERM_ROWS = 2000, 20_000  # The terms are chosen from so many rows: for the widest tables, and at most.
+_TERM_NUMBERS = 4_000_000  # Between those limits, it is as many rows as hold so many features in all.
+
+TRUSTING_ROUNDS = 1  # These find no outliers, since a strong effect looks like some until it is learnt.
 # Each logit takes its Newton step as if the others stood still, so together they overshoot up to twofold.
 _STEP_OF_LOGITS = 0.7
-# At full weight the quietest tasks would set the trend, and those that err most would have no say.
-_TRUST_IN_SCALES = 0.3
+# A task's scale counts to this power. At 1, the quietest tasks would set the trend almost alone.
+_SCALE_POWER = 0.3
+
+# The first guesses of the spreads are judgements. They only centre priors, which the rounds then move from.
+_LOGIT_SPREADS = 1, 1, 1.5  # within tasks, between them, and in all
+_BULK = 0.06, 0.94  # Values are clipped to the range of these quantiles, widened by that range on each side.
+_LEAST_COUNT_SPREAD = 0.5  # Few or small counts look alike, whatever their latent values are.
+_LEAST_WITHIN, _LEAST_WITHIN_FOR_SUCCESSES = 1e-3, 0.3  # as shares of the total spread
+_LEAST_BETWEEN = 0.3  # as a share of the spread within tasks
 
 
 class Learnt(NamedTuple):
     prior: ProcessPrior
     fold: Indices  # (tasks,)
     without_fold: list[Trend]
-    wild: Tensor  # (rows,)
+    outliers: Tensor  # (rows,)
 
 
 def first_prior(problem: Problem, groups: Groups, rng: np.random.Generator) -> ProcessPrior:
-    """With the terms that these tasks call for, and generous guesses at all scales."""
+    """A prior with the terms that these tasks call for, and generous guesses at all scales."""
     rows, task = _rows_of(groups)
-    kept = np.sort(rng.permutation(len(rows))[: max(2000, 4_000_000 // max(problem.features, 200))])
+    count = np.clip(_TERM_NUMBERS // max(problem.features, 1), *_TERM_ROWS)
+    kept = np.sort(rng.permutation(len(rows))[:count])
     rows, task = rows[kept], task[kept]
     x, latents = groups.x[rows], latents_of(problem)
     size, _ = problem.size_and_side(x)
     if problem.kind == "classification":
         outcomes = torch.nn.functional.one_hot(groups.y[rows], problem.classes).double()[:, -latents:]
-        centre, (within, between, total) = size.new_zeros(()), size.new_tensor([1, 1, 1.5])
+        centre, (within, between, total) = size.new_zeros(()), size.new_tensor(_LOGIT_SPREADS)
     else:
         outcomes = groups.y[rows].double()
         if problem.counting:
-            outcomes = Counting(size, problem.counting == "successes").rough(outcomes)[0]
+            outcomes = CountLikelihood(size, problem.counting == "successes").rough(outcomes)[0]
             outcomes = outcomes - size.log() * (problem.counting == "events")
         centre, (within, between, total) = outcomes.median(), _spreads(outcomes, task, problem)
         outcomes = outcomes[:, None]
@@ -92,21 +108,17 @@ def _rows_of(groups: Groups) -> tuple[Tensor, Tensor]:
 
 
 def _spreads(values: Tensor, task: Tensor, problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
-    """Within tasks, between them, and in all. A few wild values do not move them."""
-    low, high = values.quantile(values.new_tensor([0.06, 0.94]))
+    """The standard deviations within tasks, between them, and in all. A few outliers do not move them."""
+    low, high = values.quantile(values.new_tensor(_BULK))
     values = values.clamp(2 * low - high, 2 * high - low) if high > low else values
     _, task, sizes = task.unique(return_inverse=True, return_counts=True)
     means = values.new_zeros(len(sizes)).index_add_(0, task, values) / sizes
     total = values.std(correction=0)
-    # Few or small counts look alike, whatever their latent values.
-    total = total.clamp(min=0.5) if problem.counting else total.where(total > 0, 1)
-    within = (
-        ((values - means[task]).square().sum() / max(len(values) - len(sizes), 1))
-        .sqrt()
-        .maximum(total * 1e-3)
-    )
-    within = within.maximum(0.3 * total) if problem.counting == "successes" else within
-    return within, means.std(correction=0).maximum(0.3 * within), total
+    total = total.clamp(min=_LEAST_COUNT_SPREAD) if problem.counting else total.where(total > 0, 1)
+    within = ((values - means[task]).square().sum() / max(len(values) - len(sizes), 1)).sqrt()
+    least = _LEAST_WITHIN_FOR_SUCCESSES if problem.counting == "successes" else _LEAST_WITHIN
+    within = within.maximum(least * total)
+    return within, means.std(correction=0).maximum(_LEAST_BETWEEN * within), total
 
 
 @dataclass
@@ -134,12 +146,12 @@ class PriorTraining:
         with progress("Training", rounds - taken) if run.history else nullcontext(int) as advance:
             for done in range(taken + 1, rounds + 1):
                 rng = numpy_generator(run.seed, Stream.SPLIT, 2, done)
-                doubts = done > min(TRUSTING_ROUNDS, rounds - 1)
-                seen = self._observations(pieces, doubts)
+                finds_outliers = done > min(TRUSTING_ROUNDS, rounds - 1)
+                seen = self._observations(pieces, finds_outliers)
                 if kernels is None:
                     self._solve(self._sums(pieces, seen, keys), keys)
                     kernels = self._kernel_fitting(sample, seen, rng)
-                kernel, loss = kernels.improve(self.prior, self.groups.x, subsets, seen, doubts, rng)
+                kernel, loss = kernels.improve(self.prior, self.groups.x, subsets, seen, finds_outliers, rng)
                 self.prior = replace(self.prior, kernel=kernel)
                 self._solve(self._sums(pieces, seen, keys), keys)
                 stops = bool(run.history and run.history.add(done, loss, None)) or out_of_time()
@@ -168,7 +180,8 @@ class PriorTraining:
     def _last_pass(self) -> Learnt:
         groups = self.groups
         pieces, keys = self._pieces(groups), self._keys(groups)
-        seen, fold = self._observations(pieces, doubts=True), self._rng.permutation(len(groups)) % FOLDS
+        seen = self._observations(pieces, finds_outliers=True)
+        fold = assign_folds(self._rng.permutation(len(groups)), _FOLDS)
         by_fold = [
             self._sums(list(_of_tasks(pieces, fold == each)), seen, keys, False) for each in np.unique(fold)
         ]
@@ -176,14 +189,14 @@ class PriorTraining:
         self._solve(sums, keys)
         trend = self._trends.fitted(self.prior.trend, sums, keys)
         without = [self._trends.fitted(trend, sums.plus(own, -1), keys) for own in by_fold]
-        return Learnt(replace(self.prior, trend=trend), fold, without, seen.wild[0])
+        return Learnt(replace(self.prior, trend=trend), fold, without, seen.outliers[0])
 
     def _sample(self) -> Groups:
         groups, order = self.groups, self._rng.permutation(len(self.groups))
         most = min(
             _SAMPLE_ROWS / math.sqrt(self._latents), _SAMPLE_PRODUCTS / self._latents / self._coefficients**2
         )
-        count = max(_FEWEST_IN_SAMPLE, int((groups.sizes[order].cumsum() <= most).sum()))
+        count = max(_FEWEST_SAMPLED_TASKS, int((groups.sizes[order].cumsum() <= most).sum()))
         return groups.take(np.sort(order[:count]))
 
     def _pieces(self, groups: Groups) -> list[Pieces]:
@@ -194,24 +207,24 @@ class PriorTraining:
         own = level_keys(problem, groups.x)[_rows_of(groups)[0]]
         return torch.cat([own.flatten(), self._start.trend.keys]).unique()
 
-    def _observations(self, pieces: list[Pieces], doubts: bool) -> Observations:
-        """For all rows, though only those of these pieces are used. It improves the noise too."""
+    def _observations(self, pieces: list[Pieces], finds_outliers: bool) -> Observations:
+        """Observations of all rows, of which only those of these pieces are used. Also improves the noise."""
         prior, count = self.prior, len(self.groups.x)
-        shapes = [(self._latents, count)] * 2 + [(1, count)] * 4
         seen = Observations(
             *(
-                torch.zeros(shape, dtype=kind)
-                for shape, kind in zip(shapes, [torch.float64] * 4 + [torch.bool] * 2, strict=True)
-            )
+                torch.zeros(height, count, dtype=torch.float64)
+                for height in (self._latents, self._latents, 1, 1)
+            ),
+            *torch.zeros(2, 1, count, dtype=torch.bool),
         )
-        surprises, scales = [], []
+        left_out, scales = [], []
         for each in pieces:
             rows = self.groups.gather(each.rows, each.mask)
             if prior.problem.kind == "classification":
                 found = observe_classes(prior, rows)
             else:
-                found, surprise, scale = observe_numbers(prior, rows, doubts)
-                surprises.append(surprise)
+                found, own_left_out, scale = observe_numbers(prior, rows, finds_outliers)
+                left_out.append(own_left_out)
                 scales.append(scale)
             for whole, part in zip(seen, found, strict=True):
                 whole[:, each.rows[each.mask]] = part.movedim(1, 0)[:, each.mask].to(whole)
@@ -221,27 +234,27 @@ class PriorTraining:
         noise, common = better_noise(
             self._start.noise,
             prior.problem,
-            Surprise(*map(torch.cat, zip(*surprises, strict=True))),
+            LeftOutLabels(*map(torch.cat, zip(*left_out, strict=True))),
             of_pieces,
         )
         self.prior, freedom = replace(prior, noise=noise), noise.degrees_of_freedom
-        # What all tasks' scales have in common belongs in the kernel, which gets there far sooner this way.
+        # The factor that all tasks' scales share is moved into the kernel, which speeds up its fit.
         of_tasks = (freedom + of_pieces.mahalanobis / (1 if self.earlier else common)) / (
             freedom + of_pieces.rows_counted
         )
         for each, own in zip(pieces, of_tasks.split([len(each.task) for each in pieces]), strict=True):
-            seen.scale[0, each.rows] = own[:, None] ** _TRUST_IN_SCALES
+            seen.scale[0, each.rows] = own[:, None] ** _SCALE_POWER
         return seen
 
     def _kernel_fitting(self, sample: Groups, seen: Observations, rng: np.random.Generator) -> KernelFitting:
-        """Its prior is centred on what the trend leaves."""
+        """The kernel's fit, with its prior centred on the spreads that the trend leaves."""
         prior, (rows, task) = self.prior, _rows_of(sample)
         within, total = prior.trend.spreads
         between = math.sqrt(2) * prior.kernel.log_sizes[0, 0, 0].exp()
         if prior.problem.kind == "regression":
             rows, task = rows[:_SAMPLE_ROWS], task[:_SAMPLE_ROWS]
             read = prior.read(self.groups.x[rows][None])
-            mean = prior.mean_and_columns(read, prior.trend.at(read.design, read.keys, certain=True))[0]
+            mean = prior.mean_and_columns(read, prior.trend_at(read, certain=True))[0]
             left, of_tasks, _ = _spreads(seen.value[0, rows] - mean.flatten(), task, prior.problem)
             within, between = within.minimum(left), between.minimum(of_tasks)
         centre = prior.kernel if self.earlier else usual_kernel(prior.basis, within, between)
@@ -262,7 +275,7 @@ class PriorTraining:
         prior, kernel, total = self.prior, self.prior.kernel.without_gain(), None
         for each in pieces:
             rows, own = prior.read(self.groups.x[each.rows]), seen.at(each.rows, each.mask)
-            trend = prior.trend.at(rows.design, rows.keys, certain=True)
+            trend = prior.trend_at(rows, certain=True)
             mean, columns, learnt = prior.mean_and_columns(rows, trend)
             parts = shaped(kernel.parts(columns, prior.basis.varies, learnt), each.rows.shape)
             covariance = own.covariance(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fewbayes.core.batches import LEVEL_BITS, Problem
-from fewbayes.methods.gp.basis import Basis, Columns
+from fewbayes.methods.gp.basis import Basis, BasisColumns
 from fewbayes.methods.gp.label_noise import LabelNoise
 from fewbayes.methods.gp.leftover_network import LeftoverNetwork
 from fewbayes.methods.gp.task_kernel import KernelColumns, KernelParts, TaskKernel
@@ -16,7 +16,7 @@ from fewbayes.methods.gp.trend import LEVEL_KEY_BITS, Trend, TrendAt
 
 
 class Process(NamedTuple):
-    """With leading axes (members, tasks, latents or 1). The first features are the trend's loadings."""
+    """The leading axes are (members, tasks, latents or 1). The first features are the trend's loadings."""
 
     mean: Tensor  # (..., rows)
     points: KernelInputs
@@ -31,9 +31,9 @@ class Process(NamedTuple):
 
 
 class RowsRead(NamedTuple):
-    """Rows (tasks, rows, columns), taken apart."""
+    """Rows of shape (tasks, rows, columns), split into the parts that the prior uses."""
 
-    columns: Columns  # with the tasks' rows in one axis
+    columns: BasisColumns  # with the tasks' rows in one axis
     design: Tensor  # (tasks, rows, coefficients)
     keys: Tensor  # (tasks, rows, groupings)
     size: Tensor  # (tasks, rows); the exposure or the trials
@@ -45,7 +45,7 @@ def latents_of(problem: Problem) -> int:
 
 
 def level_keys(problem: Problem, x: Tensor) -> Tensor:
-    """(..., groupings); distinct for every level of every grouping."""
+    """Keys (..., groupings) that are distinct for every level of every grouping."""
     halves = x[..., problem.features :][..., : 2 * problem.groupings].long()
     grouping = torch.arange(problem.groupings, device=x.device)
     return grouping * 2**LEVEL_KEY_BITS + halves[..., ::2] * 2**LEVEL_BITS + halves[..., 1::2]
@@ -61,16 +61,21 @@ class ProcessPrior:
     noise: LabelNoise
 
     def for_new_tasks(self, tasks: int) -> "ProcessPrior":
-        """Allowing for what so many tasks leave unknown of how tasks differ."""
-        return replace(self, kernel=self.kernel.in_doubt(tasks), noise=self.noise.in_doubt(tasks))
+        """The prior widened by what `tasks` tasks leave unknown about how tasks differ."""
+        return replace(self, kernel=self.kernel.for_new_tasks(tasks), noise=self.noise.for_new_tasks(tasks))
 
     def read(self, x: Tensor) -> RowsRead:
         features = x[..., : self.problem.features].flatten(0, 1).double()
-        columns = self.basis.columns(features, tamed=self.problem.counting == "events")
+        columns = self.basis.columns(features, log_link=self.problem.counting == "events")
         design = self.basis.design(columns).unflatten(0, x.shape[:2])
         return RowsRead(columns, design, level_keys(self.problem, x), self.problem.size_and_side(x)[0])
 
-    def process(self, rows: RowsRead, trend: TrendAt) -> Process:
+    def trend_at(self, rows: RowsRead, certain: bool = False) -> TrendAt:
+        return self.trend.at(rows.design, rows.keys, certain)
+
+    def process(self, rows: RowsRead, certain: bool = False) -> Process:
+        """The process at these rows. With `certain`, the trend's coefficients are fixed at their mean."""
+        trend = self.trend_at(rows, certain)
         mean, columns, learnt = self.mean_and_columns(rows, trend)
         own = shaped(self.kernel.parts(columns, self.basis.varies, learnt), rows.keys.shape[:2])
         leading = len(own.features), *trend.loadings.shape[:-1]
@@ -90,7 +95,7 @@ class ProcessPrior:
             outputs = self.network(rows.columns)
             mean = mean + outputs[..., :latents].unflatten(1, rows.keys.shape[:2]).mT
             learnt = outputs[..., latents:]
-        # With a logit for each class, no one of them is the trend that a task follows more or less strongly.
+        # A task's gain multiplies the trend. With a logit for each class there is no one trend, so no gain.
         swing = mean[:, :, 0].flatten(1)[..., None] - self.trend.mean[0, :1].sum()
         followed, log_size = swing * (latents == 1), rows.size.log()
         time = self.problem.time if self.problem.kind == "regression" else None
@@ -100,10 +105,10 @@ class ProcessPrior:
         return mean + self.offset(rows), columns, learnt
 
     def offset(self, rows: RowsRead) -> Tensor:
-        """(tasks, 1, rows); the part of the mean that is not learnt."""
+        """The part of the mean that is not learnt, (tasks, 1, rows)."""
         return self.trend.centre + rows.size.log()[:, None] * (self.problem.counting == "events")
 
 
 def shaped(parts: KernelParts, tasks_and_rows: torch.Size) -> KernelParts:
-    """With leading axes (members, tasks, 1, rows)."""
+    """The parts with leading axes (members, tasks, 1, rows)."""
     return KernelParts(*(part.unflatten(1, tasks_and_rows)[:, :, None] for part in parts))

@@ -9,18 +9,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fewbayes.likelihoods.counting import Counting
+from fewbayes.likelihoods.counting import CountLikelihood
 from fewbayes.methods.gp.label_noise import LabelNoise, Labels, beyond, log_student
 from fewbayes.methods.gp.process_prior import Process
-from fewbayes.methods.gp.task_process import Solver
+from fewbayes.methods.gp.task_process import TaskSolver
 
-_MOST_ROUNDS, _SETTLED = 14, 0.02  # the second is a change in a row's mean, in its standard deviations
-_DAMPING = 0.7
-_UNINFORMED = 1e8  # the variance of a label that says nothing
+_MOST_ROUNDS = 14  # This bounds the time spent on a task that does not settle.
+_SETTLED = 0.02  # A task has settled once no row's mean moves by this share of its standard deviation.
+_DAMPING = 0.7  # Each round moves the observations only so far, since all labels are revised at once.
+_UNINFORMED = 1e8  # the variance of a label that says nothing, as a multiple of its latent value's
 
 
 class Sites(NamedTuple):
-    """Each is (members, tasks, 1, rows), and the last two (members, tasks, 1, 1).
+    """Each field is (members, tasks, 1, rows), except the last two, which are (members, tasks, 1, 1).
 
     About the function, a value has the variance scale · noise · inflation + extra.
     """
@@ -28,7 +29,7 @@ class Sites(NamedTuple):
     value: Tensor
     extra: Tensor
     inflation: Tensor
-    believed: Tensor  # real, and not wild
+    is_inlier: Tensor  # False for padding and outliers
     left_out_mean: Tensor  # of the function, from the other labels
     left_out_variance: Tensor  # at a scale of 1
     left_out_scale: Tensor
@@ -39,60 +40,65 @@ class Sites(NamedTuple):
         return (freedom + self.mahalanobis) / (freedom + self.rows_counted)
 
     def precision(self, noise: Tensor, freedom: Tensor) -> Tensor:
-        """At a scale of 1."""
-        return self.believed / (noise * self.inflation + self.extra / self.scale(freedom))
+        """Each value's precision, where the task's scale is taken as 1."""
+        return self.is_inlier / (noise * self.inflation + self.extra / self.scale(freedom))
 
 
-def rough_sites(process: Process, labels: Labels, counting: Counting | None) -> Sites:
-    """Each label by itself. A limit counts as a vague value at its threshold."""
+def rough_sites(process: Process, labels: Labels, counting: CountLikelihood | None) -> Sites:
+    """A first site for each label, made without the others. A limit is a vague value at its threshold."""
     value, extra = counting.rough(labels.y) if counting else (labels.y, torch.zeros_like(labels.y))
     extra = extra + (labels.side != 0) * process.points.variance
-    believed = labels.mask & counting.is_possible(labels.y) if counting else labels.mask
+    is_inlier = labels.mask & counting.is_possible(labels.y) if counting else labels.mask
     ones, mean = torch.ones_like(process.mean), process.mean
     nothing = torch.zeros_like(mean[..., :1].sum(-1, keepdim=True))
     return Sites(
-        value * ones, extra * ones, ones, believed.expand_as(mean), mean, ones, ones, nothing, nothing
+        value * ones, extra * ones, ones, is_inlier.expand_as(mean), mean, ones, ones, nothing, nothing
     )
 
 
 def settled(
-    solver: Solver,
+    solver: TaskSolver,
     process: Process,
     labels: Labels,
     noise: LabelNoise,
-    counting: Counting | None,
+    counting: CountLikelihood | None,
     start: Sites,
 ) -> Sites:
-    """A task stops once it has settled, so that its result does not depend on its neighbours.
+    """The sites at convergence. Each task stops by itself, so its result does not depend on its batch.
 
-    Only a label that `start` does not believe may turn out to be wild.
+    Only a label that `start` does not count as an inlier may turn out to be an outlier.
     """
     freedom, sites = noise.degrees_of_freedom[:, None, None, None], start
-    suspects, moving = labels.mask & ~start.believed, torch.ones_like(start.rows_counted, dtype=torch.bool)
+    suspects, moving = labels.mask & ~start.is_inlier, torch.ones_like(start.rows_counted, dtype=torch.bool)
     for done in range(_MOST_ROUNDS):
         judged = _with_left_out(solver, process, sites, freedom)
         spread = (judged.left_out_scale * (judged.left_out_variance + process.noise)).sqrt()
         change = (judged.left_out_mean - sites.left_out_mean).abs() / spread
         change = change + (judged.scale(freedom) / sites.scale(freedom)).log().abs()
         has_changed = ((change > _SETTLED) & labels.mask).any(-1, keepdim=True) | (done == 0)
-        sites = Sites(*(new.where(moving, old) for new, old in zip(judged, sites, strict=True)))
+        sites = _where(moving, judged, sites)
         moving = moving & has_changed
         if not moving.any():
             break
         revised = _revised(sites, process.noise, labels, noise, counting, suspects, _DAMPING if done else 1.0)
-        sites = Sites(*(new.where(moving, old) for new, old in zip(revised, sites, strict=True)))
+        sites = _where(moving, revised, sites)
     return sites
 
 
-def _with_left_out(solver: Solver, process: Process, sites: Sites, freedom: Tensor) -> Sites:
-    """Also MacKay's update of the scale, which is exact where labels are Gaussian."""
+def _where(moving: Tensor, new: Sites, old: Sites) -> Sites:
+    return Sites(
+        *(one if one is other else one.where(moving, other) for one, other in zip(new, old, strict=True))
+    )
+
+
+def _with_left_out(solver: TaskSolver, process: Process, sites: Sites, freedom: Tensor) -> Sites:
+    """Updates the left-out moments, and the scale by MacKay's rule, which is exact for Gaussian labels."""
     precision, residual = sites.precision(process.noise, freedom), sites.value - process.mean
     shift, variance = solver.left_out(precision, residual)
     weight, error = precision / (1 + precision * variance), residual - shift
-    unscaled = (
-        weight * sites.extra / sites.scale(freedom)
-    )  # the share of a row's variance that no scale moves
-    own, counts = weight * error.square() * (1 - unscaled), sites.believed * (1 - unscaled)
+    # This share of a row's variance does not grow with the task's scale.
+    unscaled = weight * sites.extra / sites.scale(freedom)
+    own, counts = weight * error.square() * (1 - unscaled), sites.is_inlier * (1 - unscaled)
     mahalanobis = (weight * error * (residual - error * unscaled)).sum(-1, keepdim=True).clamp(min=0)
     count = counts.sum(-1, keepdim=True)
     return sites._replace(
@@ -109,7 +115,7 @@ def _revised(
     row_noise: Tensor,
     labels: Labels,
     noise: LabelNoise,
-    counting: Counting | None,
+    counting: CountLikelihood | None,
     suspects: Tensor,
     rate: float,
 ) -> Sites:
@@ -117,30 +123,27 @@ def _revised(
     variance = sites.left_out_scale * (sites.left_out_variance + row_noise)
     if counting:
         usual, moved, left = counting.tilted(labels.y, mean, variance)
-        value, doubt = counting.rough(labels.y)
-        wild = noise.log_wild(value - mean, variance + doubt) - (labels.y.clamp(min=0) + 0.5).log()
+        value, own_variance = counting.rough(labels.y)
+        # The last term is the Jacobian from the logarithm to the count.
+        outlying = (
+            noise.log_outlier(value - mean, variance + own_variance) - (labels.y.clamp(min=0) + 0.5).log()
+        )
         sites = _matched(sites, moved, left, variance, ~is_limit, rate)
     else:
-        freedom, error = (
-            noise.degrees_of_freedom[:, None, None, None] + sites.rows_counted - 1,
-            labels.y - mean,
-        )
+        freedom = noise.degrees_of_freedom[:, None, None, None] + sites.rows_counted - 1
+        error = labels.y - mean
         wider = variance + sites.left_out_scale * row_noise * (noise.wide_factor - 1)
         narrow = log_student(error, variance, freedom) + (-noise.wide_share).log1p()
         usual = narrow.logaddexp(log_student(error, wider, freedom) + noise.wide_share.log())
         precision = (narrow - usual).exp() * (1 - 1 / noise.wide_factor) + 1 / noise.wide_factor
-        sites, wild = (
-            sites._replace(inflation=1 / precision.masked_fill(is_limit, 1)),
-            noise.log_wild(error, variance),
-        )
+        sites = sites._replace(inflation=1 / precision.masked_fill(is_limit, 1))
+        outlying = noise.log_outlier(error, variance)
     if is_limit.any():
         edge = labels.y.where(labels.side < 0, labels.y - 1)
-        threshold, doubt = counting.threshold(edge) if counting else (labels.y, torch.zeros_like(mean))
-        sites = _matched(
-            sites, *beyond(threshold, doubt, labels.side, mean, variance), variance, is_limit, rate
-        )
-    is_wild = suspects & (wild + noise.outlier_share.log() >= usual)
-    return sites._replace(believed=labels.mask & ~is_wild)
+        threshold = counting.threshold(edge) if counting else (labels.y, torch.zeros_like(mean))
+        sites = _matched(sites, *beyond(*threshold, labels.side, mean, variance), variance, is_limit, rate)
+    is_outlier = suspects & (outlying + noise.outlier_share.log() >= usual)
+    return sites._replace(is_inlier=labels.mask & ~is_outlier)
 
 
 def _matched(

@@ -21,15 +21,20 @@ from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.likelihoods.base import equal_weights
 from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import Context, Method, Model, State, Traits
-from fewbayes.methods.gp.kernels import Kernel
+from fewbayes.methods.gp.kernels import StationaryKernel
 from fewbayes.methods.gp.sparse_gp import JITTER, Summary, absorbed, exact_evidence, spread_out
 from fewbayes.methods.one_task import ordered_rows
 from fewbayes.methods.settings import one_of, within
 
-FIRST_STEPS, LATER_STEPS = 60, 20
-ROWS_AT_ONCE = 8192  # of a larger batch, a random part moves the settings, and then all rows are absorbed
-NOISE_MEMORY = 2000  # the noise leans on its last value as if that came from at most this many rows
-LOG_RANGE = 12.0  # how far a log setting may move from the centre of its prior
+# These budgets bound the time and memory of a batch.
+_FIRST_STEPS, _LATER_STEPS = 60, 20  # of L-BFGS; later batches start near their optimum
+_ROWS_AT_ONCE = 8192  # Of a larger batch, a random part sets the kernel, and then all rows are absorbed.
+
+# These priors are judgements, and are weak enough to matter only for tiny batches.
+_LOG_NOISE_SHARE = -2  # The noise's variance is centred on e⁻² of the target's.
+_KERNEL_LOG_WIDTH, _NOISE_LOG_WIDTH = 1.5, 2.5
+_LOG_RANGE = 12.0  # A log setting stays this near its prior's centre, so that the factorisations hold.
+_NOISE_MEMORY = 2000  # The noise's last value counts as at most so many rows, so that it can still change.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +81,8 @@ class StreamingGPModel(Model):
         x, y = (part.double() for part in ordered_rows(examples))
         stds = torch.cat([x.std(0, correction=0), y.square().mean()[None]])
         logs = torch.where(stds > 1e-12, stds, 1).log()
-        typical = torch.cat([logs[:-1] + math.log(max(x.shape[1], 1)) / 2, logs[-1:], logs[-1:] - 2])
+        log_scales = logs[:-1] + math.log(max(x.shape[1], 1)) / 2
+        typical = torch.cat([log_scales, logs[-1:], logs[-1:] + _LOG_NOISE_SHARE])
         centre = torch.where(self._given(x).isnan(), typical, self._given(x))
         zero = x.new_zeros(())
         state = {"centre": centre, "log_settings": centre, "rows": zero.long(), "log_evidence": zero}
@@ -86,15 +92,15 @@ class StreamingGPModel(Model):
         x, y = (part.double() for part in ordered_rows(examples))
         if not len(x):
             return state
-        if len(x) > ROWS_AT_ONCE:
+        if len(x) > _ROWS_AT_ONCE:
             order = torch.randperm(len(x), generator=torch_generator(context.run.seed, Stream.SPLIT))
             x, y = x[order], y[order]
-        batches = list(zip(x.split(ROWS_AT_ONCE), y.split(ROWS_AT_ONCE), strict=True))
+        batches = list(zip(x.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True))
         summary, evidence = _summary(state), state["log_evidence"]
         steps = context.run.steps
         if steps is None:
             # A batch that outnumbers the rows so far may call for quite other settings.
-            steps = FIRST_STEPS if len(x) > state["rows"] else LATER_STEPS
+            steps = _FIRST_STEPS if len(x) > state["rows"] else _LATER_STEPS
         log_settings, inducing = self._optimised(state, *batches[0], steps)
         for batch in batches:
             summary, bound = absorbed(summary, *self._settings(log_settings), inducing, *batch)
@@ -128,19 +134,19 @@ class StreamingGPModel(Model):
             return precision @ (logs - centre).square() / 2 - bound
 
         shifts = start.new_zeros(start.numel() if moves else 0)
-        reach = torch.cat([self._given(x).isnan() * LOG_RANGE, shifts + torch.inf])
+        reach = torch.cat([self._given(x).isnan() * _LOG_RANGE, shifts + torch.inf])
         middle = torch.cat([state["centre"], shifts])
         return unpacked(_lowest(cost, torch.cat([first, shifts]), middle - reach, middle + reach, steps))
 
     def _prior(self, state: State) -> tuple[Tensor, Tensor]:
-        """Centre and precision of the log settings.
+        """The centre and the precision of the log settings.
 
-        The summary tells of the kernel, but not of the noise: old rows keep theirs. So the noise stays
-        near its last value, with half the Fisher information of those rows, as they also fitted the function.
+        The summary holds evidence about the kernel, but none about the noise. So the noise is centred on its
+        last value. A row's Fisher information is ½, of which half counts, as it also fitted the function.
         """
         centre = torch.cat([state["centre"][:-1], state["log_settings"][-1:]])
-        precision = torch.full_like(centre, 1 / 1.5**2)
-        precision[-1] = 1 / 2.5**2 + state["rows"].clamp(max=NOISE_MEMORY) / 4
+        precision = torch.full_like(centre, 1 / _KERNEL_LOG_WIDTH**2)
+        precision[-1] = 1 / _NOISE_LOG_WIDTH**2 + state["rows"].clamp(max=_NOISE_MEMORY) / 4
         return centre, precision
 
     def _given(self, x: Tensor) -> Tensor:
@@ -149,10 +155,12 @@ class StreamingGPModel(Model):
         variances = [(std or math.nan) ** 2 for std in (method.signal, method.noise)]
         return x.new_tensor([method.length_scale or math.nan] * x.shape[1] + variances).log()
 
-    def _settings(self, logs: Tensor) -> tuple[Kernel, Tensor]:
+    def _settings(self, logs: Tensor) -> tuple[StationaryKernel, Tensor]:
         """The kernel, and the variance of the noise: at least enough to keep the factorisations sound."""
         values = logs.exp()
-        return Kernel(self.method.kernel, values[:-2], values[-2]), values[-1].maximum(JITTER * values[-2])
+        return StationaryKernel(self.method.kernel, values[:-2], values[-2]), values[-1].maximum(
+            JITTER * values[-2]
+        )
 
     def predict(self, state: State, x: Tensor) -> Gaussians:
         kernel, noise = self._settings(state["log_settings"])
@@ -173,7 +181,7 @@ def _summary(state: State) -> Summary | None:
 
 
 def _lowest(cost: Callable[[Tensor], Tensor], start: Tensor, low: Tensor, high: Tensor, steps: int) -> Tensor:
-    """At most `steps` of L-BFGS within the limits."""
+    """The lowest point that `steps` steps of L-BFGS find within the limits."""
     if not steps or torch.equal(low, high):
         return start
     with torch.no_grad():
@@ -185,7 +193,7 @@ def _lowest(cost: Callable[[Tensor], Tensor], start: Tensor, low: Tensor, high: 
             with torch.enable_grad():
                 value = cost(vector) - first
         except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-            return 1e6, np.zeros_like(point)  # a trial step too far: a high cost shortens it
+            return 1e6, np.zeros_like(point)  # A huge cost makes the line search step back.
         return float(value.detach()), torch.autograd.grad(value, vector)[0].cpu().numpy()
 
     optimum = minimize(

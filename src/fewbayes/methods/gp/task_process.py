@@ -10,6 +10,7 @@ Leading axes are batch axes. An example with zero precision counts for nothing, 
 padding is passed.
 """
 
+import copy
 from typing import NamedTuple, Protocol
 
 import torch
@@ -18,12 +19,14 @@ from torch.linalg import solve_triangular
 
 from fewbayes.methods.gp.kernels import of_squared_distance
 
-INDUCING_POINTS = 256
+INDUCING_POINTS = 256  # This bounds the size of a large task's state, and the time to predict from it.
 # From this many examples, a task is summarised by inducing points. `fill` batches tasks between powers of
 # two, so no batch straddles it.
 LARGE_TASK = 512
-_WORTH_KEEPING = 24  # examples, below which solving again is as quick as looking for changes
-_TRACE = 1e-7  # about the root of float64's rounding
+_ROWS_AT_ONCE = 2048  # This bounds the memory of a large task's temporary matrices.
+_JITTER = 1e-9  # As a share of their variance, it keeps close inducing points' covariance invertible.
+_WORTH_KEEPING = 24  # With fewer examples, solving again is as quick as looking for changes.
+_LEAST_PRECISION = 1e-7  # as a share of one over the prior variance; about the root of float64's rounding
 
 
 class KernelInputs(NamedTuple):
@@ -36,26 +39,34 @@ class KernelInputs(NamedTuple):
     level_deviation: Tensor  # (..., rows, groupings)
 
     def covariance(self, other: "KernelInputs") -> Tensor:
-        return self.features @ other.features.mT + self.stationary(other) + self.of_levels(other)
+        return self.linear(other) + self.stationary(other)
 
-    def stationary(self, other: "KernelInputs") -> Tensor:
-        """The Matérn term, and any drift."""
+    def linear(self, other: "KernelInputs") -> Tensor:
+        """The features' term, and that of shared levels."""
+        total = self.features @ other.features.mT
+        for at in range(self.levels.shape[-1]):
+            is_same = self.levels[..., at, None] == other.levels[..., None, :, at]
+            total = total + is_same * self.level_deviation[..., at, None].square()
+        return total
+
+    def stationary(self, other: "KernelInputs", correlations: list[Tensor] | None = None) -> Tensor:
+        """The Matérn term, and any drift. Their `correlations` may be passed if they are at hand."""
+        matern, *drift = correlations or self.correlations(other)
+        smooth = matern * (self.amplitude[..., :1] * other.amplitude[..., :1].mT)
+        return (
+            smooth.addcmul(self.amplitude[..., 1:] * other.amplitude[..., 1:].mT, *drift) if drift else smooth
+        )
+
+    def correlations(self, other: "KernelInputs") -> list[Tensor]:
+        """The Matérn term and any drift, at an amplitude of 1."""
         here, there = self.smooth_position, other.smooth_position
         squares, others = (here * here).sum(-1), (there * there).sum(-1)
         distances = (squares[..., None] + others[..., None, :]).add_(here @ there.mT, alpha=-2)
         matern = of_squared_distance(distances, here.new_ones(()), "matern32")
-        smooth = matern * (self.amplitude[..., :1] * other.amplitude[..., :1].mT)
         if self.amplitude.shape[-1] == 1:
-            return smooth
+            return [matern]
         lags = (self.position[..., -1:] - other.position[..., -1:].mT).abs()
-        return smooth.addcmul(self.amplitude[..., 1:] * other.amplitude[..., 1:].mT, (-lags).exp())
-
-    def of_levels(self, other: "KernelInputs") -> Tensor | int:
-        return sum(
-            (self.levels[..., at, None] == other.levels[..., None, :, at])
-            * self.level_deviation[..., at, None].square()
-            for at in range(self.levels.shape[-1])
-        )
+        return [matern, (-lags).exp()]
 
     @property
     def variance(self) -> Tensor:
@@ -64,7 +75,7 @@ class KernelInputs(NamedTuple):
 
     @property
     def smooth_position(self) -> Tensor:
-        """Without the time of any drift."""
+        """The position without the time of any drift."""
         return self.position[..., : self.position.shape[-1] + 1 - self.amplitude.shape[-1]]
 
     def rows(self, chosen: Tensor | slice) -> "KernelInputs":
@@ -89,9 +100,12 @@ def moments(alpha: Tensor, whitener: Tensor, cross: Tensor, variance: Tensor) ->
     return (alpha[..., None] * cross).sum(-2), (variance - (whitener @ cross).square().sum(-2)).clamp(min=0)
 
 
-class Solver(Protocol):
+class TaskSolver(Protocol):
     @property
     def inducing(self) -> KernelInputs: ...
+
+    def widened(self, examples: KernelInputs) -> "TaskSolver":
+        """The solver for the same rows, which now have further features and other amplitudes."""
 
     def condition(self, precision: Tensor, residual: Tensor) -> Conditioned: ...
 
@@ -122,8 +136,17 @@ class Exact:
     """Every example is an inducing point."""
 
     def __init__(self, examples: KernelInputs) -> None:
-        self.inducing, self._kernel = examples, examples.covariance(examples)
+        self.inducing = examples
+        self._linear, self._correlations = examples.linear(examples), examples.correlations(examples)
+        self._kernel = self._linear + examples.stationary(examples, self._correlations)
         self._last_left_out: Tensor | None = None  # its two arguments and its two results
+
+    def widened(self, examples: KernelInputs) -> "Exact":
+        wider, further = copy.copy(self), examples.features[..., self.inducing.features.shape[-1] :]
+        wider.inducing, wider._linear = examples, self._linear + further @ further.mT
+        wider._kernel = wider._linear + examples.stationary(examples, self._correlations)
+        wider._last_left_out = None
+        return wider
 
     def condition(self, precision: Tensor, residual: Tensor) -> Conditioned:
         return _conditioned(self._kernel, precision, residual)
@@ -156,8 +179,8 @@ def _conditioned(kernel: Tensor, precision: Tensor, residual: Tensor) -> Conditi
 
 
 def _left_out(kernel: Tensor, precision: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    # A row with next to no precision gets a trace of it, so that one formula serves for all.
-    least = precision.maximum(_TRACE / kernel.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30))
+    # A row with almost no precision is given a little, so that one formula serves for all rows.
+    least = precision.maximum(_LEAST_PRECISION / kernel.diagonal(dim1=-2, dim2=-1).clamp(min=1e-30))
     residual = residual * (precision / least)
     alpha, whitener, *_ = _conditioned(kernel, least, residual)
     total = 1 / whitener.square().sum(-2)
@@ -171,16 +194,20 @@ class Sparse:
     """
 
     def __init__(self, examples: KernelInputs, chosen: Tensor) -> None:
-        self.inducing = examples.rows(chosen)
+        self.inducing, self._chosen = examples.rows(chosen), chosen
         kernel = self.inducing.covariance(self.inducing)
-        jitter = 1e-9 * self.inducing.variance.mean(-1, keepdim=True).expand_as(kernel[..., 0])
+        jitter = _JITTER * self.inducing.variance.mean(-1, keepdim=True).expand_as(kernel[..., 0])
         self._whiten, _ = _inverse_cholesky(kernel / jitter[..., None], jitter.rsqrt())
-        blocks = (slice(first, first + 2048) for first in range(0, examples.features.shape[-2], 2048))
+        rows = examples.features.shape[-2]
+        blocks = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, rows, _ROWS_AT_ONCE))
         self._basis = torch.cat(
             [self._whiten @ self.inducing.covariance(examples.rows(b)) for b in blocks], -1
         )
         self._variance = examples.variance
         self._leftover = (self._variance - self._basis.square().sum(-2)).clamp(min=0)
+
+    def widened(self, examples: KernelInputs) -> "Sparse":
+        return Sparse(examples, self._chosen)
 
     def condition(self, precision: Tensor, residual: Tensor) -> Conditioned:
         inflation = 1 + precision * self._leftover
@@ -211,8 +238,8 @@ class Sparse:
         return shift, variance + self._leftover
 
 
-def solver_for(examples: KernelInputs, x: Tensor, mask: Tensor) -> Solver:
-    """For tasks at `x` (tasks, rows, columns). A large one comes alone."""
+def solver_for(examples: KernelInputs, x: Tensor, mask: Tensor) -> TaskSolver:
+    """The solver for tasks at `x` (tasks, rows, columns). A large task must be alone in its batch."""
     if x.shape[1] < LARGE_TASK:
         return Exact(examples)
     return Sparse(examples, mask[0].nonzero()[_inducing_rows(x[mask]), 0])

@@ -11,12 +11,21 @@ from torch import Tensor
 from fewbayes.core.batches import Problem
 from fewbayes.methods.gp.basis import OVERTONES, PER_CURVE, SMOOTH_WAVES, WAVES, Basis, Shape
 
-# The posterior's covariance has the square of so many numbers. The first holds a wide embedding.
-MOST_COLUMNS, _MOST_COEFFICIENTS, _MOST_NUMBERS = 1024, 320, 2_000_000
-_PATTERN_WAVES = (6, 2, 2)  # of the likeliest columns that vary within tasks
+# The posterior's covariance grows as the square of the coefficients, so these budgets bound time and memory.
+_MOST_COLUMNS = 1024  # This holds a wide embedding, at one line for each column.
+_MOST_COEFFICIENTS = 320  # Curves and pairs are added until there are about so many.
+_MOST_NUMBERS = 2_000_000  # in the covariances of all latents, and in their ties to the levels of groupings
 _COLUMNS_AT_ONCE = 128
-_CURVE_DECAY = 1.5
-_WAVES_IN_PAIRS, _SMOOTH_IN_PAIRS, _BEND_IN_PAIRS = 6, 2, 0.7
+
+# These shapes of the prior are judgements.
+_CURVE_DECAY = 1.5  # A wave's prior size falls as this power of its frequency.
+_PATTERN_WAVES = (6, 2, 2)  # Tasks may differ along so many waves of the three likeliest varying columns.
+_WAVES_IN_PAIRS = 6  # So many of a column's waves are multiplied by another column.
+_SMOOTH_IN_PAIRS = 2  # Only so many of those are multiplied by another curved column.
+_WAVE_SIZE_IN_PAIRS = 0.7  # of the first wave, against the line
+# Outcomes are clipped to these, so that outliers do not rank the columns.
+_RELEVANCE_QUANTILES = 0.005, 0.995
+_IDLE_KEPT = 0.25  # Of too many columns without effect, fewer than this are expected to pass each test.
 
 Weighted = list[tuple[int, float]]  # primitives, with their sizes
 
@@ -30,7 +39,7 @@ class _Term(NamedTuple):
 def basis_for(
     problem: Problem, x: Tensor, outcomes: Tensor, task: Tensor, levels: int = 0, days: int = 0
 ) -> Basis:
-    """From a sample: `x` (rows, features), rough latent values (rows, latents), and tasks 0, 1, 2, ...
+    """The basis for a sample of `x` (rows, features), rough latent values (rows, latents) and tasks 0, 1, ...
 
     The last `days` features mark days of the calendar. They have no curves, and are in no pairs.
     """
@@ -44,13 +53,9 @@ def basis_for(
     if problem.time is not None:
         relevance[problem.time] = math.inf
     relevance = torch.zeros_like(relevance).scatter_reduce(0, block, relevance, "amax")[block]
-    chosen = _chosen(relevance, block)
-    x, block, relevance, is_single = (
-        x[:, chosen].double(),
-        block[chosen],
-        relevance[chosen],
-        is_single[chosen],
-    )
+    chosen = _chosen(relevance)
+    x, block = x[:, chosen].double(), block[chosen]
+    relevance, is_single = relevance[chosen], is_single[chosen]
     varies = (x - _task_means(x, task)).abs().gt(1e-9).any(0)
     distinct = x.sort(0).values.diff(dim=0).ne(0).sum(0) + 1
 
@@ -58,6 +63,7 @@ def basis_for(
     room = min(
         _MOST_COEFFICIENTS, math.isqrt(_MOST_NUMBERS // latents), _MOST_NUMBERS // (latents * levels + 1)
     )
+    # However many lines there are, a third of the room stays for other terms. Curves may take half of it.
     room = max(room - int((~is_day).sum()), room // 3)
     order = relevance.argsort(descending=True, stable=True)
     order = order[~is_day[order]]
@@ -95,9 +101,9 @@ def _task_means(values: Tensor, task: Tensor) -> Tensor:
 
 
 def _relevance(x: Tensor, outcomes: Tensor, task: Tensor) -> Tensor:
-    """(features,); the largest squared z-score of a column or its square, within tasks or between them."""
+    """The largest squared z-score (features,) of each column or its square, within tasks or between them."""
     sizes, scores = task.bincount()[task][:, None], []
-    outcomes = outcomes.clamp(*outcomes.quantile(outcomes.new_tensor([0.005, 0.995]), 0))
+    outcomes = outcomes.clamp(*outcomes.quantile(outcomes.new_tensor(_RELEVANCE_QUANTILES), 0))
     of_task = _task_means(outcomes, task)
     for values in (x, x * x):
         means = _task_means(values, task)
@@ -109,11 +115,14 @@ def _relevance(x: Tensor, outcomes: Tensor, task: Tensor) -> Tensor:
     return torch.stack(scores).amax(0)
 
 
-def _chosen(relevance: Tensor, block: Tensor) -> Tensor:
-    """All features; or, of too many, those beyond what the best of so many idle ones reaches by chance."""
-    if len(relevance) <= MOST_COLUMNS:
+def _chosen(relevance: Tensor) -> Tensor:
+    """All features, unless there are too many. Then it is those whose relevance is beyond chance."""
+    if len(relevance) <= _MOST_COLUMNS:
         return torch.arange(len(relevance))
-    least = max(2 * math.log(4 * len(relevance)), float(relevance.topk(MOST_COLUMNS + 1).values[-1]))
+    # A squared z-score exceeds 2 log(n) with a chance below 1 / n.
+    least = max(
+        2 * math.log(len(relevance) / _IDLE_KEPT), float(relevance.topk(_MOST_COLUMNS + 1).values[-1])
+    )
     return (relevance > least).nonzero()[:, 0]
 
 
@@ -146,14 +155,14 @@ def _single_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Ite
 
 
 def _pair_terms(basis: Basis, blocks: list[int], waves: dict[int, int]) -> Iterator[_Term]:
-    """Products of lines first, and then those with a bend in them."""
+    """The pairs of columns, likeliest first: products of lines, and then products with waves in them."""
     likeliest = blocks[: math.isqrt(2 * _MOST_COEFFICIENTS) + 1]
     straight = {block: _straight(basis, block) for block in likeliest}
     bends: dict[int, Weighted] = {block: [] for block in likeliest}
     for block, own in straight.items():
         if (column := own[0][0] - basis.first_column) in waves:
             first, count = _first_of_curve(basis, column), min(waves[column], _WAVES_IN_PAIRS)
-            bends[block] = [(first + wave, _BEND_IN_PAIRS / wave) for wave in range(1, count + 1)]
+            bends[block] = [(first + wave, _WAVE_SIZE_IN_PAIRS / wave) for wave in range(1, count + 1)]
 
     def products(first: Weighted, second: Weighted) -> list[tuple[int, int, float]]:
         return [(one, other, size * of_other) for one, size in first for other, of_other in second]

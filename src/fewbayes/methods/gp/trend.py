@@ -3,8 +3,8 @@
     latent value = design(x)·β + Σ effect(the row's level in each grouping) + the task's own process
 
 Given β, the effects of levels are taken to be independent but for one common error, and their means move
-with β. So thousands of
-levels cost little, and yet an effect and a coefficient that the data cannot tell apart err together.
+with β. So thousands of levels cost little, and yet an effect and a coefficient that the data cannot tell
+apart have correlated errors.
 """
 
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from torch.nn.functional import pad
 
 from fewbayes.methods.gp.buffers import Buffers
 
-LEVEL_KEY_BITS = 48  # above them, a level's key holds the number of its grouping
+LEVEL_KEY_BITS = 48  # The bits of a key above these hold the number of its grouping.
 
 
 class TrendAt(NamedTuple):
-    """With leading axes (tasks, latents, rows)."""
+    """The trend at some rows, with leading axes (tasks, latents, rows)."""
 
     mean: Tensor
     loadings: Tensor  # (..., normals); on independent standard normals, which all tasks share
@@ -41,11 +41,11 @@ class Trend(Buffers):
 
     @property
     def normals(self) -> int:
-        """How many the loadings are on."""
+        """The number of standard normals that the loadings multiply."""
         return self.mean.shape[-1] + len(self.log_level_scales)
 
     def at(self, design: Tensor, keys: Tensor, certain: bool = False) -> TrendAt:
-        """For `design` (tasks, rows, coefficients) and `keys` (tasks, rows, groupings).
+        """The trend at `design` (tasks, rows, coefficients) and `keys` (tasks, rows, groupings).
 
         With `certain`, β is taken to be its mean.
         """
@@ -68,12 +68,12 @@ class Trend(Buffers):
         return TrendAt(mean, torch.cat([loadings, common], -1), deviation)
 
     def grown(self, deviations: Tensor) -> "Trend":
-        """With further coefficients, of these prior standard deviations, about which nothing is known."""
+        """The trend with further coefficients, which are still at their prior standard `deviations`."""
         mean, slopes = (pad(each, (0, len(deviations))) for each in (self.mean, self.level_slopes))
         root = torch.stack([torch.block_diag(each, deviations.diag()) for each in self.root])
         return self.replaced(mean=mean, root=root, level_slopes=slopes)
 
     def places(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Among the known levels; and whether each is one of those."""
+        """Each key's place among the known levels, and whether it is one of them."""
         place = torch.searchsorted(self.keys, keys.contiguous()).clamp(max=len(self.keys) - 1)
         return place, self.keys[place] == keys

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from fewbayes.methods.gp.trend import Trend
 
-_MOST_LEVELS_FACTORISED = 1500  # beyond which conjugate gradients are quicker, and need no dense matrix
-_MOST_ITERATIONS, _TOLERANCE = 200, 1e-4
+_MOST_LEVELS_FACTORISED = 1500  # With more, conjugate gradients are quicker, and need no dense matrix.
+_TOLERANCE = 1e-4  # of their relative residual; the Schur complement errs only by its square
+_MOST_ITERATIONS = 200  # This bounds the time for levels that are poorly connected.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class TrendSums:
         return TrendSums(self.gram + sign * other.gram, self.cross + sign * other.cross, pairs)
 
     def without_levels(self, prior_precision: Tensor, members: Tensor) -> "LevelsOut":
-        """`members` (levels, groupings) says which grouping each level is of."""
+        """Integrates the levels out. `members` (levels, groupings) says which grouping each belongs to."""
         if not self.pairs:
             return LevelsOut(
                 self.gram, self.cross, self.cross[..., 0], self.gram.new_zeros(len(self.gram), 0)
@@ -87,7 +88,7 @@ class TrendSums:
 
 
 class LevelsOut(NamedTuple):
-    """With the levels integrated out. A is ZᵀV⁻¹Z plus their prior precision."""
+    """The sums with the levels integrated out. A is ZᵀV⁻¹Z plus the levels' prior precision."""
 
     gram: Tensor  # the Schur complement
     solved: Tensor  # A⁻¹ZᵀV⁻¹X

@@ -5,20 +5,23 @@ from typing import Self
 
 import numpy as np
 
+from fewbayes.core.episodes import Indices
 from fewbayes.core.public_holidays import public_holidays
 from fewbayes.methods.forecasting.clock import UNITS, YEAR
-from fewbayes.methods.forecasting.series import Array, Indices, Mask
+from fewbayes.methods.forecasting.series import Mask
+from fewbayes.metrics import Floats
 
-# Runs of days, counted from a holiday, that have one effect. People prepare for longer than they recover.
+# Each run of days, counted from a holiday, has one effect. People prepare for longer than they recover.
 AROUND = ((0, 0), (-1, -1), (1, 1), (-3, -2), (2, 3), (-7, -4))
-FEWEST_MONTHS = 2  # a day of the month must recur to be told from chance
+FEWEST_RECURRENCES = 2  # A weekday or a day of the month must recur to be told from chance.
 WEEKDAY, MONTH_DAY, HOLIDAY = "the weekday", "the day of the month", "public holidays"
-MONTH_DAYS = 31 + 2  # by their numbers, and the last two as such
-ANY_HOLIDAY = ""  # stands in for one that the history does not show
+MONTH_DAYS = 31 + 2  # Each day counts by its number, and the last two also count from the month's end.
+SHORTEST_MONTH = 28
+ANY_HOLIDAY = ""  # This name matches every holiday, so that one missing from the history has an effect too.
 
 
 @dataclass(frozen=True)
-class Calendar:
+class CalendarColumns:
     """Its columns are the weekdays, the days of the month, and then each holiday's runs of days."""
 
     step: float = 1.0  # in days
@@ -28,11 +31,12 @@ class Calendar:
     holidays: tuple[str, ...] = ()
 
     @classmethod
-    def fit(cls, days: Array, step: float, place: str | None) -> Self:
+    def fit(cls, days: Floats, step: float, place: str | None) -> Self:
         span, names = np.ptp(days), sorted({name for _, name in _holidays_near(days, place)})
-        has_month_days = step < UNITS["month"] / 2 and span >= FEWEST_MONTHS * UNITS["month"]
+        has_weekdays = step <= 1 and span >= FEWEST_RECURRENCES * UNITS["week"]
+        has_month_days = step < UNITS["month"] / 2 and span >= FEWEST_RECURRENCES * UNITS["month"]
         holidays = (ANY_HOLIDAY, *names) if names else ()
-        return cls(step, bool(step <= 1 and span >= 2 * UNITS["week"]), bool(has_month_days), place, holidays)
+        return cls(step, bool(has_weekdays), bool(has_month_days), place, holidays)
 
     @property
     def width(self) -> int:
@@ -45,14 +49,14 @@ class Calendar:
 
     @property
     def kinds(self) -> list[str]:
-        """Of each column."""
+        """The kind of day that each column marks."""
         windows = len(self._windows(np.zeros(0, np.int64)))
         of_holidays = windows * len(AROUND) * len(self.holidays)
         counts = 7 * self.has_weekdays, windows * MONTH_DAYS * self.has_month_days, of_holidays
         return [WEEKDAY] * counts[0] + [MONTH_DAY] * counts[1] + [HOLIDAY] * counts[2]
 
-    def columns(self, days: Array) -> Array:
-        """(rows, columns); how many days of each kind a row's step holds."""
+    def columns(self, days: Floats) -> Floats:
+        """How many days of each kind a row's step holds, as (rows, columns)."""
         if not (self.width and len(days)):
             return np.empty((len(days), self.width))
         distinct, place = np.unique(np.floor(days + 1e-6).astype(np.int64), return_inverse=True)
@@ -65,7 +69,7 @@ class Calendar:
         return np.column_stack(parts).astype(float)[place]
 
     def _windows(self, days: Indices) -> list[tuple[Indices, Indices]]:
-        """The first and last days of each one's step, under each reading of what a date stands for."""
+        """The first and last days of each date's step. A week's date may be either, so both are tried."""
         length, months = max(round(self.step), 1), round(self.step / UNITS["month"])
         if length == 1:
             return [(days, days)]
@@ -73,7 +77,7 @@ class Calendar:
             return [(days, days + length - 1), (days - length + 1, days)]
         month = days.astype("datetime64[D]").astype("datetime64[M]")
         # A date late in its month ends a quarter, and an early one starts it.
-        first = month - (months - 1) * (days - _day_numbers(month) >= 27)
+        first = month - (months - 1) * (days - _day_numbers(month) + 1 >= SHORTEST_MONTH)
         return [(_day_numbers(first), _day_numbers(first + months) - 1)]
 
     def _marked_days(self, days: Indices) -> list[Indices]:
@@ -84,10 +88,8 @@ class Calendar:
                 days.astype("datetime64[D]").astype("datetime64[M]")[:, None] + np.arange(-1, 2)
             )
             first, following = _day_numbers(months), _day_numbers(months + 1)
-            kinds += [(first + day)[first + day < following] for day in range(31)] + [
-                following - 1,
-                following - 2,
-            ]
+            kinds += [(first + day)[first + day < following] for day in range(31)]
+            kinds += [following - 1, following - 2]
         found = _holidays_near(days.astype(float), self.place) if self.holidays else []
         for holiday in self.holidays:
             own = np.array([day for day, name in found if holiday in (name, ANY_HOLIDAY)], np.int64)
@@ -99,6 +101,6 @@ def _day_numbers(months: np.ndarray) -> Indices:
     return months.astype("datetime64[D]").astype(np.int64)
 
 
-def _holidays_near(days: Array, place: str | None) -> list[tuple[int, str]]:
+def _holidays_near(days: Floats, place: str | None) -> list[tuple[int, str]]:
     first, last = (1970 + int(each // YEAR) for each in (days.min(), days.max()))
     return public_holidays(place, range(max(first - 1, 1), min(last + 2, 10_000))) if place else []

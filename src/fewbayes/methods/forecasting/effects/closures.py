@@ -9,25 +9,27 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fewbayes.methods.forecasting.series import Array, Indices, Mask, Panel, group_sums
+from fewbayes.core.episodes import Indices
+from fewbayes.methods.forecasting.season import LEAST_EVIDENCE
+from fewbayes.methods.forecasting.series import Mask, Panel, group_sums
 from fewbayes.methods.forecasting.shocks import log_chance
+from fewbayes.metrics import Floats
 
-FEW_VALUES = 10  # of a column with more, only the least and the greatest are tried
-LEAST_EVIDENCE = 3  # a log Bayes factor that Kass and Raftery (1995) call strong
-SHARES = np.linspace(0.05, 1, 20)
+FEW_VALUES = 10  # In a column with more values, only the least and the greatest are tried, to save time.
+SHARES = np.linspace(0.05, 1, 20)  # The share of tasks that obey a value is found on this grid.
 
 
 class Closed(NamedTuple):
     labels: Mask  # which labelled rows were closed
-    chance: Array  # for each row to forecast
+    chance: Floats  # for each row to forecast
 
 
 @dataclass(frozen=True)
 class Closures:
     columns: Indices
-    values: Array
-    shares: Array  # of tasks that obey each
-    # Days of the calendar that the user's columns have always marked too. Where those are known, they rule.
+    values: Floats
+    shares: Floats  # of tasks that obey each
+    # The user's columns have always marked these days of the calendar too, and overrule them where known.
     is_implied: Mask
     user_columns: int  # those of the calendar come after them
 
@@ -84,12 +86,12 @@ def _closing_values(panel: Panel, columns: Indices) -> list[tuple[int, float, fl
         left &= ~(matches[:, best] & (ratios[:, best] > 0)[panel.task])
 
 
-def _log_ratios(panel: Panel, matches: Mask, others: Mask) -> Array:
-    """(tasks, candidates); the log Bayes factor that a task obeys, against its rows being like `others`."""
+def _log_ratios(panel: Panel, matches: Mask, others: Mask) -> Floats:
+    """The log Bayes factor (tasks, candidates) that a task obeys, against its rows being like `others`."""
     is_zero = (panel.y == 0)[:, None]
     count, zeros, other_count, other_zeros = (
         group_sums(panel.task, each) for each in (matches, matches & is_zero, others, others & is_zero)
     )
-    # The chance that so many further rows are all zero, given the task's others.
+    # This is the chance that so many further rows are all zero, given the task's others.
     chance = log_chance(other_zeros + zeros, other_count + zeros) - log_chance(other_zeros, other_count)
     return np.where(zeros == count, -chance, -np.inf)

@@ -7,15 +7,15 @@ from fewbayes.methods.forecasting.baseline import Quantiles
 from fewbayes.methods.forecasting.effects.link import Link
 from fewbayes.methods.forecasting.effects.outcomes import Outcomes
 from fewbayes.methods.forecasting.forecast import KNOTS
-from fewbayes.methods.forecasting.series import Array
+from fewbayes.metrics import Floats
 
-BISECTIONS = 12
+BISECTIONS = 12  # These find a centre to within 1/4096 of its forecast's range.
 LEVELS = torch.special.ndtr(torch.tensor(KNOTS)).numpy()
 MASSES = np.diff(torch.special.ndtr(torch.tensor((KNOTS[1:] + KNOTS[:-1]) / 2)).numpy(), prepend=0, append=1)
 BETWEEN = np.diff(LEVELS) / np.ptp(LEVELS)
 
 
-def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[Array, Array]:
+def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[Floats, Floats]:
     """Quantiles (rows, scenarios, KNOTS), and the variance's shares (own or shared, 3, rows)."""
     quantiles, shares = baseline
     middle = quantiles[:, len(KNOTS) // 2]
@@ -39,33 +39,30 @@ def with_effects(baseline: Quantiles, outcomes: Outcomes, link: Link) -> tuple[A
     return centres[..., None] + spread, np.divide(parts, total, out=shares.copy(), where=total > 0)
 
 
-def censored(quantiles: Array, floor: float, step: float) -> Array:
+def censored(quantiles: Floats, floor: float, step: float) -> Floats:
     """Each forecast (..., KNOTS) as that of a latent value, which is seen rounded, and never below `floor`.
 
     Bisection finds the latent centre that keeps the mean, since the views forecast what is seen.
     """
     shifts, is_near = np.zeros(quantiles.shape[:-1]), quantiles[..., 0] < floor + step
     latent = quantiles[is_near] - floor
-    mean, reach, shift = (
-        (latent[:, 1:] + latent[:, :-1]) / 2 @ BETWEEN,
-        latent[:, -1] - latent[:, 0] + step,
-        np.zeros(len(latent)),
-    )
+    mean = (latent[:, 1:] + latent[:, :-1]) / 2 @ BETWEEN
+    reach, shift = latent[:, -1] - latent[:, 0] + step, np.zeros(len(latent))
     for halving in range(1, BISECTIONS + 1):
         shift += reach / 2**halving * np.sign(mean - _mean_seen(latent + shift[:, None], step))
     shifts[is_near] = shift
     return quantiles + shifts[..., None]
 
 
-def _mean_seen(quantiles: Array, step: float) -> Array:
-    """With the latent value spread evenly between one knot and the next, and a floor of 0."""
+def _mean_seen(quantiles: Floats, step: float) -> Floats:
+    """The mean after rounding and a floor of 0, where the latent value is uniform between its knots."""
     nearest = np.maximum((quantiles / step).round() * step if step else quantiles, 0)
     integral = nearest * (quantiles - nearest / 2)
     return np.diff(integral) / (np.diff(quantiles) + 1e-300) @ BETWEEN
 
 
-def mixed(quantiles: Array, chance_of_zero: Array) -> Array:
-    """(rows, KNOTS), from equally likely scenarios (rows, scenarios, KNOTS) and a chance of exactly zero."""
+def mixture_quantiles(quantiles: Floats, chance_of_zero: Floats) -> Floats:
+    """Quantiles (rows, KNOTS) of equally likely scenarios (rows, scenarios, KNOTS) and a chance of zero."""
     found = quantiles[:, 0] * (chance_of_zero < 1)[:, None]
     is_mixed = (chance_of_zero < 1) & ((chance_of_zero > 0) | (quantiles[:, 0, 0] != quantiles[:, -1, 0]))
     values, zero = quantiles[is_mixed].reshape(-1, quantiles[0].size), chance_of_zero[is_mixed, None]

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewbayes.methods.forecasting.effects.course import SCENARIOS, by_row
 from fewbayes.methods.forecasting.effects.trend import Effects, Past, task_averages
-from fewbayes.methods.forecasting.series import Array, Panel, group_sums
+from fewbayes.methods.forecasting.effects.unknown_effect import SCENARIOS, by_row
+from fewbayes.methods.forecasting.series import Panel, group_sums
+from fewbayes.metrics import Floats
 
 
 class Outcomes(NamedTuple):
-    scenarios: Array  # (rows, SCENARIOS), equally likely; (rows, 1) if every column is known
-    error: Array  # (own or shared, rows); the variance from not knowing the strengths, and the coefficients
-    unknown: Array  # (own or shared, 3, rows); the scenarios' variance, split as that of a forecast is
+    scenarios: Floats  # (rows, SCENARIOS), equally likely; (rows, 1) if every column is known
+    error: Floats  # (own or shared, rows); the variance from not knowing the strengths, and the coefficients
+    unknown: Floats  # (own or shared, 3, rows); the scenarios' variance, split as that of a forecast is
 
 
 def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outcomes:
@@ -22,7 +23,7 @@ def outcomes(effects: Effects, past: Past, history: Panel, rows: Panel) -> Outco
     design, strengths = effects.design(primitives), past.strengths[rows.task]
     known = np.vecdot(effects.by_group(design), strengths) - past.usual[rows.task]
     scenarios = np.repeat(known[:, None], SCENARIOS if is_unknown.any() else 1, 1)
-    # The baseline's level has made up for any error in the effect on its last rows. Only a change can err.
+    # The baseline's level has made up for any error in the effect on its last rows, so only a change can err.
     recent = task_averages(history.task, past.design, min(effects.rate, 1))
     change, unknown = design - recent[history.last_rows][rows.task], np.zeros((2, 3, len(known)))
     for columns in np.unique(is_unknown[is_unknown.any(1)], axis=0):
