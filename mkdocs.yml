@@ -44,34 +44,29 @@ plugins:
 
 nav:
   - Start: index.md
-  - Tutorials:
-      - forecasting-sales.md
-      - sorting-texts.md
-      - own-network.md
-  - Guides:
+  - terms.md
+  - Work with tables:
       - tables.md
-      - targets.md
       - forecasts.md
       - answers.md
+      - compare.md
       - files.md
+      - sklearn.md
+  - Sort and label:
+      - sorting-texts.md
       - images-and-text.md
       - labelling.md
-      - contrasts.md
-      - explain.md
-      - compare.md
-      - sklearn.md
-  - Research:
+  - Do research:
       - methods.md
       - meta-learning.md
+      - own-network.md
       - one-task.md
-      - hugging-face.md
-      - continual.md
       - long-runs.md
       - adding-a-method.md
-  - Look-up:
+  - Look things up:
       - reference.md
       - api.md
-      - settings.md
+      - how-it-works.md
       - model-file.md
       - results.md
       - changes.md

@@ -1,4 +1,4 @@
-"""MkDocs hooks: the pages that come from the repository's root, and the tables of methods' settings."""
+"""MkDocs hooks: they add the pages from the repository's root, and the tables of methods' settings."""
 
 import inspect
 import logging
@@ -43,4 +43,4 @@ def settings_section(method):
         f"| `{field.name}` | `{field.default!r}` | {meanings.get(field.name)} |" for field in fields(method)
     ]
     table = "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
-    return "\n\n".join([f"## {method.__name__}", f"Its name is `{method.name}`.", about, table])
+    return "\n\n".join([f"### {method.__name__}", f"Its name is `{method.name}`.", about, table])

@@ -1,17 +1,19 @@
-"""The manual's Python examples run, its commands and flags exist, and its links lead somewhere."""
+"""The manual's examples run, its commands and flags exist, and its links lead somewhere."""
 
+import io
 import re
 import runpy
-import shutil
+import shlex
 from importlib.resources import files
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 from tiny_encoders import save_text_encoder
 
 import fewbayes
-from fewbayes.cli import app
+from fewbayes.cli import app, main
 from fewbayes.methods import registry
 
 ROOT = Path(__file__).parents[1]
@@ -29,16 +31,36 @@ def flags_of(command):
     return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
 
 
+@pytest.fixture
+def after_demo(tmp_path, monkeypatch):
+    """Works in a folder that holds the table which `make demo` leaves, as the README describes it."""
+    monkeypatch.chdir(tmp_path)
+    table = pd.read_csv(files("fewbayes.cli") / "elnino.csv")
+    table.loc[(table["year"] >= 2005) & ~table["month"].isin([2, 8]), "temperature_c"] = None
+    Path("fewbayes-demo").mkdir()
+    table.to_csv("fewbayes-demo/elnino.csv", index=False)
+
+
+@pytest.mark.usefixtures("after_demo")
+def test_the_readme_shows_what_its_command_prints(capsys):
+    (block,) = blocks(ROOT / "README.md", "console")
+    command, *lines = (line for line in block.splitlines() if line != "...")
+    with pytest.raises(SystemExit, match="0"):
+        main(shlex.split(command.removeprefix("$ fewbayes")))
+    shown, printed = (pd.read_csv(io.StringIO(text)) for text in ("\n".join(lines), capsys.readouterr().out))
+    assert len(shown)
+    # A tenth of the predictions' standard deviation allows for other processors and library versions.
+    pd.testing.assert_frame_equal(printed.head(len(shown)), shown, rtol=0, atol=0.05)
+
+
+@pytest.mark.usefixtures("after_demo")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_python_examples_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_python_examples_run_in_order(page, monkeypatch):
     monkeypatch.setattr(registry, "_REGISTERED", {})
-    Path("fewbayes-demo").mkdir()  # as `make demo` leaves it, for the README
-    shutil.copy(files("fewbayes.cli") / "elnino.csv", "fewbayes-demo")
     for name in re.findall(r'^NAME = "(.+/.+)"', page.read_text(encoding="utf-8"), re.MULTILINE):
-        save_text_encoder(Path(name))  # a folder of that name comes before the hub
+        save_text_encoder(Path(name))  # a local folder of that name prevents the download
     Path("examples.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     runpy.run_path("examples.py", run_name="__main__")
 
