@@ -1,7 +1,26 @@
-"""Small data sets on which the outcome of a comparison is known."""
+"""Small data sets on which the outcome of a comparison is known, and settings that make one quick."""
 
 import numpy as np
 import pandas as pd
+
+from fewbayes.api import fitting
+from fewbayes.evaluation.baselines import alone, trend
+from fewbayes.evaluation.protocol import active, episodes
+
+
+def shrink_comparisons(patch):
+    """Repeats and finer tuning only narrow the intervals, and would be most of a test's time."""
+    patch.setattr(active, "_MOST_EPISODES", 4)
+    patch.setattr(active, "_RANDOM_ORDERS", 1)
+    patch.setattr(active, "_LABELS_PER_TASK", 1)
+    patch.setattr(active, "_LABELS_PER_CLASS", 1)
+    patch.setattr(episodes, "FOLDS", 2)
+    patch.setattr(episodes, "_MOST_REPEATS", 1)
+    patch.setattr(episodes, "_POOL_EPISODES", 12)
+    patch.setattr(alone, "_TUNING_EPISODES", 12)
+    patch.setattr(trend, "INTERACTIONS", 5)
+    patch.setattr(trend, "PENALTIES", trend.PENALTIES[1::3])
+    patch.setattr(fitting, "_forecasts", lambda *_: False)  # new tasks are scored on no forecast
 
 
 def clinic(patients=18, spread=1.0, bend=0.0):

@@ -8,13 +8,14 @@ from compared_data import clinic
 
 from fewbayes.cli import main
 
+pytestmark = pytest.mark.usefixtures("quick_comparisons")
+
 ROLES = ["--task", "patient", "--target", "score"]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fewbayes.evaluation.protocol.episodes._MOST_REPEATS", 1)
     clinic(4).to_csv("clinic.csv", sep=";", decimal=",", index=False)
 
     def run(*flags):

@@ -161,6 +161,7 @@ def test_if_no_method_finishes_the_folds_that_one_got_through_count(clock, monke
         return fit(*data, **options)
 
     monkeypatch.setattr(fold_models, "fit", slow_fit)
+    monkeypatch.setattr(episodes, "FOLDS", 3)
     found = compare(clinic(12), **ROLES, methods=SMALL, budget=100, **QUICK)
     assert "maml" in set(found.table["method"])
     assert "There was time for 1 of 3 folds." in found.left_out
@@ -245,7 +246,6 @@ def test_methods_and_baselines_alike_predict_only_what_the_kind_of_target_allows
         return scores(predictive, *truth)
 
     monkeypatch.setattr(NumericDistribution, "scores", spy)
-    monkeypatch.setattr(episodes, "FOLDS", 2)
     table = clinic(4).assign(score=lambda rows: warp(rows["score"]))
     found = compare(table, **COLUMNS, **options, methods=SMALL, **QUICK)
     assert found.left_out == []
