@@ -1,1 +1,1 @@
-"""What one cell says: a word, a number or a date."""
+"""A table's cells, and how each column is parsed, once, as words, numbers or dates."""

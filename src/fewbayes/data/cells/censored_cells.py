@@ -1,15 +1,14 @@
 """Cells that give a limit and not a value, such as <0.1 or >500."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.data.cells.numbers import CENSORED, plain_numbers
-from fewbayes.data.cells.table import Table
+from fewbayes.data.cells.table import Table, once_per_column
 
-# The truth is at least, or more than, the number. Their negatives are "at most" and "less than".
+# Where the true value lies, relative to the number. The negatives mean "at most" and "less than".
 AT_LEAST, MORE_THAN = 1, 2
 _SIDES = {">=": AT_LEAST, "≥": AT_LEAST, "≥=": AT_LEAST, ">": MORE_THAN, "above": MORE_THAN} | {
     **dict.fromkeys(("<=", "≤", "≤="), -AT_LEAST),
@@ -18,17 +17,30 @@ _SIDES = {">=": AT_LEAST, "≥": AT_LEAST, "≥=": AT_LEAST, ">": MORE_THAN, "ab
 _SIGN = re.compile("|".join(sorted(_SIDES, key=len, reverse=True)), re.IGNORECASE)
 
 
-def split_limits(table: Table, name: str) -> tuple[Table, NDArray[np.int64]]:
-    """The table with only the number of each limit in that column; and each row's side, 0 for a value."""
-    sides = np.zeros(len(table), np.int64)
+def limit_sides(table: Table, name: str) -> NDArray[np.int64]:
+    """For each row, the side of its number on which the true value lies, or 0 if the cell is no limit."""
     if plain_numbers(table, name) is not None:
-        return table, sides
+        return np.zeros(len(table), np.int64)
     words = table.words(name)
-    signs = [_SIGN.match(word) if CENSORED.fullmatch(word) else None for word in words.distinct]
-    if not any(signs):
-        return table, sides
-    sides = np.array([_SIDES[sign[0].casefold()] if sign else 0 for sign in signs])[words.codes]
-    numbers = np.array([sign and sign.string[sign.end() :].strip() for sign in signs], object)[words.codes]
-    cells = table.cells.copy(deep=False)
-    cells[table.column(name)] = np.where(sides == 0, table.values(name), numbers)
-    return replace(table, cells=cells), sides
+    return words.parsed(_side, np.int64)[words.codes]
+
+
+def without_limit_signs(table: Table, name: str) -> Table:
+    """The table with only the number of each limit in that column."""
+    return _with_bare_limits(table, name) if limit_sides(table, name).any() else table
+
+
+@once_per_column
+def _with_bare_limits(table: Table, name: str) -> Table:
+    words = table.words(name)
+    numbers = words.parsed(_after_sign, object)[words.codes]
+    return table.with_columns({name: np.where(limit_sides(table, name) == 0, table.values(name), numbers)})
+
+
+def _side(word: str) -> int:
+    sign = _SIGN.match(word) if CENSORED.fullmatch(word) else None
+    return _SIDES[sign[0].casefold()] if sign else 0
+
+
+def _after_sign(word: str) -> str:
+    return _SIGN.sub("", word, count=1).strip()

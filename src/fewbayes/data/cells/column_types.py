@@ -4,41 +4,43 @@ import re
 from typing import Literal
 
 import numpy as np
-from pandas.api.types import infer_dtype
 
 from fewbayes.data.cells.dates import share_of_dates
 from fewbayes.data.cells.numbers import CENSORED, plain_numbers, read_numbers
 from fewbayes.data.cells.spelling import MISSING_WORDS, TRUTH
-from fewbayes.data.cells.table import Table, Words
-from fewbayes.data.cells.units import are_two_years, unit_of
+from fewbayes.data.cells.table import SAMPLE_ROWS, Table, once_per_column
+from fewbayes.data.cells.units import SCALE_LEVELS, are_two_years, unit_of
+from fewbayes.data.cells.words import Words
 
 ColumnType = Literal["empty", "number", "boolean", "date", "words"]
 
-_FEW_LEVELS = 12
-_MANY_ROWS = 2000
+# Among a short scale's numbers, words in more rows than both of these are levels and not typing errors.
+# Both are judgements.
+_MOST_TYPOS, _MOST_TYPO_SHARE = 2, 0.05
 _PADDED = re.compile(r"0\d+")
 _IMAGE_PATH = re.compile(r".*\.(?:png|jpe?g|gif|bmp|tiff?|webp)", re.IGNORECASE)
 _BAND = re.compile(r"(?:[<>≤≥]=? ?\d+|\d+ ?\+|\d+ ?(?:-|–|to) ?\d+|\d+ (?:or|and) \w+)(?: ?[^\W\d]+)?")
 
 
+@once_per_column
 def column_type(table: Table, name: str) -> ColumnType:
-    """A few words among numbers or dates do not change the type: they are mistakes, refused on reading."""
+    """The column's type. A few words among numbers or dates are mistakes, which reading them refuses."""
     if table.is_categorical(name):
         return "words"
-    moments = table.moments(name)
+    moments = table.read(name).moments
     if moments is not None:
         return "empty" if np.isnat(moments).all() else "date"
-    if (plain := plain_numbers(table, name)) is not None and (np.floor(plain) < plain).any():
+    if has_plain_fractions(table, name):
         return "number"
-    if len(table) > _MANY_ROWS and _holds_fractions(table.sample, name):
+    if len(table) > SAMPLE_ROWS and _holds_fractions(table.sample, name):
         return "number"
     words = table.words(name)
-    filled = {word.casefold() for word in words.distinct} - MISSING_WORDS
+    filled = {word.casefold() for word in words.filled}
     if not filled:
         return "words" if len(set(words.distinct) - {""}) > 1 else "empty"
     if filled <= TRUTH.keys():
         return "boolean"
-    if infer_dtype(table.values(name)) in ("floating", "integer", "mixed-integer-float"):
+    if table.read(name).stored_type in ("floating", "integer", "mixed-integer-float"):
         return "number"
     if _are_codes(words):
         return "words"
@@ -57,14 +59,20 @@ def column_type(table: Table, name: str) -> ColumnType:
         return "words" if _are_bands(numbers, odd) else "number"
     if stray.sum() > len(numbers):
         return "words"
-    levels = len(np.unique(numbers))
-    is_frequent = levels <= min(_FEW_LEVELS, len(numbers) / 2) and stray.sum() > max(2, 0.05 * len(numbers))
+    is_a_scale = len(np.unique(numbers)) <= min(SCALE_LEVELS, len(numbers) / 2)
+    is_frequent = is_a_scale and stray.sum() > max(_MOST_TYPOS, _MOST_TYPO_SHARE * len(numbers))
     return "words" if is_frequent or _are_bands(numbers, odd) else "number"
+
+
+def has_plain_fractions(table: Table, name: str) -> bool:
+    """Whether the column is plain numbers that are not all whole, so that its words need not be read."""
+    plain = plain_numbers(table, name)
+    return plain is not None and bool((np.floor(plain) < plain).any())
 
 
 def column_unit(table: Table, name: str) -> str | None:
     """`unit_of`, without a look at each cell where all are plain numbers."""
-    is_plain_text = table.texts(name) is not None and plain_numbers(table, name) is not None
+    is_plain_text = table.read(name).arrow_texts is not None and plain_numbers(table, name) is not None
     return None if is_plain_text else unit_of(table, name)
 
 
@@ -88,7 +96,7 @@ def is_image_path(word: str) -> bool:
 
 
 def _holds_fractions(sample: Table, name: str) -> bool:
-    """If so the column is plainly of measurements, and its other spellings need not be looked at."""
+    """Whether the sample holds numbers with fractions. If so, the other rows need not be judged."""
     if column_type(sample, name) != "number":
         return False
     numbers = read_numbers(sample, name).values
@@ -96,7 +104,7 @@ def _holds_fractions(sample: Table, name: str) -> bool:
 
 
 def _are_codes(words: Words) -> bool:
-    """Digits padded with zeros, such as 007, name things and do not count them."""
+    """Whether the words are digits padded with zeros, such as 007, which are names and not counts."""
     return any(_PADDED.fullmatch(word) for word in words.distinct) and not any(
         "." in word or "," in word for word in words.distinct if word not in MISSING_WORDS
     )
@@ -104,5 +112,5 @@ def _are_codes(words: Words) -> bool:
 
 def _are_bands(numbers: np.ndarray, others: list[str]) -> bool:
     """Whether numbers and words together are a short scale, such as 0, 1, 2, 3+."""
-    is_short = len(np.unique(numbers)) <= _FEW_LEVELS and (np.floor(numbers) == numbers).all()
+    is_short = len(np.unique(numbers)) <= SCALE_LEVELS and (np.floor(numbers) == numbers).all()
     return bool(is_short) and all(map(_BAND.fullmatch, others))

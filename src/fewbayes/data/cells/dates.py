@@ -1,5 +1,6 @@
 """Cells as dates, counted in days since 1970. The order of day and month is never guessed."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.read_options import DATE_ORDERS, option
-from fewbayes.data.cells.spelling import MISSING_WORDS
-from fewbayes.data.cells.table import Table, Words
+from fewbayes.data.cells.table import SHOWN_CHARACTERS, Table, once_per_column
+from fewbayes.data.cells.words import Words
 
 _EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), timedelta(days=1)
 _NAMES = "january february march april may june july august september october november december"
@@ -28,11 +29,17 @@ _YEAR_AND_MONTH = re.compile(r"([12]\d{3})(?:[-/]|[- ]?m)(\d\d?)|(\d\d?)[-/]([12
 _QUARTER = re.compile(r"([12]\d{3})[- ]?q([1-4])|q([1-4])[- /]([12]\d{3})")
 _WEEK = re.compile(r"([12]\d{3})[- ]?w(\d\d?)")
 _SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # as pandas writes a week
-_SERIAL, _SERIAL_OF_EPOCH = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?"), 25569
+_SERIAL = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?")  # a spreadsheet's count of days, from 1954 to 2064
+_SERIAL_OF_EPOCH = 25569  # the days from 1899-12-30, where spreadsheets start to count, to 1970
 _PERIOD_NUMBER = re.compile(r"([12]\d{3})(\d\d)(?:[.,]0+)?")
 WEEKS = "yw"  # the order of a column in which 202403 is week 3, and not March
-# Where `read` notes each date column's order, so that a model fitted to its result knows it too.
+# The key in `attrs` under which `read` records each column's order, for a model fitted to its result.
 ORDERS_ATTRIBUTE = "date_orders"
+SECONDS_PER_DAY, MINUTES_PER_DAY = 24 * 60 * 60, 24 * 60
+MILLISECONDS_PER_DAY = 1000.0 * SECONDS_PER_DAY
+_PROBED_WORDS = 1000  # enough to show whether a column holds dates, and quick to parse
+_LONGEST_SPELT_DATE = 29  # characters; longer texts are not searched for a month's name
+_ORDERS = (None, *DATE_ORDERS)  # None reads the dates that need no order
 
 
 class Dates(NamedTuple):
@@ -46,67 +53,85 @@ def is_date(word: str) -> bool:
 
 
 def share_of_dates(words: Words) -> float:
-    """The share of a column's filled cells that can be dates, judged on its first thousand spellings."""
-    filled = [
-        (word, count)
-        for word, count in zip(words.distinct[:1000], words.counts(), strict=False)
-        if word.casefold() not in MISSING_WORDS
-    ]
-    return sum(count for word, count in filled if _readings(word)) / max(1, sum(count for _, count in filled))
+    """The share of a column's filled cells that can be dates, judged on its first spellings."""
+    judged = np.flatnonzero(~words.is_missing[:_PROBED_WORDS])
+    counts, can_be = words.counts()[judged], ~np.isnan(_days_by_order(words, judged)).all(axis=1)
+    return int(counts[can_be].sum()) / max(1, int(counts.sum()))
 
 
 def read_dates(table: Table, name: str, trained_order: str | None = None) -> Dates:
-    """A column that must hold dates. An option outranks the order in training, and that the column's own."""
-    moments = table.moments(name)
+    """A column that must hold dates. The order is the option's, else the trained one, else its own."""
+    moments = table.read(name).moments
     if moments is not None:
         days, local_days = (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-        return Dates(days, table.cells.attrs.get(ORDERS_ATTRIBUTE, {}).get(name), local_days)
-    words = table.words(name)
-    readings = [_readings_in_dates(word, trained_order == WEEKS) for word in words.distinct]
-    if not all(readings):
-        position = words.first_row([not each for each in readings])
-        if trained_order == WEEKS and (
-            match := _PERIOD_NUMBER.fullmatch(words.distinct[words.codes[position]])
-        ):
-            raise InputError(
-                f"{table.holds(position, name)}, but in the ISO calendar {match[1]} has no week {match[2]}. "
-                "Correct it or, if the weeks follow another calendar, write each as its first day."
-            )
-        raise InputError(
-            f"{table.holds(position, name)}, where a date is expected. Write it as 2024-03-31, or if it "
-            f"means an empty cell, pass {option('missing', words.distinct[words.codes[position]][:60])}."
-        )
-    order = WEEKS if trained_order == WEEKS else table.options.date_order or trained_order
-    if any(None not in each for each in readings):
-        order = (table.options.date_order if order == WEEKS else order) or _order_shown(table.whole, name)
-        invalid = [None not in each and order not in each for each in readings]
-        if any(invalid):
-            fitting = next(iter(readings[invalid.index(True)]))
+        return Dates(days, table.attrs.get(ORDERS_ATTRIBUTE, {}).get(name), local_days)
+    codes = table.words(name).codes
+    days, order, local_days = _dates_of_words(table, name, trained_order)
+    return Dates(days[codes], order, local_days[codes])
+
+
+@once_per_column
+def _dates_of_words(table: Table, name: str, trained_order: str | None) -> Dates:
+    """Each word is parsed under every order. The column then settles which of them holds."""
+    words, in_weeks = table.words(name), trained_order == WEEKS
+    by_order = _days_by_order(words)
+    days, needs_order = by_order[:, 0], ~np.isnan(by_order[:, 1:]).all(axis=1)
+    is_unread = np.isnan(days) & ~needs_order & ~words.is_missing
+    days[is_unread] = words.parsed(_parse_date_number, float, in_weeks, among=is_unread)
+    if (is_unread := is_unread & np.isnan(days)).any():
+        raise _not_a_date(table, name, words.first_row(is_unread), in_weeks)
+    order = WEEKS if in_weeks else table.options.date_order or trained_order
+    if needs_order.any():
+        order = (table.options.date_order if in_weeks else order) or _order_shown(table.whole, name)
+        days = np.where(needs_order, by_order[:, _ORDERS.index(order)], days)
+        if (invalid := needs_order & np.isnan(days)).any():
+            fitting = _ORDERS[np.isnan(by_order[invalid.argmax()]).argmin()]
             why = "as in training" if order == trained_order else "like the rest of the column"
             raise InputError(
                 f"{table.holds(words.first_row(invalid), name)}, which is no date in the order {order}, "
                 f"{why}. Correct it, or if all are written so, pass {option('date_order', fitting)}."
             )
-    days = np.array([each[None] if None in each else each[order] for each in readings], dtype=np.float64)
-    offsets = np.array([_utc_offset(word) for word in words.distinct])
-    local_days = np.where(offsets == 0, days, np.round(days * 86400e3 + offsets * 60e3) / 86400e3)
-    return Dates(days[words.codes], order, local_days[words.codes])
+    offsets = words.parsed(_utc_offset, np.int64)
+    on_clock = np.round(days * MILLISECONDS_PER_DAY + offsets * 60e3) / MILLISECONDS_PER_DAY
+    return Dates(days, order, np.where(offsets == 0, days, on_clock))
+
+
+def _not_a_date(table: Table, name: str, position: int, in_weeks: bool) -> InputError:
+    words = table.words(name)
+    word = words.distinct[words.codes[position]]
+    if in_weeks and (match := _PERIOD_NUMBER.fullmatch(word)):
+        return InputError(
+            f"{table.holds(position, name)}, but in the ISO calendar {match[1]} has no week {match[2]}. "
+            "Correct it or, if the weeks follow another calendar, write each as its first day."
+        )
+    return InputError(
+        f"{table.holds(position, name)}, where a date is expected. Write it as 2024-03-31, or if it "
+        f"means an empty cell, pass {option('missing', word[:SHOWN_CHARACTERS])}."
+    )
+
+
+def _days_by_order(words: Words, among: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float64]:
+    """(words, orders): the day under each of `_ORDERS`, or NaN where that order cannot read the word."""
+    return words.parsed(_parse_date, (float, len(_ORDERS)), among=among)
+
+
+def _parse_date(word: str) -> list[float]:
+    readings = _readings(word)
+    return [readings.get(order, math.nan) for order in _ORDERS]
 
 
 def _utc_offset(text: str) -> int:
-    """In minutes."""
+    """The offset from UTC that ends a time, in minutes."""
     time = _TIME.search(text.casefold()) if ":" in text else None
     return (int(time[6] or 0) * 60 + int(time[7] or 0)) * (-1 if time[5] == "-" else 1) if time else 0
 
 
-def _readings_in_dates(word: str, in_weeks: bool) -> dict[str | None, float]:
-    """In a column known to hold dates, a cell may also be empty, or a date that lost its format."""
-    if word.casefold() in MISSING_WORDS:
-        return {None: np.nan}
+def _parse_date_number(word: str, in_weeks: bool) -> float:
+    """The day that a number such as 45365 or 202403 means in a column of dates, or else NaN."""
     if _SERIAL.fullmatch(word):
-        return {None: round((float(word.replace(",", ".")) - _SERIAL_OF_EPOCH) * 86400) / 86400}
+        return round((float(word.replace(",", ".")) - _SERIAL_OF_EPOCH) * SECONDS_PER_DAY) / SECONDS_PER_DAY
     match = _PERIOD_NUMBER.fullmatch(word)
-    return _readings(f"{match[1]}-{'W' * in_weeks}{match[2]}" if match else word)
+    return _readings(f"{match[1]}-{'W' * in_weeks}{match[2]}").get(None, math.nan) if match else math.nan
 
 
 def are_serials(numbers: NDArray[np.float64]) -> bool:
@@ -114,17 +139,18 @@ def are_serials(numbers: NDArray[np.float64]) -> bool:
     return bool(numbers.min() >= 20000 and numbers.max() < 60000)
 
 
+@once_per_column
 def _order_shown(table: Table, name: str) -> str:
     """The order that reads the most cells, provided that no other does as well with another result."""
     words = table.words(name)
-    readings = [_readings(word) for word in words.distinct]
-    fits = {order: sum(order in each for each in readings) for order in DATE_ORDERS}
+    days = dict(zip(_ORDERS, _days_by_order(words).T, strict=True))
+    fits = {order: np.count_nonzero(~np.isnan(days[order])) for order in DATE_ORDERS}
     best = [order for order in DATE_ORDERS if fits[order] == max(fits.values())]
     # A two-digit year hardly ever comes first before slashes or points.
     if len(best) > 1 and "ymd" in best and not any("-" in word for word in words.distinct):
         best.remove("ymd")
-    differs = [len({each.get(order) for order in best}) > 1 for each in readings]
-    if any(differs):
+    rivals = np.nan_to_num([days[order] for order in best], nan=math.inf)
+    if (differs := (rivals != rivals[0]).any(axis=0)).any():
         raise InputError(
             f"{table.holds(words.first_row(differs), name)}, and the column does not settle the order of "
             f"day, month and year. Pass {option('date_order', best[0])}, or --date-order {best[1]}."
@@ -145,7 +171,7 @@ def _readings(text: str) -> dict[str | None, float]:
             return {}
         hour = hour % 12 + 12 * (time[4] == "p") if time[4] else hour
         text, seconds = text[: time.start()], (hour * 60 + minute - _utc_offset(text)) * 60 + second
-    return {order: (day * 86400 + seconds) / 86400 for order, day in _days(text).items()}
+    return {order: (day * SECONDS_PER_DAY + seconds) / SECONDS_PER_DAY for order, day in _days(text).items()}
 
 
 @lru_cache(maxsize=65536)
@@ -179,7 +205,7 @@ def _arrangements(text: str) -> dict[str | None, tuple[str, str | int, str | int
         with suppress(ValueError):
             monday = datetime.fromisocalendar(int(match[1]), int(match[2]), 1)
             return {None: (str(monday.year), monday.month, monday.day)}
-    if len(text) >= 30:
+    if len(text) > _LONGEST_SPELT_DATE:
         return {}
     tokens = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(?:st|nd|rd|th)\b| of\b", "", text))
     months = [MONTHS[token] for token in tokens if token in MONTHS]

@@ -4,8 +4,8 @@ from fewbayes.core.errors import InputError
 
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 10_000
-MOST_CELLS = 100_000_000  # rows × columns, as read and again as coded
-MOST_BYTES = 2_000_000_000  # of a file, as it is and once unpacked
+MOST_CELLS = 100_000_000  # rows × columns, checked both as read and after categories are coded
+MOST_BYTES = 2_000_000_000  # of a file, checked both before and after unpacking
 MOST_CLASSES = 10_000
 MOST_STEPS_AHEAD = 100_000  # over ten years of hours
 

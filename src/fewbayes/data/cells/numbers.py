@@ -17,9 +17,10 @@ from pandas.api.types import infer_dtype
 from pyarrow import compute
 
 from fewbayes.core.errors import InputError
+from fewbayes.data.cells.column import Column
 from fewbayes.data.cells.read_options import option
-from fewbayes.data.cells.spelling import MISSING_WORDS, TRUTH, YES_OR_NO, spelling
-from fewbayes.data.cells.table import Table, Words
+from fewbayes.data.cells.spelling import TRUTH, YES_OR_NO
+from fewbayes.data.cells.table import SHOWN_CHARACTERS, Table, once_per_column
 from fewbayes.data.cells.units import (
     CLOCK,
     MINUTES,
@@ -32,6 +33,7 @@ from fewbayes.data.cells.units import (
     unit_key,
     unit_name,
 )
+from fewbayes.data.cells.words import Words
 
 _CURRENCY = r"(?:[$€£¥₹₩₽]|R\$|US\$|USD|EUR|GBP|CHF)"
 _FORMATTED = re.compile(
@@ -45,26 +47,27 @@ _BY_MARK = {
     )
     for mark, group in (".,", ",.")
 }
-_UNIT = re.compile(rf"[%:]|{_CURRENCY}")
+_SYMBOL = re.compile(rf"[%:]|{_CURRENCY}")
 CENSORED = re.compile(r"(?:[<>≤≥]=?|less than|below|above) ?-?[\d.,]*\d(?: ?\D{1,15})?", re.IGNORECASE)
 _NUMERIC = frozenset({"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"})
-_marks_of_tables: "WeakKeyDictionary[Table, set[str]]" = WeakKeyDictionary()
+_MARKS = (".", ",")
+_PROBED_CELLS = 20  # the first so many must show a decimal point, for Arrow to read the column
+_marks_of_samples: "WeakKeyDictionary[Table, set[str]]" = WeakKeyDictionary()
 
 
 class Numbers(NamedTuple):
-    values: NDArray[np.float64]  # NaN where the cell is empty or stray; may be infinite
+    values: NDArray[np.float64]  # NaN where the cell is empty or is no number; may be infinite
     stray: NDArray[np.bool_] | None = None  # the cells that are neither numbers nor empty, if any are
 
 
 def finite_numbers(table: Table, name: str, advice: str = "", unit: str | None = None) -> NDArray[np.float64]:
     """A column that must hold numbers, bare or in `unit`. Empty cells are NaN."""
     values, stray = read_numbers(table, name, unit)
-    read_in = table.cells.attrs.get(UNITS_ATTRIBUTE, {}).get(name, unit)
-    if unit and unit_key(read_in) != unit_key(unit):
+    if unit and unit_key(read_in := table.attrs.get(UNITS_ATTRIBUTE, {}).get(name, unit)) != unit_key(unit):
         raise InputError(f"Column {name!r} of {table.name} is in {read_in}, and was in {unit} in training.")
     if stray is not None:
         position = int(stray.argmax())
-        cell = str(table.values(name)[position]).strip()[:60]
+        cell = str(table.cell(position, name)).strip()[:SHOWN_CHARACTERS]
         if CENSORED.fullmatch(cell):
             remedy = ". That is a limit, not a value, and only a target of numbers may hold those"
         else:
@@ -75,52 +78,34 @@ def finite_numbers(table: Table, name: str, advice: str = "", unit: str | None =
             f"or if it means an empty cell, pass {option('missing', cell)}.{advice}"
         )
     infinite = np.isinf(values)
-    if infinite.any():
+    if np.count_nonzero(infinite):  # quicker than `any` on the few rows of a single prediction
         raise InputError(
             f"{table.holds(int(infinite.argmax()), name)}, which is infinite. "
             "Give a finite number, or leave the cell empty."
         )
-    return values
+    return values.copy()
 
 
 def truth_values(table: Table, name: str) -> NDArray[np.float64]:
     """A column that must hold true or false, as 1 or 0. Empty cells are NaN."""
     words = table.words(name)
-    keys = [word.casefold() for word in words.distinct]
-    stray = [key not in YES_OR_NO and key not in MISSING_WORDS for key in keys]
-    if any(stray):
+    truths = words.parsed(_truth, float)
+    if (stray := np.isnan(truths) & ~words.is_missing).any():
         raise InputError(
             f"{table.holds(words.first_row(stray), name)}. Write true or false, or leave it empty."
         )
-    return np.array([YES_OR_NO.get(key, np.nan) for key in keys])[words.codes]
+    return truths[words.codes]
 
 
 def plain_numbers(table: Table, name: str) -> NDArray[np.float64] | None:
-    """A column that is numbers as Python writes them, which is far quicker to read. Else None."""
-    texts = table.texts(name) if table.options.decimal != "," else None
-    if texts is not None and any(_mark_shown(c) == "." for c in texts[:20].to_pylist() if c and "." in c):
-        with suppress(ValueError):
-            is_empty = compute.is_in(texts, pyarrow.array(["", "NA"], texts.type))
-            return np.array(compute.if_else(is_empty, None, texts).cast("float64"), dtype=np.float64)
-    cells = table.values(name)
-    dtype = infer_dtype(cells)
-    with suppress(TypeError, ValueError, OverflowError):
-        if dtype in _NUMERIC:
-            return cells.astype(np.float64)
-        if dtype == "string" and _is_plain(table, cells):
-            return np.where((cells == "") | (cells == "NA"), "nan", cells).astype(np.float64)
-    return None
+    """A column's numbers if it writes them as Python does, which is far quicker to read, or else None."""
+    return table.read(name).parsed(_parse_plain)
 
 
 def read_numbers(table: Table, name: str, unit: str | None = None) -> Numbers:
-    if (plain := plain_numbers(table, name)) is not None:
-        return Numbers(plain)
-    cells = table.values(name)
-    dtype = infer_dtype(cells)
-    if dtype.startswith("timedelta"):
-        hour = datetime.timedelta(hours=1)
-        return Numbers(np.array([c / hour if isinstance(c, datetime.timedelta) else np.nan for c in cells]))
-    return _read_each(table, name, unit)
+    """A column's numbers, bare or in `unit`. The arrays are kept with the column, so do not edit them."""
+    plain = table.read(name).parsed(_parse_plain)
+    return _written_numbers(table, name, unit) if plain is None else Numbers(plain)
 
 
 def number_in(word: str) -> float | None:
@@ -129,50 +114,98 @@ def number_in(word: str) -> float | None:
     return next(iter(_readings(text).values()), None)
 
 
-def _is_plain(table: Table, cells: NDArray[Any]) -> bool:
+def _parse_plain(column: Column) -> NDArray[np.float64] | None:
+    allows_point = column.options.decimal != ","
+    texts = column.arrow_texts if allows_point else None
+    if texts is not None and _show_a_point(texts[:_PROBED_CELLS].drop_null().to_pylist()):
+        with suppress(ValueError):
+            is_empty = compute.is_in(texts, pyarrow.array(["", "NA"], texts.type))
+            return np.array(compute.if_else(is_empty, None, texts).cast("float64"), dtype=np.float64)
+    cells = column.values()
+    stored = infer_dtype(cells)
+    try:
+        if stored in _NUMERIC:
+            return cells.astype(np.float64, copy=False)
+        is_plain = stored == "string" and _float_is_right(cells, allows_point)
+        return (
+            np.where((cells == "") | (cells == "NA"), "nan", cells).astype(np.float64) if is_plain else None
+        )
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _float_is_right(cells: NDArray[Any], allows_point: bool) -> bool:
     """Whether Python's `float` reads these texts rightly, if it reads them at all."""
     joined = "".join(cells)
     if "_" in joined or "," in joined:
         return False
-    if "." not in joined:
-        return True
-    return table.options.decimal != "," and any(_mark_shown(cell) == "." for cell in cells if "." in cell)
+    return "." not in joined or (allows_point and _show_a_point(cells))
 
 
-def _read_each(table: Table, name: str, unit: str | None) -> Numbers:
-    words = table.words(name)
-    cells = table.values(name)
-    # A cell that was a number already has no other reading: 1.234 in a workbook, among texts.
-    only_text = infer_dtype(cells) == "string"
-    typed = set() if only_text else {spelling(cell) for cell in cells if isinstance(cell, float | Decimal)}
-    values = np.full(len(words.distinct), np.nan)
-    stray = np.zeros(len(values), dtype=bool)
-    mark = table.options.decimal
-    unit = unit or clock_unit(table, name, words)
-    for code, word in enumerate(words.distinct):
-        lowered = word.casefold()
-        if lowered in MISSING_WORDS:
-            continue
-        readings = {".": float(word)} if word in typed else _readings_in(word, unit)
-        if table.options.decimal and word not in typed:
-            readings = {each: value for each, value in readings.items() if each == mark}
-        if len(set(readings.values())) > 1:
-            mark = mark or _decimal_mark(table, name, words.first_row(np.arange(len(values)) == code))
-            values[code] = readings[mark]
-        elif readings:
-            values[code] = next(iter(readings.values()))
-        else:
-            stray[code] = True
+def _show_a_point(texts: Iterable[str]) -> bool:
+    return any(_mark_shown(text) == "." for text in texts if "." in text)
+
+
+@once_per_column
+def _written_numbers(table: Table, name: str, unit: str | None) -> Numbers:
+    """Each word is parsed under both decimal marks. The column then settles which of them holds."""
+    column = table.read(name)
+    if column.stored_type.startswith("timedelta"):
+        hour = datetime.timedelta(hours=1)
+        hours = [cell / hour if isinstance(cell, datetime.timedelta) else np.nan for cell in column.values()]
+        return Numbers(np.array(hours))
+    words, unit = column.words, unit or clock_unit(table, name)
+    is_typed = _is_typed(column) & ~words.is_missing
+    is_text = ~(is_typed | words.is_missing)
+    by_mark = np.full((len(words.distinct), len(_MARKS)), np.nan)
+    by_mark[is_text] = words.parsed(_parse_number, (float, len(_MARKS)), unit, among=is_text)
+    if table.options.decimal:
+        values = by_mark[:, _MARKS.index(table.options.decimal)]
+    else:
+        values = np.fmin(*by_mark.T)
+        if (is_ambiguous := values < np.fmax(*by_mark.T)).any():
+            mark = _decimal_mark(table, name, words.first_row(is_ambiguous))
+            values[is_ambiguous] = by_mark[is_ambiguous, _MARKS.index(mark)]
+    values[is_typed] = words.parsed(_parse_typed, float, among=is_typed)
+    stray = is_text & np.isnan(values)
     if not stray.any() and unit != MINUTES:
         _refuse_mixed_units(table, name, words, values)
     return Numbers(values[words.codes], stray[words.codes] if stray.any() else None)
 
 
+def _is_typed(column: Column) -> NDArray[np.bool_]:
+    """Which words were numbers already, as 1.234 is in a workbook, and so have only one reading."""
+    is_typed = np.zeros(len(column.words.distinct), bool)
+    if column.stored_type != "string":
+        rows = [row for row, cell in enumerate(column.values()) if isinstance(cell, float | Decimal)]
+        is_typed[column.words.codes[rows]] = True
+    return is_typed
+
+
+def _parse_typed(word: str) -> float:
+    # pandas takes True and 1.0 for one value, which is spelt as whichever came first.
+    return float(TRUTH.get(word.casefold(), word))
+
+
+def _parse_number(word: str, unit: str | None) -> tuple[float, float]:
+    """The value under each of `_MARKS`, or NaN where that mark cannot read the word."""
+    readings = _readings_in(word, unit)
+    return readings.get(".", math.nan), readings.get(",", math.nan)
+
+
+def _truth(word: str) -> float:
+    return YES_OR_NO.get(word.casefold(), math.nan)
+
+
+def _symbol(word: str) -> str:
+    return match[0] if (match := _SYMBOL.search(word)) else ""
+
+
 def _refuse_mixed_units(table: Table, name: str, words: Words, values: NDArray[np.float64]) -> None:
-    """12 among percentages may mean 12% or 1200%, and dollars are not euros."""
-    if not _UNIT.search("".join(words.distinct)):
+    """Refuse a mix, since 12 among percentages may mean 12% or 1200%, and dollars are not euros."""
+    units = words.parsed(_symbol, object)
+    if (units == "").all():
         return
-    units = np.array([match[0] if (match := _UNIT.search(word)) else "" for word in words.distinct])
     usual = Counter(units[units != ""].tolist()).most_common(1)[0][0]
     most_if_bare = {"%": 1, ":": 0}.get(usual, math.inf)
     others = (units != usual) & ((units != "") | (np.abs(values) > most_if_bare))
@@ -185,9 +218,9 @@ def _refuse_mixed_units(table: Table, name: str, words: Words, values: NDArray[n
 
 def _readings_in(text: str, unit: str | None) -> dict[str, float]:
     if unit == MINUTES and (minutes := minutes_in(text)) is not None:
-        return dict.fromkeys(".,", minutes)
+        return dict.fromkeys(_MARKS, minutes)
     if unit == YEARS and (year := first_year(text)):
-        return dict.fromkeys(".,", year)
+        return dict.fromkeys(_MARKS, year)
     number, written = split_unit(text) if unit else (text, None)
     return _readings(number if unit and written and unit_key(written) == unit_key(unit) else text)
 
@@ -199,7 +232,7 @@ def _readings(text: str) -> dict[str, float]:
     parts = _FORMATTED.fullmatch(text[1:-1] if is_bracketed else text)
     if parts is None:
         value = _special_value(text.casefold())
-        return {} if value is None else dict.fromkeys(".,", value)
+        return {} if value is None else dict.fromkeys(_MARKS, value)
     minuses = is_bracketed + (parts["sign"] == "-") + bool(parts["inner"]) + bool(parts["trailing"])
     readings = {}
     for mark, pattern in _BY_MARK.items():
@@ -212,7 +245,7 @@ def _readings(text: str) -> dict[str, float]:
 
 
 def _special_value(text: str) -> float | None:
-    """Truth values, infinities, and times of day as hours."""
+    """The number for a truth value, an infinity, or a time of day (in hours)."""
     if text.lstrip("+-") in ("inf", "infinity", "∞"):
         return math.inf
     if clock := CLOCK.fullmatch(text):
@@ -232,14 +265,23 @@ def _marks_shown(cells: Iterable[Any]) -> set[str]:
     return {mark for text in texts if (mark := _mark_shown(" ".join(text.split())))}
 
 
+@once_per_column
+def _marks_in_column(table: Table, name: str) -> set[str]:
+    """Judged on the cells as typed, since tidying turns 2.0 into 2."""
+    texts = {cell for cell in table.values(name) if isinstance(cell, str)}
+    return _marks_shown(split_unit(text)[0] for text in texts)
+
+
+def _marks_in_sample(sample: Table) -> set[str]:
+    if sample not in _marks_of_samples:
+        _marks_of_samples[sample] = _marks_shown(sample.cells.to_numpy(dtype=object).ravel())
+    return _marks_of_samples[sample]
+
+
 def _decimal_mark(table: Table, name: str, position: int) -> str:
     """Settle a cell such as 1,234 by the rest of its column, or else by the rest of the file."""
     whole = table.whole
-    marks = _marks_shown(split_unit(word)[0] for word in whole.values(name) if isinstance(word, str))
-    if not marks:
-        if whole not in _marks_of_tables:
-            _marks_of_tables[whole] = _marks_shown(whole.sample.cells.to_numpy(dtype=object).ravel())
-        marks = _marks_of_tables[whole]
+    marks = _marks_in_column(whole, name) or _marks_in_sample(whole.sample)
     if len(marks) == 1:
         return next(iter(marks))
     # A point is the decimal mark, unless semicolons between cells, or 950 beside 1.050, hint otherwise.

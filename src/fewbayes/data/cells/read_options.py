@@ -1,4 +1,4 @@
-"""The choices that settle an ambiguous file. Light, so that the shell's help can import it."""
+"""The choices that settle an ambiguous file. It imports little, so that `--help` is quick."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None means: work it out from the file, and stop if that would be a guess."""
+    """An option that is None is worked out from the file. If that would be a guess, reading stops."""
 
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # of dates such as 01/02/03: "dmy", "mdy" or "ymd"

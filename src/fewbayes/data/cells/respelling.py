@@ -13,22 +13,22 @@ from fewbayes.data.cells.units import first_year
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
 _NUMBER = re.compile(r"-?(\d+)(?:([.,])(\d+))?")
-Field = Callable[[pd.Timestamp], str]
+DatePart = Callable[[pd.Timestamp], str]
 
 
-def _by_format(code: str) -> Field:
+def _by_format(code: str) -> DatePart:
     return lambda date: date.strftime(code)
 
 
 _CODES = "%Y %m %d %y %H %M %S %I %b %B %a %A %p %Y%m%d %Y%m"
 _PADDED = [_by_format(code) for code in _CODES.split()]
-_BARE: list[Field] = [
+_BARE: list[DatePart] = [
     lambda date: str(date.month),
     lambda date: str(date.day),
     lambda date: str(date.hour),
     lambda date: date.strftime("%I").lstrip("0"),
 ]
-_OTHERS: list[Field] = [
+_OTHERS: list[DatePart] = [
     lambda date: str(date.quarter),
     lambda date: str(date.week),
     lambda date: date.strftime("%b").upper(),
@@ -49,7 +49,7 @@ def dates_like(
     split = [(_TOKEN.findall(spelling(cell)), date) for cell, date in zip(cells, theirs, strict=True)]
     alike = [(each, date) for each, date in split if len(each) == len(tokens)]
 
-    def field_at(position: int, candidates: list[Field]) -> Field | None:
+    def field_at(position: int, candidates: list[DatePart]) -> DatePart | None:
         return next((f for f in candidates if all(f(date) == each[position] for each, date in alike)), None)
 
     # 12/25 does not show whether January is 01 or 1, but a bare 5 elsewhere in the date does.
@@ -69,7 +69,7 @@ def dates_like(
 
 
 def _offset(model: str, date: pd.Timestamp) -> str:
-    """As +01:00, +0100 or +01, whichever `model` is like."""
+    """The offset from UTC as +01:00, +0100 or +01, whichever `model` is like."""
     text = date.strftime("%z")
     return f"{text[:3]}:{text[3:]}" if ":" in model else text[: len(model)]
 

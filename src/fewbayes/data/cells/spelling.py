@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-# Empty among numbers and dates. Among words, one of these may be a name: see `NEVER_NAMES`.
+# These mean an empty cell among numbers and dates. Among words they may be names: see `NEVER_NAMES`.
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "nil"}
     | {"none", "missing", "(blank)", "\\n", "?", ".", "..", "...", "-", "--", "---", "–", "—"}
 )
-# Written by programs, so not a class's name. The case matters: Nan and null may well be names.
+# Programs write these for an empty cell, so they name no class. Case matters: Nan and null may be names.
 NEVER_NAMES = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N", "?"})
 # The name of a row or a column that sums up others.
 SUMMARY = re.compile(
@@ -22,9 +22,9 @@ SUMMARY = re.compile(
 TRUTH = {"true": 1.0, "false": 0.0}
 YES_OR_NO = {**TRUTH, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0, "1": 1.0, "0": 0.0}
 
-# Invisible marks go, and full-width letters and digits become plain ones.
+# Invisible marks are removed, and full-width letters and digits become plain ones.
 _PLAIN = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060")) | {c + 0xFEE0: c for c in range(33, 127)}
-# Not 1.000, which may be a thousand.
+# A whole number with needless zeros, such as 7.0. This leaves out 1.000, which may be a thousand.
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.(?:00?|0{4,})")
 
 
@@ -44,7 +44,7 @@ def spelling(value: Any) -> str:
 
 
 def folded(value: Any) -> str:
-    """Equal for cells that differ only in case or spaces."""
+    """A key that is the same for cells that differ only in case or spaces."""
     return spelling(value).casefold()
 
 

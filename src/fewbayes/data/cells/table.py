@@ -1,51 +1,53 @@
 """A user's rows, with what is needed to name a cell's place and to read it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import InitVar, dataclass, field, replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
-import pyarrow
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError, listing, nearest
 from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.data.cells.column import Column
 from fewbayes.data.cells.read_options import ReadOptions, option
-from fewbayes.data.cells.spelling import folded, spelling
+from fewbayes.data.cells.sheet import Lineage, Sheet
+from fewbayes.data.cells.words import Words
 
-# Up to this many rows, one conversion of the whole frame is cheaper than a pandas call per column.
-_FEW_ROWS = 500
-_SAMPLE_ROWS = 2000
+__all__ = ["SAMPLE_ROWS", "SHOWN_CHARACTERS", "Table", "Words", "once_per_column"]
+
+SAMPLE_ROWS = 2000  # enough to show how a column is written, and quick to parse
+SHOWN_CHARACTERS = 60  # of a cell that a message quotes
+
+ColumnReader = TypeVar("ColumnReader", bound=Callable[..., Any])
 
 
-class Words(NamedTuple):
-    """A column as text: row i holds `distinct[codes[i]]`. An empty cell is ''."""
+class _WatchedCells:
+    """The field `Table.cells`. Whoever gets the frame may edit it, so the table checks it before reading."""
 
-    codes: NDArray[np.intp]
-    distinct: list[str]
+    def __get__(self, table: "Table | None", owner: type | None = None) -> pd.DataFrame:
+        if table is None:
+            raise AttributeError("cells")  # tells `dataclass` that the field has no default
+        vars(table)["_may_be_edited"] = True
+        return vars(table)["cells"]
 
-    def counts(self) -> NDArray[np.intp]:
-        return np.bincount(self.codes, minlength=len(self.distinct))
-
-    def first_row(self, chosen: Sequence[bool] | NDArray[np.bool_]) -> int:
-        """The position of the first cell whose word is chosen."""
-        return int(np.asarray(chosen)[self.codes].argmax())
-
-    def usual_spellings(self) -> dict[str, str]:
-        """Each word's commonest spelling, by its case-folded form."""
-        ranked = sorted(zip(-self.counts(), self.distinct, strict=True), reverse=True)
-        return {word.casefold(): word for _, word in ranked}
+    def __set__(self, table: "Table", cells: pd.DataFrame) -> None:
+        vars(table)["cells"] = cells
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Cells as the user gave them. Nothing here changes them."""
+    """Cells as the user gave them. Each column is parsed once, when it is first needed.
 
-    cells: pd.DataFrame
+    The tables that `take`, `blanked`, `with_columns` and `followed_by` return share that work. One that is
+    made with `replace`, or whose `cells` have been edited, starts afresh.
+    """
+
+    cells: _WatchedCells = _WatchedCells()
     name: str = "the DataFrame"
     options: ReadOptions = field(default_factory=ReadOptions)
     path: Path | None = None  # of the file or image folder
@@ -54,36 +56,63 @@ class Table:
     is_image_folder: bool = False
     taken_from: "Table | None" = None
     permissions: int = UNRESTRICTED  # the most that a file made from these rows may have
+    lineage: InitVar[Lineage | None] = None
+
+    def __post_init__(self, lineage: Lineage | None) -> None:
+        state = vars(self)
+        state.update(_read=Sheet(state["cells"], self.name, self.options, lineage), _may_be_edited=False)
+
+    @property
+    def _sheet(self) -> Sheet:
+        state = self.__dict__
+        if state["_may_be_edited"]:
+            state["_may_be_edited"] = False
+            if not _are_equal(state["cells"], state["_read"].cells):
+                self.__post_init__(None)
+        return state["_read"]
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self._sheet.cells)
 
     @property
     def whole(self) -> "Table":
         """The table before any `take`. Spellings are judged on it, so that its parts agree."""
         return self if self.taken_from is None else self.taken_from
 
-    @cached_property
+    @property
     def sample(self) -> "Table":
         """The first rows, for judging a column cheaply."""
-        return self.take(np.arange(min(len(self), _SAMPLE_ROWS)))
+        readings = self._sheet.readings
+        if "sample" not in readings:
+            readings["sample"] = self.take(np.arange(min(len(self), SAMPLE_ROWS)))
+        return readings["sample"]
 
-    @cached_property
+    @property
     def headers(self) -> list[str]:
-        return [str(header) for header in self._frame.columns.tolist()]
+        return self._sheet.headers
+
+    @property
+    def index_columns(self) -> dict[str, int]:
+        """The levels of an index that holds dates count as columns. This maps their names to their levels."""
+        return self._sheet.index_columns
+
+    @property
+    def attrs(self) -> Mapping[Hashable, Any]:
+        """The frame's `attrs`, where `read` records each column's unit and order of dates."""
+        return self._sheet.cells.attrs
 
     def has(self, name: object) -> bool:
-        return bool(self._matches(name))
+        return bool(self._sheet.matches(name))
 
     def column(self, name: object) -> Any:
-        """The header that `name` means, whatever its case and spaces."""
-        return self._frame.columns[self.position(name)]
+        """The frame's own label of the column that `name` means, whatever its case and spaces."""
+        return self._sheet.store.frame.columns[self.position(name)]
 
     def header(self, name: object) -> str:
         return self.headers[self.position(name)]
 
     def position(self, name: object) -> int:
-        matches = self._matches(name)
+        matches = self._sheet.matches(name)
         if not matches:
             raise InputError(f"{self.name} has no column {name!r}. {self._advice_on(name)}")
         if len(matches) > 1:
@@ -94,94 +123,35 @@ class Table:
     def where(self, position: int) -> str:
         if self.row_numbers is not None:
             return f"{self.name}, row {self.row_numbers[position]}"
-        return f"{self.name}, index {self.cells.index[[position]].tolist()[0]!r}"
+        return f"{self.name}, index {self._sheet.cells.index[[position]].tolist()[0]!r}"
 
     def holds(self, position: int, name: str) -> str:
         """The start of a message about one cell."""
-        cell = self.values(name)[position]
-        shown = cell if isinstance(cell, str) else str(cell)
-        shown = shown if len(shown) <= 60 else shown[:60] + "…"
+        shown = str(self.cell(position, name))
+        shown = shown if len(shown) <= SHOWN_CHARACTERS else shown[:SHOWN_CHARACTERS] + "…"
         return f"{self.where(position)}: column {name!r} holds {shown!r}"
 
-    def take(self, positions: Sequence[int] | NDArray[Any]) -> "Table":
-        chosen = np.asarray(positions)
-        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
-        numbers = None if self.row_numbers is None else self.row_numbers[chosen]
-        return replace(self, cells=self.cells.take(chosen), row_numbers=numbers, taken_from=self.whole)
-
-    def restricted_to(self, permissions: int) -> "Table":
-        return replace(self, permissions=self.permissions & permissions)
-
-    def blanked(self, name: str, kept: int) -> "Table":
-        """With that column empty, but for the first `kept` rows."""
-        cells = self.cells.copy(deep=False)
-        cells[self.column(name)] = np.where(
-            np.arange(len(self)) < kept, self.series(name).astype(object), np.array(None)
-        )
-        return replace(self, cells=cells)
+    def read(self, name: str) -> Column:
+        return self._sheet.column(self.position(name))
 
     def series(self, name: str) -> pd.Series:
-        return self._frame.iloc[:, self.position(name)]
+        return self.read(name).series
 
     def values(self, name: str) -> NDArray[Any]:
         """A column's cells, as NumPy numbers or as objects."""
-        position = self.position(name)
-        if len(self) <= _FEW_ROWS and not self.options.missing_words:
-            return self._matrix[:, position]
-        # A column is looked at several times over, before the next one is.
-        latest = self._latest[0]
-        if latest[0] != position:
-            self._latest[0] = latest = position, self._values(name)
-        return latest[1]
+        return self.read(name).values()
 
-    def _values(self, name: str) -> NDArray[Any]:
-        if len(self) <= _FEW_ROWS:
-            values = self._matrix[:, self.position(name)]
-        else:
-            column = self.series(name)
-            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-            values = column.to_numpy() if is_plain else column.to_numpy(dtype=object)
-        if not self.options.missing_words:
-            return values
-        words = self._as_words(values, name)
-        declared = {folded(word) for word in self.options.missing_words}
-        is_missing = np.array([word.casefold() in declared for word in words.distinct], dtype=bool)
-        return np.where(is_missing[words.codes], np.array(None), values.astype(object))
-
-    def texts(self, name: str) -> Any:
-        """A long column's cells as an Arrow array, if pandas holds them as such text. Else None."""
-        if len(self) <= _FEW_ROWS or self.options.missing_words:
-            return None
-        is_arrow = getattr(self._dtypes[self.position(name)], "storage", None) == "pyarrow"
-        is_text = isinstance(self._dtypes[self.position(name)], pd.StringDtype)
-        return pyarrow.array(self.series(name).array) if is_arrow and is_text else None
+    def cell(self, position: int, name: str) -> Any:
+        return self.read(name).values([position])[0]
 
     def words(self, name: str) -> Words:
-        return self._as_words(self.values(name), name)
+        return self.read(name).words
 
     def is_categorical(self, name: str) -> bool:
-        return isinstance(self._dtypes[self.position(name)], pd.CategoricalDtype)
-
-    def moments(self, name: str) -> NDArray[np.datetime64] | None:
-        """A column that pandas holds as dates, in UTC and on the local clock: (2, rows). Else None."""
-        if self.options.missing_words:
-            return None
-        if len(self) <= _FEW_ROWS:
-            cells = self.values(name).tolist()
-            if not all(type(cell) is pd.Timestamp or cell is pd.NaT for cell in cells):
-                return None
-            naive = [cell.tz_localize(None) if cell.tzinfo else cell for cell in cells]
-            return np.array(
-                [[c.to_datetime64() for c in clock] for clock in (cells, naive)], "datetime64[us]"
-            )
-        if self._dtypes[self.position(name)].kind != "M":
-            return None
-        column = self.series(name)
-        local = pd.to_datetime(column).dt.tz_localize(None)
-        return np.array([clock.to_numpy(dtype="datetime64[us]") for clock in (column, local)])
+        return isinstance(self.read(name).dtype, pd.CategoricalDtype)
 
     def usual_spellings(self, name: str, words: Words) -> list[str]:
-        """Each of `words` in its commonest case. Names of folders and pandas categories are exact."""
+        """Each of `words` in its commonest case. Names of folders and pandas categories keep their own."""
         if len({word.casefold() for word in words.distinct}) == len(words.distinct):
             return words.distinct
         if self.is_image_folder or self.is_categorical(name):
@@ -189,8 +159,46 @@ class Table:
         usual = words.usual_spellings()
         return [usual[word.casefold()] for word in words.distinct]
 
+    def take(self, positions: Sequence[int] | NDArray[Any]) -> "Table":
+        rows = np.asarray(positions)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
+        cells = self._sheet.cells.take(rows)
+        numbers = None if self.row_numbers is None else self.row_numbers[rows]
+        lineage = Lineage(self._sheet, np.where(rows < 0, rows + len(self), rows), {})
+        return replace(self, cells=cells, row_numbers=numbers, taken_from=self.whole, lineage=lineage)
+
+    def restricted_to(self, permissions: int) -> "Table":
+        cells, lineage = self._sheet.cells.copy(deep=False), Lineage(self._sheet, np.arange(len(self)), {})
+        return replace(self, cells=cells, permissions=self.permissions & permissions, lineage=lineage)
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Table":
+        """This table with those columns set or added. A column replaces a date index of the same name."""
+        return self._with_columns(columns, None)
+
+    def blanked(self, name: str, kept: int) -> "Table":
+        """This table with that column empty after the first `kept` rows."""
+        rows = np.where(np.arange(len(self)) < kept, np.arange(len(self)), -1)
+        cells = np.where(rows < 0, np.array(None), self.series(name).astype(object))
+        return self._with_columns({name: cells}, rows)
+
+    def followed_by(self, later: pd.DataFrame) -> "Table":
+        """This table and then those rows, which are numbered as if they came next in its file."""
+        cells, numbers = pd.concat([self._sheet.cells, later]), self.row_numbers
+        cells.attrs = dict(self.attrs)
+        if numbers is not None:
+            numbers = np.append(numbers, numbers.max() + 1 + np.arange(len(later)))
+        lineage = Lineage(self._sheet, None, {})
+        return replace(self, cells=cells, row_numbers=numbers, taken_from=None, lineage=lineage)
+
+    def _with_columns(self, columns: Mapping[str, Any], rows: NDArray[np.intp] | None) -> "Table":
+        cells, changed = self._sheet.cells.copy(deep=False), {}
+        for name, values in columns.items():
+            label = self.column(name) if self.has(name) else name
+            cells[label], changed[str(label)] = values, rows
+        return replace(self, cells=cells, lineage=Lineage(self._sheet, np.arange(len(self)), changed))
+
     def _advice_on(self, name: object) -> str:
-        if name in self.cells.index.names:
+        if name in self._sheet.cells.index.names:
             return "It is the index: make it a column with reset_index()."
         advice = nearest(name, self.headers) if self.headers else "It has no columns at all."
         if self.row_numbers is not None and any(
@@ -201,70 +209,24 @@ class Table:
             return f"{advice} If it has more than one column, pass {option('delimiter', ';')}."
         return advice
 
-    def _as_words(self, values: NDArray[Any], name: str) -> Words:
-        try:
-            codes, distinct = pd.factorize(values)
-        except TypeError:
-            raise InputError(
-                f"Column {name!r} of {self.name} holds lists or other nested values. "
-                "Give each value a column of its own, or leave the column out with ignore."
-            ) from None
-        words = [spelling(value) for value in distinct.tolist()]
-        if len(codes) and codes.min() < 0:
-            codes = np.where(codes < 0, len(words), codes)
-            words.append("")
-        if len(set(words)) < len(words):
-            merged, unique = pd.factorize(np.array(words, dtype=object))
-            codes, words = merged[codes], unique.tolist()
-        return Words(codes, words)
 
-    @cached_property
-    def index_columns(self) -> dict[str, int]:
-        """An index that holds dates counts as columns: their names, and their levels in it."""
-        index = self.cells.index
-        levels = index.levels if isinstance(index, pd.MultiIndex) else [index]
-        is_date = [isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) for level in levels]
-        if not any(is_date):
-            return {}
-        names = [name or "date" * dated for name, dated in zip(index.names, is_date, strict=True)]
-        taken = {"", *(_loosely(str(header)) for header in self.cells.columns.tolist())}
-        return {str(name): level for level, name in enumerate(names) if _loosely(str(name)) not in taken}
+def once_per_column(read: ColumnReader) -> ColumnReader:
+    """Keep the result of `read(table, name, *settings)` with the column. Callers must not edit it."""
 
-    @cached_property
-    def _frame(self) -> pd.DataFrame:
-        levels = {name: self.cells.index.get_level_values(at) for name, at in self.index_columns.items()}
-        return self.cells.assign(**levels) if levels else self.cells
+    @wraps(read)
+    def kept(table: Table, name: str, *settings: Hashable) -> Any:
+        readings, key = table.read(name).readings, (read.__name__, name, settings)
+        if key not in readings:
+            readings[key] = read(table, name, *settings)
+        return readings[key]
 
-    @cached_property
-    def _latest(self) -> list[tuple[int, NDArray[Any]]]:
-        return [(-1, np.zeros(0))]
-
-    @cached_property
-    def _matrix(self) -> NDArray[Any]:
-        return self._frame.to_numpy(dtype=object)
-
-    @cached_property
-    def _dtypes(self) -> list[Any]:
-        return self._frame.dtypes.tolist()
-
-    @cached_property
-    def _exact(self) -> Mapping[str, list[int]]:
-        return _positions(self.headers)
-
-    @cached_property
-    def _loose(self) -> Mapping[str, list[int]]:
-        return _positions([_loosely(header) for header in self.headers])
-
-    def _matches(self, name: object) -> list[int]:
-        return self._exact.get(str(name)) or self._loose.get(_loosely(str(name)), [])
+    return cast(ColumnReader, kept)
 
 
-def _loosely(header: str) -> str:
-    return re.sub("[ _]+", " ", folded(header))
-
-
-def _positions(names: list[str]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        positions.setdefault(name, []).append(position)
-    return positions
+def _are_equal(cells: pd.DataFrame, others: pd.DataFrame) -> bool:
+    try:
+        return (
+            cells.equals(others) and cells.index.names == others.index.names and cells.attrs == others.attrs
+        )
+    except (TypeError, ValueError):  # nested values may not be comparable
+        return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import listing
+from fewbayes.data.cells.column import Column
 from fewbayes.data.cells.dates import WEEKS, read_dates
 from fewbayes.data.cells.numbers import finite_numbers, truth_values
 from fewbayes.data.cells.spelling import MISSING_WORDS, YES_OR_NO, name_hash
-from fewbayes.data.cells.table import Table, Words
+from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import unit_name
+from fewbayes.data.cells.words import Words
 
 Floats = NDArray[np.float64]
 
@@ -150,12 +153,11 @@ class Category:
 
     def write(self, table: Table, out: Floats, note: Callable[[str], None]) -> NDArray[np.bool_]:
         """Fill in the features, and say which cells are empty."""
-        try:
-            # Usually every cell is spelt as in training, and nothing needs tidying.
-            slots = np.array([self._exact[cell] for cell in table.values(self.name).tolist()], dtype=np.intp)
-            empty = slots == self._exact.get("", -1)
-        except (KeyError, TypeError):
+        slots = self._exact_slots(table.read(self.name))
+        if slots is None:
             slots, empty = self._slots_of_words(table.words(self.name), note), self.empties(table)
+        else:
+            empty = slots == self._exact.get("", -1)
         out[:] = slots[:, None] == np.arange(len(self.levels))
         return empty
 
@@ -172,6 +174,13 @@ class Category:
             levels=levels[:MOST_LEVELS],
             has_rare_levels=self.has_rare_levels or len(levels) > MOST_LEVELS,
         )
+
+    def _exact_slots(self, column: Column) -> NDArray[np.intp] | None:
+        """A shortcut for a few cells that are all spelt as in training, which need no tidying."""
+        if column.is_short:
+            with suppress(KeyError, TypeError):
+                return np.array([self._exact[cell] for cell in column.values().tolist()], dtype=np.intp)
+        return None
 
     def _slots_of_words(self, words: Words, note: Callable[[str], None]) -> NDArray[np.intp]:
         slots = [self._slot(word.casefold()) for word in words.distinct]

@@ -14,7 +14,7 @@ from fewbayes.core.batches import LEVEL_BITS
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
 from fewbayes.core.terminal import command_line
-from fewbayes.data.cells.column_types import column_type
+from fewbayes.data.cells.column_types import column_type, has_plain_fractions
 from fewbayes.data.cells.spelling import NEVER_NAMES, name_hash, spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
@@ -23,6 +23,7 @@ Names = NDArray[np.object_]
 Groups = NDArray[np.intp] | None  # each row's task, numbered from 0
 
 _JOINER = " / "
+_COLUMNS_TRIED = 30  # as outer groups, which bounds the time on a wide table
 _FRACTION = re.compile(r"-?\d*[.,]\d+(?:e-?\d+)?")
 
 
@@ -88,7 +89,9 @@ def note_if_nested(table: Table, task: str, others: Sequence[str]) -> None:
         return
     inner = ranks[words.codes]
     is_named_so = column_names.INNER_GROUP.fullmatch(column_names.name_words(task)) is not None
-    for name in others[:30]:
+    for name in others[:_COLUMNS_TRIED]:
+        if has_plain_fractions(table, name):
+            continue
         outer, levels = pd.factorize(level_names(table, name))
         is_axis = column_names.AXIS.search(column_names.name_words(name))
         if is_axis or not 2 <= len(levels) <= len(table) / 4 or any(map(_FRACTION.fullmatch, levels)):

@@ -13,7 +13,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.data.cells.dates import WEEKS, read_dates
 from fewbayes.data.cells.limits import MOST_STEPS_AHEAD, check_size
 from fewbayes.data.cells.respelling import dates_like, numbers_like
-from fewbayes.data.cells.spelling import MISSING_WORDS, spelling
+from fewbayes.data.cells.spelling import spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.absent_steps import absent_steps
 from fewbayes.data.columns.calendar_steps import (
@@ -39,12 +39,7 @@ _USUAL = 0.1  # the share of rows at the time of another, above which that is ho
 
 def with_horizon(schema: TableSchema, table: Table, horizon: int) -> Table:
     """`table`, and then `future_rows`."""
-    cells = pd.concat([table.cells, future_rows(schema, table, horizon)])
-    cells.attrs = table.cells.attrs
-    numbers = table.row_numbers
-    if numbers is not None:
-        numbers = np.append(numbers, numbers.max() + 1 + np.arange(len(cells) - len(table)))
-    return replace(table, cells=cells, row_numbers=numbers, taken_from=None)
+    return table.followed_by(future_rows(schema, table, horizon))
 
 
 def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame:
@@ -82,8 +77,7 @@ def _rows_to_carry(table: Table, name: str, tasks: Indices) -> Indices:
     rows = np.full(tasks.max() + 1, -1)
     with suppress(InputError):  # lists and the like are not carried
         words = table.words(name)
-        is_filled = np.array([word.casefold() not in MISSING_WORDS for word in words.distinct])
-        filled = np.flatnonzero(is_filled[words.codes])
+        filled = np.flatnonzero(~words.is_missing[words.codes])
         rows[tasks[filled]] = filled
         if (words.codes[filled] != words.codes[rows[tasks[filled]]]).any():
             rows[:] = -1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
-from fewbayes.data.cells.censored_cells import AT_LEAST, split_limits
+from fewbayes.data.cells.censored_cells import AT_LEAST, limit_sides
 from fewbayes.data.cells.numbers import finite_numbers, truth_values
 from fewbayes.data.cells.table import Table
 
@@ -44,10 +44,10 @@ class LabelQualifiers:
         return sizes
 
     def sides(self, rows: Table, target: str) -> NDArray[np.int64]:
-        """On which side of each label the truth lies, as `split_limits` has it. An empty mark is false."""
+        """`limit_sides` of the target, with the `censored` column too. An empty cell there is false."""
         if not len(rows):
             return np.zeros(0, np.int64)
-        sides = split_limits(rows, target)[1]
+        sides = limit_sides(rows, target)
         if self.censored is None:
             return sides
         return np.where((sides == 0) & (truth_values(rows, self.censored) == 1), AT_LEAST, sides)

@@ -118,9 +118,7 @@ def _summed(schema: TableSchema, regular: RegularTable, line: Timeline) -> Regul
             columns[feature.name] = means = np.array(feature.read(table))
             means[rows[starts]] = pd.Series(means[rows]).groupby(cell).mean().to_numpy()
     source = np.flatnonzero(is_kept)
-    summed = _with_columns(
-        table.take(largest[source]), {name: each[source] for name, each in columns.items()}
-    )
+    summed = table.take(largest[source]).with_columns({name: each[source] for name, each in columns.items()})
     return replace(regular, table=summed, source=source, is_far=regular.is_far[source])
 
 
@@ -150,7 +148,7 @@ def _with_zeros(schema: TableSchema, regular: RegularTable, line: Timeline, abse
             columns[name] = table.series(name).array.take(by_time)
     source = np.r_[regular.source, np.full(len(absent), -1)]
     is_far = np.r_[regular.is_far, np.zeros(len(absent), bool)]
-    return replace(regular, table=_with_columns(table.take(rows), columns), source=source, is_far=is_far)
+    return replace(regular, table=table.take(rows).with_columns(columns), source=source, is_far=is_far)
 
 
 def _standing_for(line: Timeline, is_left: Mask) -> Indices:
@@ -178,10 +176,3 @@ def _time_cells(times: Floats, instants: Floats, is_date: bool) -> NDArray[Any]:
         for date, offset in zip(as_timestamps(distinct.real), distinct.imag.astype(int).tolist(), strict=True)
     ]
     return np.array(texts, dtype=object)[codes]
-
-
-def _with_columns(table: Table, columns: dict[str, Any]) -> Table:
-    cells = table.cells.copy(deep=False)
-    for name, values in columns.items():  # a date index gives way to a column of its name
-        cells[table.column(name)] = values
-    return replace(table, cells=cells)

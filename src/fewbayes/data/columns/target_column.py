@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype
 
 from fewbayes.core.batches import Kind
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
-from fewbayes.data.cells.censored_cells import split_limits
-from fewbayes.data.cells.column_types import ColumnType, column_type, word_among_numbers
+from fewbayes.data.cells.censored_cells import limit_sides, without_limit_signs
+from fewbayes.data.cells.column_types import ColumnType, column_type, has_plain_fractions, word_among_numbers
 from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.missing_codes import missing_code
 from fewbayes.data.cells.numbers import finite_numbers, read_numbers, truth_values
@@ -49,7 +48,7 @@ class TargetColumn:
             truths = truth_values(table, self.name)
             return Targets(truths == 1, ~np.isnan(truths))
         if label_type is None:
-            table = split_limits(table, self.name)[0]
+            table = without_limit_signs(table, self.name)
         numbers = finite_numbers(table, self.name, unit=self.unit)
         labelled = ~np.isnan(numbers)
         values = np.where(labelled, numbers, 0.0)
@@ -68,7 +67,7 @@ class TargetColumn:
     def _read_words(self, table: Table) -> Targets:
         words = table.words(self.name)
         # A label is given back as the user wrote it, not as it was tidied for comparing.
-        cells = table.values(self.name)[np.unique(words.codes, return_index=True)[1]].tolist()
+        cells = table.read(self.name).values(np.unique(words.codes, return_index=True)[1]).tolist()
         written = {
             word: cell.strip() if isinstance(cell, str) and word else word
             for word, cell in zip(words.distinct, cells, strict=True)
@@ -92,11 +91,11 @@ def infer_target(table: Table, name: str, kind: str | None, pool: bool, is_open:
     unlabelled = f"Column {name!r} of {table.name} has no labels. Fill in the target of some rows."
     if (label_type := _label_type(table, name)) is None:
         raise InputError(unlabelled)
-    numbers, sides = split_limits(table, name)
+    sides = limit_sides(table, name)
     # Limits with no values beside them are bands, such as <50K and >=50K.
     has_limits = sides.any() and not (pool or table.is_categorical(name) or table.is_image_folder)
     if kind in NUMERIC_KINDS or (kind is None and has_limits and _holds_values(table.take(sides == 0), name)):
-        table, label_type = numbers, "float"
+        table, label_type = without_limit_signs(table, name), "float"
     is_classes = (kind or _infer_kind(table, name, label_type, pool)) == "classification"
     column = (
         TargetColumn(name, label_type) if is_classes else TargetColumn(name, None, unit=unit_of(table, name))
@@ -146,10 +145,9 @@ def _note_combined_classes(name: str, classes: tuple[str, ...]) -> None:
 
 def _label_type(table: Table, name: str) -> str | None:
     """The type that this column's cells would have as labels; None if all are empty."""
-    cells = table.values(name)
-    stored = infer_dtype(cells)
+    stored = table.read(name).stored_type
     is_typed = stored in ("integer", "floating", "boolean")
-    if not set(table.words(name).distinct) - NEVER_NAMES:
+    if not _has_labels(table, name):
         return None
     holds = ("boolean" if stored == "boolean" else "number") if is_typed else _type_as_labels(table, name)
     if holds == "empty" and not table.is_image_folder:
@@ -166,6 +164,10 @@ def _label_type(table: Table, name: str) -> str | None:
     # Whole floats with gaps are how pandas holds integers with gaps.
     is_float = stored == "floating" and table.path is None and len(filled) == len(numbers)
     return "float" if is_float or (filled % 1 != 0).any() else "int"
+
+
+def _has_labels(table: Table, name: str) -> bool:
+    return has_plain_fractions(table, name) or not NEVER_NAMES.issuperset(table.words(name).distinct)
 
 
 def _type_as_labels(table: Table, name: str) -> ColumnType:

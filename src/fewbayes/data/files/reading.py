@@ -153,7 +153,7 @@ def _typed(table: Table, name: str, attrs: dict[str, dict[str, str]]) -> Any:
             if dates.order:
                 attrs[ORDERS_ATTRIBUTE][name] = dates.order
             return _timestamps(dates, getattr(table.series(name).dtype, "tz", None))
-    if infer_dtype(cells) == "integer":
+    if table.read(name).stored_type == "integer":
         return pd.Series(cells, dtype=whole_dtype(cells) or object).array
     texts = [str(cell).strip() or None for cell in np.where(pd.isna(cells), "", cells.astype(object))]
     first = next(filter(None, texts), "")
@@ -186,4 +186,4 @@ def _would_merge(table: Table, name: str, numbers: np.ndarray) -> bool:
         return False
     ids = [word for word in table.words(name).distinct if re.fullmatch(r"\d+\.\d+|\d{16,}", word)]
     is_long = any("." not in word and int(word[:30]) >= 2**53 for word in ids)
-    return infer_dtype(table.values(name)) != "floating" and (is_long or len(set(map(float, ids))) < len(ids))
+    return table.read(name).stored_type != "floating" and (is_long or len(set(map(float, ids))) < len(ids))

@@ -15,7 +15,7 @@ from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
 from fewbayes.data.cells.dates import share_of_dates
 from fewbayes.data.cells.numbers import read_numbers
-from fewbayes.data.cells.spelling import MISSING_WORDS, folded
+from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import unit_of
 
@@ -216,9 +216,7 @@ class _Judge:
         for at in range(filled.shape[1]):
             with suppress(InputError):  # lists and the like
                 words = self._table.words(str(at))
-                filled[:, at] = np.array([w.casefold() not in MISSING_WORDS for w in words.distinct])[
-                    words.codes
-                ]
+                filled[:, at] = ~words.is_missing[words.codes]
         return filled
 
     @cached_property
