@@ -35,7 +35,10 @@ _PERIOD_NUMBER = re.compile(r"([12]\d{3})(\d\d)(?:[.,]0+)?")
 WEEKS = "yw"  # the order of a column in which 202403 is week 3, and not March
 # The key in `attrs` under which `read` records each column's order, for a model fitted to its result.
 ORDERS_ATTRIBUTE = "date_orders"
-SECONDS_PER_DAY, MINUTES_PER_DAY = 24 * 60 * 60, 24 * 60
+DAYS_PER_YEAR = 365.2425  # on average, in the Gregorian calendar
+DAYS_PER_MONTH = DAYS_PER_YEAR / 12
+MINUTES_PER_DAY = 24 * 60
+SECONDS_PER_DAY = 60 * MINUTES_PER_DAY
 MILLISECONDS_PER_DAY = 1000.0 * SECONDS_PER_DAY
 _PROBED_WORDS = 1000  # enough to show whether a column holds dates, and quick to parse
 _LONGEST_SPELT_DATE = 29  # characters; longer texts are not searched for a month's name
@@ -180,7 +183,7 @@ def _days(text: str) -> dict[str | None, int]:
     for order, (year, month, day) in _arrangements(_WEEKDAY.sub("", text)).items():
         if len(year) not in (2, 4):
             continue
-        # As POSIX reads a two-digit year: 69 to 99 are of the last century.
+        # As in POSIX, the two-digit years from 69 to 99 are 1969 to 1999.
         full = int(year) + (0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000)
         if full >= 1000:
             with suppress(ValueError, OverflowError):

@@ -8,6 +8,7 @@ MOST_CELLS = 100_000_000  # rows × columns, checked both as read and after cate
 MOST_BYTES = 2_000_000_000  # of a file, checked both before and after unpacking
 MOST_CLASSES = 10_000
 MOST_STEPS_AHEAD = 100_000  # over ten years of hours
+BLOCK_BYTES = 2**20  # a file whose size is in question is read in blocks, which bounds the memory
 
 
 def check_size(name: str, rows: int, columns: int, unit: str = "columns") -> None:

@@ -8,22 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
-from fewbayes.data.cells.dates import WEEKS
+from fewbayes.data.cells.dates import MILLISECONDS_PER_DAY, WEEKS
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.features import Floats
-from fewbayes.data.columns.step_groups import REGULAR, is_same_step, step_groups
+from fewbayes.data.columns.step_groups import REGULAR_SHARE, is_same_step, step_groups
 from fewbayes.data.columns.steps import Steps, in_week_53, skips_week_53
 from fewbayes.data.columns.time_zones import zone_groups
 from fewbayes.data.columns.timeline import Timeline
+from fewbayes.metrics import Floats
 
-_NEAR = 0.1  # of a step. A time this near to one in the table is that time
-_FEWEST_TO_OVERRULE = 6  # equal gaps, before another step than that of the training rows is believed
-_MOST_CLOSED = 5  # steps for each open one: a week of office hours has 40 of 168
+_STEPS_PER_OPEN_STEP = 5  # for an early check of size; a week's 168 hours are 4.2 times its 40 office hours
+_LONGEST_STEP_IN_UTC = 1.5 / 24  # days; an hour, with room for rounding
+_MOST_STEPS = 2**40  # far above the limit on rows, and small enough to sum without overflow
+# The thresholds below are judgements.
+_SAME_TIME = 0.1  # a time within this share of a step of one in the table is taken to be that one
+_FEWEST_TO_OVERRULE = 6  # equal gaps that it takes to overrule the step of the training rows
 
 
 def usual_steps(line: Timeline) -> Steps | None:
-    """Those of most tasks."""
+    """The steps that most tasks keep."""
     parts = list(by_steps(line))
     return max(parts, key=lambda each: len(np.unique(each[0].task)))[1] if parts else None
 
@@ -39,25 +42,28 @@ def by_steps(line: Timeline) -> Iterator[tuple[Timeline, Steps | None]]:
         if trained and own and not is_same_step(np.array(own.length), trained.length):
             agreeing = is_same_step(gaps, own.length).sum()
             # A longer step may also be the trained one, with most steps absent.
-            needed = max(_FEWEST_TO_OVERRULE, REGULAR * len(gaps) * (own.length > trained.length))
+            needed = max(_FEWEST_TO_OVERRULE, REGULAR_SHARE * len(gaps) * (own.length > trained.length))
             yield part, own if agreeing >= needed else trained
         else:
             yield part, trained or own
 
 
 def steps_skipped(line: Timeline, steps: Steps) -> NDArray[np.int64]:
-    """Between each row and its task's next."""
+    """How many steps have no row between each row and its task's next."""
     gaps = np.diff(_clock(line, steps), append=np.nan) * (np.diff(line.task, append=-1) == 0)
-    return (np.nan_to_num(gaps / steps.length).round().clip(1, 2**40) - 1).astype(np.int64)
+    return (np.nan_to_num(gaps / steps.length).round().clip(1, _MOST_STEPS) - 1).astype(np.int64)
 
 
 def _clock(line: Timeline, steps: Steps) -> Floats:
-    """When the clocks change, steps up to an hour stay equal in UTC, and longer ones on the local clock."""
-    return line.instant if steps.length < 1.5 / 24 else line.time
+    """The times in which steps stay equal when the clocks change: UTC up to an hour, and else local."""
+    return line.instant if steps.length < _LONGEST_STEP_IN_UTC else line.time
 
 
 def absent_steps(line: Timeline, table: Table) -> Timeline:
-    """From each task's first row to the table's last label. Each has the position of the row before it."""
+    """The steps with no row, from each task's first row to the table's last label.
+
+    In `rows`, each has the position of the row before it.
+    """
     found = [line.take(np.zeros(0, np.int64))]
     name = f"{table.name}, with its absent steps as zeros,"
     for part, steps in by_steps(line):
@@ -69,11 +75,17 @@ def absent_steps(line: Timeline, table: Table) -> Timeline:
                 )
             continue
         end = _clock(line, steps)[line.labelled].max(initial=-np.inf)
-        to_end = np.floor((end - _clock(part, steps)) / steps.length + _NEAR).clip(0, 2**40).astype(np.int64)
+        to_end = (
+            np.floor((end - _clock(part, steps)) / steps.length + _SAME_TIME)
+            .clip(0, _MOST_STEPS)
+            .astype(np.int64)
+        )
         is_last = np.diff(part.task, append=-1) != 0
         counts = np.where(is_last, to_end, np.minimum(steps_skipped(part, steps), to_end))
         total = len(table) + sum(map(len, found))
-        check_size(name, total + int(counts.sum(dtype=float)) // (_MOST_CLOSED if steps.closed else 1), 1)
+        check_size(
+            name, total + int(counts.sum(dtype=float)) // (_STEPS_PER_OPEN_STEP if steps.closed else 1), 1
+        )
         before = part.take(np.repeat(np.arange(len(part)), counts))
         ahead = np.arange(len(before)) - np.repeat(counts.cumsum() - counts, counts) + 1
         times, instants = _moved(before, ahead, part, steps)
@@ -86,7 +98,7 @@ def absent_steps(line: Timeline, table: Table) -> Timeline:
 
 
 def _moved(rows: Timeline, counts: NDArray[np.int64], line: Timeline, steps: Steps) -> tuple[Floats, Floats]:
-    """Times and instants. Other tasks of the same place show when the clocks changed on the way."""
+    """The local times and instants that many steps later. The other rows show when the clocks changed."""
     times, offsets = steps.moved(rows.time, counts), rows.time - rows.instant
     if (
         _clock(line, steps) is line.instant
@@ -94,7 +106,7 @@ def _moved(rows: Timeline, counts: NDArray[np.int64], line: Timeline, steps: Ste
         and not zone_groups(line).any()
     ):
         seen, firsts = np.unique(line.instant, return_index=True)
-        latest = firsts[seen.searchsorted(times - offsets + _NEAR * steps.length) - 1]
+        latest = firsts[seen.searchsorted(times - offsets + _SAME_TIME * steps.length) - 1]
         changed = (line.time - line.instant)[latest]
         times, offsets = times - offsets + changed, changed
     times = as_in_table(times, line, steps)
@@ -102,8 +114,12 @@ def _moved(rows: Timeline, counts: NDArray[np.int64], line: Timeline, steps: Ste
 
 
 def as_in_table(times: Floats, line: Timeline, steps: Steps) -> Floats:
-    """Neither rounding nor a month that ends on a Sunday may set a task's times apart from the others'."""
+    """Snap each time to a near one in the table, so that tasks agree despite rounding or weekends."""
     seen = np.unique(line.time)
     nearest = seen[((seen[1:] + seen[:-1]) / 2).searchsorted(times)]
-    rounded = np.round(times * 86400e3) / 86400e3 if line.column.is_date else times.round(9)
-    return np.where(abs(nearest - times) < _NEAR * steps.length, nearest, rounded)
+    rounded = (
+        np.round(times * MILLISECONDS_PER_DAY) / MILLISECONDS_PER_DAY
+        if line.column.is_date
+        else times.round(9)
+    )
+    return np.where(abs(nearest - times) < _SAME_TIME * steps.length, nearest, rounded)

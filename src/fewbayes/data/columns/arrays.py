@@ -89,7 +89,7 @@ class Arrays:
 
     @classmethod
     def _joined(cls, parts: list["Arrays"], name: str) -> "Arrays":
-        """Tasks, or the batches of a loader."""
+        """Join several tasks, or the batches of a loader."""
         if not parts:
             raise InputError(f"There are no rows in {name}.")
         fields, ys = parts[0].fields, [part.y for part in parts if part.y is not None]
@@ -121,7 +121,7 @@ class Arrays:
 
 @dataclass(frozen=True)
 class ArraySchema:
-    """Bytes (uint8) are pixels, and are divided by 255. A NaN or None in y marks an unlabelled row."""
+    """The `Schema` of arrays. Bytes are pixels and are divided by 255. NaN or None in y means no label."""
 
     kind: Kind
     input_shape: tuple[int, ...]

@@ -5,9 +5,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries import offsets
 
-from fewbayes.data.columns.features import Floats
+from fewbayes.data.cells.dates import DAYS_PER_MONTH, MILLISECONDS_PER_DAY
+from fewbayes.metrics import Floats
 
-_PAIRS_TRIED = 200
+_PAIRS_TRIED = 200  # each rule is tried on only the latest so many steps, since pandas' offsets are slow
+_SAME_STEP_TOLERANCE = 1e-4  # the relative difference between two steps that is put down to rounding
+# The thresholds below are judgements.
+_RAREST_USUAL_STEP = 3  # the commonest step is the usual one only if it is one in this many, or more
+_LEAST_RECURRENCE = 2.5  # how often each time of day must occur, on average, to be an opening hour
 
 
 def successive_times(times: Floats, tasks: NDArray[np.intp]) -> Floats:
@@ -21,28 +26,32 @@ def successive_times(times: Floats, tasks: NDArray[np.intp]) -> Floats:
 def usual_step(pairs: Floats) -> float:
     """The commonest step, or among irregular ones the median."""
     steps = np.sort(pairs[:, 1] - pairs[:, 0])
-    runs = np.split(steps, np.flatnonzero(np.diff(steps) > 1e-4 * steps[1:]) + 1)
+    runs = np.split(steps, np.flatnonzero(np.diff(steps) > _SAME_STEP_TOLERANCE * steps[1:]) + 1)
     commonest = max(runs, key=len)
-    return float(commonest.mean() if len(commonest) >= len(steps) / 3 else steps[(len(steps) - 1) // 2])
+    return float(
+        commonest.mean()
+        if len(commonest) >= len(steps) / _RAREST_USUAL_STEP
+        else steps[(len(steps) - 1) // 2]
+    )
 
 
 def as_timestamps(days: Floats) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(np.round(days * 86400e3).astype("datetime64[ms]"))
+    return pd.DatetimeIndex(np.round(days * MILLISECONDS_PER_DAY).astype("datetime64[ms]"))
 
 
 def as_days(dates: pd.DatetimeIndex) -> Floats:
-    return dates.to_numpy("datetime64[ms]").astype(np.int64) / 86400e3
+    return dates.to_numpy("datetime64[ms]").astype(np.int64) / MILLISECONDS_PER_DAY
 
 
 def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
-    """By the rule of the calendar that explains the most steps: month ends, quarters, business days."""
+    """The next dates, by the calendar rule that explains most steps, such as month ends or business days."""
     days = usual_step(pairs)
     latest = np.sort(pd.unique(pairs[:, 0] + 1j * pairs[:, 1]))[-_PAIRS_TRIED:]  # quicker than unique rows
     earlier, later = as_timestamps(latest.real), as_timestamps(latest.imag)
-    fixed = pd.Timedelta(milliseconds=round(days * 86400e3))
-    months = max(1, round(days / 30.44))
+    fixed = pd.Timedelta(milliseconds=round(days * MILLISECONDS_PER_DAY))
+    months = max(1, round(days / DAYS_PER_MONTH))
     weekdays = [day in {*earlier.day_of_week, *later.day_of_week} for day in range(7)]
-    # In a tie, the first.
+    # Of rules that explain as many steps, the first is taken.
     rules: list[pd.Timedelta | offsets.BaseOffset] = [
         offsets.MonthEnd(months),
         offsets.DateOffset(months=months),
@@ -62,7 +71,7 @@ def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
         and (in_hours := _in_opening_hours(start, as_timestamps(np.unique(pairs)), fixed, count)) is not None
     ):
         return in_hours
-    if rule is rules[1]:  # each from the start, as the 30th would not recover from February
+    if rule is rules[1]:  # count each from the start, or February would turn every later 30th into a 28th
         return pd.DatetimeIndex([start + offsets.DateOffset(months=months * k) for k in range(1, count + 1)])
     return pd.DatetimeIndex([start + rule * k for k in range(1, count + 1)])
 
@@ -70,10 +79,14 @@ def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
 def _in_opening_hours(
     start: pd.Timestamp, seen: pd.DatetimeIndex, step: pd.Timedelta, count: int
 ) -> pd.DatetimeIndex | None:
-    """Only at the times of day, and on the weekdays, that recur in `seen`. None if it keeps no such hours."""
+    """The next times within the hours and weekdays that recur in `seen`, or None if none recur."""
     clock = seen - seen.normalize()
     hours, span = clock.unique().sort_values(), (seen[-1] - seen[0]).days
-    if span < 2 or len(seen) < 2.5 * len(hours) or ((hours - hours[0]) % step != pd.Timedelta(0)).any():
+    if (
+        span < 2
+        or len(seen) < _LEAST_RECURRENCE * len(hours)
+        or ((hours - hours[0]) % step != pd.Timedelta(0)).any()
+    ):
         return None
     days = pd.date_range(start.normalize(), periods=7 * (count // len(hours) + 2))
     days = days[days.day_of_week.isin(seen.day_of_week)] if span >= 7 else days

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 DEFAULT_ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 PIXELS = "none"
-PIXEL_SIDE = 32
+PIXEL_SIDE = 32  # raw pictures are resized to this, which a small network can learn from quickly
 
-# By source, fingerprint and recipe, so that models share one copy of an encoder and its vectors.
+# The key is the source, fingerprint and recipe, so that models share one copy of an encoder and its vectors.
 _embedders: dict[tuple[str, str, Recipe], "Embedder"] = {}
 
 
@@ -106,7 +106,7 @@ class Content:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Content":
-        """Opens, fetches and imports nothing."""
+        """Check a stored record, without opening, fetching or importing anything."""
         content = cls(**saved, device="cpu")
         texts = (content.encoder, content.revision or "", content.fingerprint, content.prompt or "")
         is_known = content.source in DEFAULT_ENCODERS and content.version in range(1, LATEST_VERSION + 1)

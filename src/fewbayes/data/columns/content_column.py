@@ -16,8 +16,7 @@ from fewbayes.data.columns.content import Content
 from fewbayes.data.columns.design_matrix import DesignMatrix
 from fewbayes.data.columns.features import Feature
 from fewbayes.data.files.images import read_image
-
-Label = str | int | float | bool
+from fewbayes.data.labels import Label
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class ContentColumn:
     content: Content
     reads_names: bool = False  # whether the names of classes are evidence
     classes: Mapping[Label, str] = field(default_factory=dict)  # as stated, each with any description
-    scales: tuple[float, ...] = ()  # of the other columns' features, which put them on the embedding's scale
+    scales: tuple[float, ...] = ()  # these put the other columns' features on the embedding's scale
 
     def on(self, device: str) -> "ContentColumn":
         return replace(self, content=replace(self.content, device=device))
@@ -72,7 +71,7 @@ class ContentColumn:
         return dict(sorted(problems.items()))
 
     def name_vectors(self, classes: Sequence[Label]) -> NDArray[np.float32] | None:
-        """Each class's name and description, embedded; zeros for a mere code. None if all are."""
+        """Each class's name and description, embedded. A mere code gets zeros; if all are codes, None."""
         texts = [self._wording(label) for label in classes] if self.reads_names else []
         if not any(texts):
             return None

@@ -14,7 +14,7 @@ from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.spelling import NEVER_NAMES, folded, spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.content import PIXELS, Content
-from fewbayes.data.columns.content_column import ContentColumn, Label, words_in
+from fewbayes.data.columns.content_column import ContentColumn, words_in
 from fewbayes.data.columns.content_weights import column_scales
 from fewbayes.data.columns.feature_choice import choose_features
 from fewbayes.data.columns.features import Feature, LeftOut
@@ -22,9 +22,12 @@ from fewbayes.data.columns.groups import Groups
 from fewbayes.data.columns.roles import Roles, as_names
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.data.labels import Label
 
-# Of the labelled rows that decide whether a column helps.
-_FEWEST_ROWS, _MOST_ROWS = 8, 300
+# These judgements concern the labelled rows that decide whether a column helps.
+_FEWEST_ROWS = 8  # fewer cannot show it
+_MOST_ROWS = 300  # a budget of time, since the cost grows with the cube of the rows
+_ROWS_PER_GROUP = 10  # of one task or class are sampled together
 
 
 def with_content(
@@ -106,7 +109,7 @@ def _with_helpful_columns(
         # A sample in which each task or class has several rows shows more than one spread over them all.
         units = pd.factorize(values[rows] if groups is None else groups[rows])[0]
         rank = pd.Series(units).groupby(units).cumcount().to_numpy()
-        rows = rows[np.lexsort((units, rank // 10))]
+        rows = rows[np.lexsort((units, rank // _ROWS_PER_GROUP))]
     rows = rows[:_MOST_ROWS]
     sample = table.take(rows)
     coded = [replace(schema, content_column=None, features=(each,)).inputs(sample) for each in candidates]
@@ -134,7 +137,7 @@ def _with_helpful_columns(
 def _usable_features(
     table: Table, names: Sequence[str], groups: Groups, roles: Roles, labelled: NDArray[np.bool_]
 ) -> tuple[list[Feature], list[LeftOut]]:
-    """A column that cannot be read stops nothing, since the model can do without it."""
+    """As `choose_features`, but an unreadable column is left out, since the model can do without it."""
     categories = [table.header(name) for name in as_names(roles.categories)]
     time = roles.time and table.header(roles.time)
     features: list[Feature] = []
@@ -155,5 +158,5 @@ def _usable_features(
 
 
 def _comes_with_the_label(is_empty: NDArray[np.bool_], labelled: NDArray[np.bool_]) -> bool:
-    """Such as the team that dealt with a message: it would help in training, and never afterwards."""
+    """Whether a column is filled mostly in labelled rows, and so would help only in training."""
     return not labelled.all() and bool(is_empty[~labelled].mean() - is_empty[labelled].mean() > 0.5)

@@ -10,10 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from fewbayes.metrics import Floats
 
-_MULTIPLES, _NOISES = (0.03, 0.15, 0.75, 4.0), (0.02, 0.1, 0.5, 2.5, 12.0)
-_LEAST_GAIN = 3.0  # in nats, and more where many columns are tried
+# Both grids rise about fivefold at each step, around the variance 1 of the embedding's kernel.
+_MULTIPLES = (0.03, 0.15, 0.75, 4.0)
+_NOISES = (0.02, 0.1, 0.5, 2.5, 12.0)
+_LEAST_GAIN = 3.0  # nats, or a Bayes factor of 20; the log of the number of columns tried is added
+_MEAN_VARIANCE = 100  # a wide prior on the mean that was taken out of the targets
 
 
 def column_scales(
@@ -55,21 +58,20 @@ def _unit_kernel(x: Floats) -> tuple[Floats, float]:
 
 
 def _column_kernel(x: Floats) -> Floats:
-    """Half linear and half squared-exponential, so that a column counts even if its effect bends."""
+    """A kernel that is half linear and half squared-exponential, so that a curved effect counts too."""
     linear = _unit_kernel(x)[0]
     squares = linear.diagonal()
     return (linear + np.exp(linear - (squares[:, None] + squares) / 2)) / 2
 
 
 def _log_evidence(kernel: Floats, targets: Floats) -> float:
-    """At the best of a few noises and the best overall amplitude, up to a constant."""
+    """The log marginal likelihood, up to a constant, at the best of `_NOISES` and the best amplitude."""
     from scipy.linalg import cho_factor, cho_solve  # slow to import, and only fitting needs it
 
     rows, outputs = targets.shape
 
     def at(noise: float) -> float:
-        # The wide constant term stands for the mean that was taken out.
-        factor = cho_factor(kernel + 100 + noise * np.eye(rows), lower=True, check_finite=False)
+        factor = cho_factor(kernel + _MEAN_VARIANCE + noise * np.eye(rows), lower=True, check_finite=False)
         squares = (targets * cho_solve(factor, targets, check_finite=False)).sum()
         log_determinant = 2 * np.log(factor[0].diagonal()).sum()
         return float(-max(outputs - 1, 1) * ((rows - 1) * np.log(squares) + log_determinant) / 2)

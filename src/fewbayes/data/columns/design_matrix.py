@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from fewbayes.core.errors import listing
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.features import Category, Feature, Floats, Number, standardised
+from fewbayes.data.columns.features import Category, Feature, Number, standardised
+from fewbayes.metrics import Floats
 
-_FAR = 100  # standard deviations from the mean, at which a value is likely in another unit
+_FAR_SCORE = 100  # standard deviations; a judgement of when a value is likely to be in another unit
 
 
 class DesignMatrix:
@@ -45,10 +46,12 @@ class DesignMatrix:
                 np.isnan(column, out=empty[index])
         coded[:, self._slots] = scores = standardised(values.T, *self._scaling)
         _note_empties([self._features[i] for i in np.flatnonzero(empty.any(axis=1)).tolist()], note)
-        for index in np.flatnonzero((np.abs(scores) > _FAR).any(axis=0) & (self._scaling[2] > _FAR)).tolist():
+        for index in np.flatnonzero(
+            (np.abs(scores) > _FAR_SCORE).any(axis=0) & (self._scaling[2] > _FAR_SCORE)
+        ).tolist():
             note(
-                f"Column {self._numbers[index].name!r} has values more than {_FAR} standard deviations from "
-                "its mean in training. Check that its unit is the same."
+                f"Column {self._numbers[index].name!r} has values more than {_FAR_SCORE} standard deviations "
+                "from its mean in training. Check that its unit is the same."
             )
         return coded, np.repeat(empty.T & self._rarely_empty, self._widths, axis=1)
 

@@ -7,14 +7,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fewbayes.core.episodes import Indices
 from fewbayes.core.wording import counted
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
 
-Codes = NDArray[np.int64]
-
-_CHANCE_MARGIN = 5  # how many times more repeats than chance gives, before they are taken for copies
-_RARE = 0.03  # the share of rows that may have one target, for its repeats to count as evidence
+# These thresholds are judgements. They trade counting a row twice against dropping a real one.
+_CHANCE_MARGIN = 5  # repeats are copies if there are this many times more than chance would give
+_EXTRA_REPEATS = 3  # and this many more besides, since a small count varies
+_LEAST_COPIED = 0.05  # and if they are at least this share of the rows
+_RARE_TARGET = 0.03  # only the repeats of a target that a smaller share of rows have are evidence
+_COPIES_P_VALUE = 0.01  # the most that the chance of all the repeated targets may be
+_FEWEST_DISTINCT_ROWS = 10  # fewer may each occur equally often by chance
+_LEAST_AGREEING = 0.9  # if this share of otherwise equal pairs share the target, the columns identify rows
+_LEAST_DISTINCT = 0.4  # if a smaller share of rows is distinct, a few combinations fill the table
+# Targets with fractions seldom agree by chance, so they are discounted in two ways.
+_FINE_OWN_COUNT = 0.98  # nearly all of a row's own count is taken out of its target's frequency
+_FINE_AGREEMENT = 0.2  # two agree at least this often, relative to a uniform draw from those seen
 
 
 def duplicate_rows(schema: TableSchema, table: Table) -> NDArray[np.bool_]:
@@ -45,44 +54,49 @@ def duplicate_rows(schema: TableSchema, table: Table) -> NDArray[np.bool_]:
     return copies
 
 
-def _copies(alike: Codes, tasks: Codes, columns: list[pd.Series], values: NDArray[Any]) -> NDArray[np.bool_]:
+def _copies(
+    alike: Indices, tasks: Indices, columns: list[pd.Series], values: NDArray[Any]
+) -> NDArray[np.bool_]:
     target = pd.factorize(values)[0]
     same = _combined(alike, target)
     _, firsts, counts = np.unique(same, return_index=True, return_counts=True)
     repeat = pd.Series(same).groupby(same).cumcount().to_numpy()
-    if len(counts) >= 10 and (times := np.gcd.reduce(counts)) > 1:  # the whole table, several times over
+    if (
+        len(counts) >= _FEWEST_DISTINCT_ROWS and (times := np.gcd.reduce(counts)) > 1
+    ):  # the whole table, several times over
         return repeat >= counts[same] // times
     # The chance that another row has each one's target. Whole numbers may come from a short scale.
     is_fine = values.dtype.kind == "f" and (values % 1 != 0).any()
-    chance = (np.bincount(target[firsts])[target[firsts]] - (0.98 if is_fine else 0)) / len(firsts)
-    if _pairs(same) >= 0.9 * _pairs(alike):  # the other columns tell different rows apart
-        # Unless they settle the target, and a few combinations fill the table.
-        is_sparse = len(firsts) >= 0.4 * len(same)
+    chance = (np.bincount(target[firsts])[target[firsts]] - (_FINE_OWN_COUNT if is_fine else 0)) / len(firsts)
+    if _pairs(same) >= _LEAST_AGREEING * _pairs(alike):  # the other columns tell different rows apart
+        # The same happens where they determine the target and a few combinations fill the table.
+        is_sparse = len(firsts) >= _LEAST_DISTINCT * len(same)
         is_unlikely = is_sparse and _pairs(same) > _CHANCE_MARGIN * _chance_pairs(tasks, columns, firsts)
-        are_copies = (is_unlikely or chance.mean() < _RARE) and np.log(chance[counts > 1]).sum() < np.log(
-            0.01
-        )
+        is_significant = np.log(chance[counts > 1]).sum() < np.log(_COPIES_P_VALUE)
+        are_copies = (is_unlikely or chance.mean() < _RARE_TARGET) and is_significant
     else:
-        rare = chance[same] < _RARE
-        distinct = firsts[chance < _RARE]
+        rare = chance[same] < _RARE_TARGET
+        distinct = firsts[chance < _RARE_TARGET]
         agreeing = _pairs(_combined(tasks[distinct], target[distinct])) / max(_pairs(tasks[distinct]), 1)
-        expected = _pairs(alike[rare]) * max(agreeing, (0.2 if is_fine else 1) / (target.max() + 1))
+        expected = _pairs(alike[rare]) * max(
+            agreeing, (_FINE_AGREEMENT if is_fine else 1) / (target.max() + 1)
+        )
         repeats = np.count_nonzero(repeat[rare])
-        are_copies = repeats > max(_CHANCE_MARGIN * expected + 3, 0.05 * len(same))
+        are_copies = repeats > max(_CHANCE_MARGIN * expected + _EXTRA_REPEATS, _LEAST_COPIED * len(same))
     return (repeat > 0) & are_copies
 
 
-def _chance_pairs(tasks: Codes, columns: list[pd.Series], rows: Codes) -> float:
+def _chance_pairs(tasks: Indices, columns: list[pd.Series], rows: Indices) -> float:
     """How many pairs of a task's `rows` would agree in all columns, if those were independent."""
     pairs = max(_pairs(tasks[rows]), 1)
     return pairs * math.prod(_pairs(_combined(tasks[rows], each.iloc[rows])) / pairs for each in columns)
 
 
-def _combined(codes: Codes, column: pd.Series | Codes) -> Codes:
+def _combined(codes: Indices, column: pd.Series | Indices) -> Indices:
     others, levels = pd.factorize(column.astype(str) if column.dtype == object else column)
     return pd.factorize(codes * (len(levels) + 1) + others + 1)[0].astype(np.int64)
 
 
-def _pairs(codes: Codes) -> float:
+def _pairs(codes: Indices) -> float:
     counts = np.bincount(codes)
     return float(counts @ (counts - 1)) / 2

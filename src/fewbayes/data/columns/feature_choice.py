@@ -22,7 +22,6 @@ from fewbayes.data.columns.features import (
     Category,
     Date,
     Feature,
-    Floats,
     LeftOut,
     Number,
     learn_category,
@@ -31,8 +30,13 @@ from fewbayes.data.columns.features import (
 )
 from fewbayes.data.columns.groups import Groups, follows_task
 from fewbayes.data.columns.period_numbers import period_of
+from fewbayes.metrics import Floats
 
+# The thresholds below are judgements.
 _ENOUGH_ROWS = 8  # in fewer, values may all differ or count upward by chance
+_NEARLY_ALL_DISTINCT = 0.9  # words that differ in a larger share of rows are identifiers
+_SPACES_IN_FREE_TEXT = 3  # on average; names and codes have fewer
+_SCALE_OF_ONE_DATE = 30.0  # days; it stands in for the spread of dates that are all the same so far
 _EMPTY, CONSTANT = "empty", "the same in every row"
 _ROW_NUMBER, _IDENTIFIER = "a row number", "an identifier"
 
@@ -46,7 +50,10 @@ def choose_features(
     time: str | None = None,
     beside_content: bool = False,
 ) -> tuple[list[Feature], list[LeftOut]]:
-    """With `may_grow`, these rows are only the start of a task, so a constant number may yet vary."""
+    """The features, and the columns left out.
+
+    With `may_grow`, these rows are only the start of a task, so a constant number may yet vary.
+    """
 
     def choose(name: str) -> Feature | LeftOut:
         if name in categories:
@@ -60,7 +67,7 @@ def choose_features(
     has_others = sum(not isinstance(each, LeftOut) for each in choices) > len(counters)
     is_one_task = may_grow or (groups is not None and groups.max() == 0)
     for index, name in counters.items():
-        # Running on from one task to the next, it cannot be an axis that tasks share.
+        # A count that runs on from one task to the next cannot be an axis that tasks share.
         if (beside_content or (has_others and not is_one_task)) and _is_dense(
             read_numbers(table, name).values
         ):
@@ -109,7 +116,7 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
         note(code.message)
     elif number.reach < USUAL_REACH:
         position = int(np.nanargmax(np.abs(values / 2 - number.centre / 2)))
-        note(f"{table.holds(position, name)}, far from the rest. Such values are drawn in.")
+        note(f"{table.holds(position, name)}, far from the rest. The effect of such outliers is limited.")
     return number
 
 
@@ -178,8 +185,8 @@ def _choose_date(
 def _date(table: Table, name: str, groups: Groups, order: str | None) -> Date:
     days, order, local_days = read_dates(table, name, order)
     centre, scale, reach, has_empties = robust_scaling(days)
-    scale = scale if np.nanmax(days) > np.nanmin(days) else 30.0
-    # The weekday of a date of birth says nothing.
+    scale = scale if np.nanmax(days) > np.nanmin(days) else _SCALE_OF_ONE_DATE
+    # A date that is fixed for each task, such as a date of birth, gets no cycles.
     is_fixed = follows_task(np.unique(days, return_inverse=True)[1], groups)
     cycles = () if is_fixed else supported_cycles(local_days)
     return Date(name, centre, scale, reach, has_empties, order, cycles, is_local=True)
@@ -194,10 +201,12 @@ def _choose_words(table: Table, name: str, groups: Groups) -> Category | LeftOut
         return LeftOut(name, CONSTANT if filled else _EMPTY)
     if filled and all(map(is_image_path, filled)):
         return LeftOut(name, f"paths of images (to learn from them, pass image={name!r} or --image)")
-    if len(filled) > rows / 2 and np.mean([word.count(" ") for word in filled]) >= 3:
+    if len(filled) > rows / 2 and np.mean([word.count(" ") for word in filled]) >= _SPACES_IN_FREE_TEXT:
         return LeftOut(name, f"free text (to learn from it, pass text={name!r} or --text)")
     is_named_so = column_names.ID.fullmatch(name_words(name)) is not None
-    if not category.levels or (len(filled) > 0.9 * rows and (rows >= _ENOUGH_ROWS or is_named_so)):
+    if not category.levels or (
+        len(filled) > _NEARLY_ALL_DISTINCT * rows and (rows >= _ENOUGH_ROWS or is_named_so)
+    ):
         return LeftOut(name, _IDENTIFIER)
     if groups is not None and len(filled) == groups.max() + 1 > 2 and follows_task(words.codes, groups):
         return LeftOut(name, "another name for the task")
@@ -220,7 +229,7 @@ def _may_count(table: Table, each: Feature | LeftOut) -> bool:
 
 
 def _is_dense(values: Floats) -> bool:
-    """Gaps are allowed, as these rows may be part of a larger table."""
+    """Whether the values fill over half their range. These rows may be only part of a larger table."""
     return float(values.max()) - float(values.min()) < 2 * len(values)
 
 

@@ -12,21 +12,27 @@ from numpy.typing import NDArray
 
 from fewbayes.core.errors import listing
 from fewbayes.data.cells.column import Column
-from fewbayes.data.cells.dates import WEEKS, read_dates
+from fewbayes.data.cells.dates import DAYS_PER_YEAR, WEEKS, read_dates
 from fewbayes.data.cells.numbers import finite_numbers, truth_values
 from fewbayes.data.cells.spelling import MISSING_WORDS, YES_OR_NO, name_hash
 from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import unit_name
 from fewbayes.data.cells.words import Words
+from fewbayes.metrics import Floats
 
-Floats = NDArray[np.float64]
-
-MOST_LEVELS = 100  # that get a feature each
-MANY_LEVELS = 15  # beyond which a shrunken effect does better
-# In standard deviations. Beyond its reach a feature grows as a logarithm, and so stays finite in float32.
-USUAL_REACH, REACH_WITH_OUTLIERS = 1000.0, 6.0
+# The thresholds below are judgements.
+MOST_LEVELS = 100  # of a category get a feature each, which bounds the width of the inputs
+MANY_LEVELS = 15  # a category with more gets a shrunken effect for each level, in place of features
+# Beyond its reach, in standard deviations, a feature grows as a logarithm.
+USUAL_REACH = 1000.0  # changes no ordinary value, and keeps any other finite in float32
+_REACH_WITH_OUTLIERS = 6.0  # keeps the outliers of a training column from dominating the fit
+_OUTLIER_DISTANCE = 100  # an outlier is this many times the range of the middle values away from them
+_ROWS_PER_TRIMMED = 20  # the middle values leave out one row in this many at each end
+_FEWEST_VALUES = 8  # with fewer, nothing is taken for an outlier or a cycle
+_FEWEST_PHASES = 4  # the months of a year, or hours of a day, that must occur for its cycle to be learnt
+_DAYS_TO_SHOW = {"season": 500, "time of day": 2, "weekday": 20}  # each cycle, as distinct from a trend
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_PERIODS = {"season": 365.2425, "time of day": 1.0}
+_PERIODS = {"season": DAYS_PER_YEAR, "time of day": 1.0}
 CYCLES = (*_PERIODS, "weekday")
 
 
@@ -40,7 +46,7 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Number:
-    """Standardised. An empty cell takes the centre and, if training had any, sets an indicator."""
+    """A standardised number. An empty cell takes the centre and, if training had any, sets an indicator."""
 
     name: str
     centre: float
@@ -70,7 +76,7 @@ class Number:
         return finite_numbers(table, self.name, advice, self.unit)
 
     def read_with_extras(self, table: Table, extras: Floats) -> Floats:
-        """Also fill in the features that follow the standardised value."""
+        """Return the values, and write the column's further features into `extras`."""
         values = self.read(table)
         if self.has_empties:
             extras[:, 0] = np.isnan(values)
@@ -123,7 +129,7 @@ class Date(Number):
 
 @dataclass(frozen=True)
 class Category:
-    """One-hot. The level '' stands for an empty cell; any other word is all zeros."""
+    """A one-hot category. The level '' stands for an empty cell, and an unknown word is all zeros."""
 
     name: str
     levels: tuple[str, ...]
@@ -166,7 +172,7 @@ class Category:
         return all(self._slot(word.casefold()) >= 0 for word in table.words(self.name).distinct)
 
     def grown(self, table: Table) -> "Category":
-        """With the table's further levels after its own, as far as there is room."""
+        """This category with the table's new levels after its own, as far as there is room."""
         found = learn_category(self.name, table.words(self.name)).levels
         levels = (*self.levels, *(each for each in found if each and self._slot(each.casefold()) < 0))
         return replace(
@@ -234,7 +240,7 @@ class LeftOut(NamedTuple):
 
 
 def _alias(key: str) -> str:
-    """A spreadsheet turns 007 into 7, and yes into TRUE."""
+    """A key that survives a spreadsheet, which turns 007 into 7 and yes into TRUE."""
     return str(int(YES_OR_NO[key])) if key in YES_OR_NO else key.lstrip("0") or key[:1]
 
 
@@ -249,19 +255,19 @@ def standardised(values: Floats, centres: Floats, scales: Floats, reaches: Float
     scores[np.isnan(scores)] = 0
     excess = np.abs(scores) - reaches
     if (excess > 0).any():
-        tamed = np.copysign(reaches + np.log1p(excess.clip(0, 1e300)), scores)
-        return np.where(excess > 0, tamed, scores)
+        damped = np.copysign(reaches + np.log1p(excess.clip(0, 1e300)), scores)
+        return np.where(excess > 0, damped, scores)
     return scores
 
 
 def robust_scaling(values: Floats) -> tuple[float, float, float, bool]:
-    """A `Number`'s fields after its name. Wild outliers do not set the scale."""
+    """A `Number`'s centre, scale, reach and `has_empties`. Outliers do not set the centre or scale."""
     filled = np.sort(values[~np.isnan(values)])  # sorted, so that the order of rows does not matter
-    trimmed = math.ceil(len(filled) / 20) if len(filled) >= 8 else 0
+    trimmed = math.ceil(len(filled) / _ROWS_PER_TRIMMED) if len(filled) >= _FEWEST_VALUES else 0
     low, high = float(filled[trimmed]), float(filled[-1 - trimmed])
-    margin = 100 * (high - low) or math.inf
+    margin = _OUTLIER_DISTANCE * (high - low) or math.inf
     usual = filled[(filled >= low - margin) & (filled <= high + margin)]
-    reach = USUAL_REACH if len(usual) == len(filled) else REACH_WITH_OUTLIERS
+    reach = USUAL_REACH if len(usual) == len(filled) else _REACH_WITH_OUTLIERS
     has_empties = len(filled) < len(values)
     if usual[0] == usual[-1]:
         return float(usual[0]), max(abs(float(usual[0])), 1.0), reach, has_empties
@@ -274,13 +280,16 @@ def robust_scaling(values: Floats) -> tuple[float, float, float, bool]:
 def supported_cycles(days: Floats) -> tuple[str, ...]:
     """The cycles that these dates go round often enough, and at enough points, to tell from a trend."""
     seen = np.unique(days[~np.isnan(days)])
+    if len(seen) < _FEWEST_VALUES:
+        return ()
     span = seen[-1] - seen[0]
     supported = {
-        "season": span >= 500 and len(np.unique(np.round(seen / _PERIODS["season"] * 12) % 12)) >= 4,
-        "time of day": span >= 2 and len(np.unique(np.round(seen * 24) % 24)) >= 4,
-        "weekday": span >= 20 and len(np.unique(_weekday(seen))) >= 5 and np.median(np.diff(seen)) <= 3,
+        "season": len(np.unique(np.round(seen / _PERIODS["season"] * 12) % 12)) >= _FEWEST_PHASES,
+        "time of day": len(np.unique(np.round(seen * 24) % 24)) >= _FEWEST_PHASES,
+        # A series of business days has five weekdays, and gaps of at most three days.
+        "weekday": len(np.unique(_weekday(seen))) >= 5 and np.median(np.diff(seen)) <= 3,
     }
-    return tuple(cycle for cycle in CYCLES if supported[cycle] and len(seen) >= 8)
+    return tuple(cycle for cycle in CYCLES if supported[cycle] and span >= _DAYS_TO_SHOW[cycle])
 
 
 def learn_category(name: str, words: Words) -> Category:

@@ -24,6 +24,10 @@ Groups = NDArray[np.intp] | None  # each row's task, numbered from 0
 
 _JOINER = " / "
 _COLUMNS_TRIED = 30  # as outer groups, which bounds the time on a wide table
+# These are judgements, and decide only whether a note is given.
+_FEWEST_ROWS_PER_LEVEL = 4  # of an outer group
+_LEAST_RESTARTING = 0.9  # the share of rows whose task must fit a count that restarts in each outer group
+_MANY_OUTER_LEVELS = 4  # enough to be schools or sites, and not the arms of a trial
 _FRACTION = re.compile(r"-?\d*[.,]\d+(?:e-?\d+)?")
 
 
@@ -52,21 +56,21 @@ def _names(table: Table, column: str, note: Callable[[str], None]) -> Names:
 
 
 def level_names(table: Table, column: str) -> Names:
-    """In lower case, so that any two tables agree on them; '' where the cell is empty."""
+    """Each row's level, or '' if it is empty. It is in lower case, so that any two tables agree."""
     words = table.words(column)
     levels = ["" if word in NEVER_NAMES else word.casefold() for word in words.distinct]
     return np.array(levels, dtype=object)[words.codes]
 
 
 def nested_level_names(table: Table, columns: Sequence[str]) -> Names:
-    """The innermost of `columns`, named with those outside it. Rows need not say which task they are of."""
+    """Each row's innermost level, joined to the outer ones. All are '' if a column is absent."""
     if not all(map(table.has, columns)):
         return np.full(len(table), "", dtype=object)
     return reduce(lambda outer, inner: outer + _JOINER + inner, (level_names(table, c) for c in columns))
 
 
 def level_hashes(levels: NDArray[Any]) -> NDArray[np.int64]:
-    """(rows, 2); the halves of the hash of each row's level, as `Problem.groupings` has them."""
+    """(rows, 2): the halves of the hash of each row's level, as `Problem.groupings` has them."""
     codes, distinct = pd.factorize(levels, use_na_sentinel=False)
     hashes = np.array([name_hash(spelling(level)) for level in distinct.tolist()], np.int64)[codes]
     return np.stack([hashes >> LEVEL_BITS, hashes], 1) % 2**LEVEL_BITS
@@ -82,7 +86,7 @@ def follows_task(codes: NDArray[np.intp], groups: Groups) -> bool:
 
 
 def note_if_nested(table: Table, task: str, others: Sequence[str]) -> None:
-    """Tasks called 1, 2, 3 or A, B, C afresh within each level of another column are not the same tasks."""
+    """Note if tasks are called 1, 2, 3 or A, B, C afresh in each level of another column."""
     words = table.words(task)
     ranks = _ranks_in_count([word.casefold() for word in words.distinct])
     if ranks is None:
@@ -94,14 +98,18 @@ def note_if_nested(table: Table, task: str, others: Sequence[str]) -> None:
             continue
         outer, levels = pd.factorize(level_names(table, name))
         is_axis = column_names.AXIS.search(column_names.name_words(name))
-        if is_axis or not 2 <= len(levels) <= len(table) / 4 or any(map(_FRACTION.fullmatch, levels)):
+        if (
+            is_axis
+            or not 2 <= len(levels) <= len(table) / _FEWEST_ROWS_PER_LEVEL
+            or any(map(_FRACTION.fullmatch, levels))
+        ):
             continue
         pairs = np.unique(outer * len(ranks) + inner)
         tasks_in = np.bincount(pairs // len(ranks))
-        restarts = (inner < tasks_in[outer]).mean() > 0.9 and np.median(tasks_in) >= 2
+        restarts = (inner < tasks_in[outer]).mean() > _LEAST_RESTARTING and np.median(tasks_in) >= 2
         comes_first = table.position(name) < table.position(task) and len(levels) >= len(ranks)
         is_in_blocks = np.count_nonzero(np.diff(outer)) == len(levels) - 1 > 1
-        is_many = is_named_so and len(levels) >= 4 and column_type(table, name) == "words"
+        is_many = is_named_so and len(levels) >= _MANY_OUTER_LEVELS and column_type(table, name) == "words"
         if restarts and len(table) >= 2 * len(pairs) and (comes_first or is_in_blocks or is_many):
             note(
                 f"The tasks in {task!r} are numbered afresh in each {name!r}, and those with one number are "

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
-from fewbayes.data.cells.dates import WEEKS, read_dates
+from fewbayes.data.cells.dates import MILLISECONDS_PER_DAY, WEEKS, read_dates
 from fewbayes.data.cells.limits import MOST_STEPS_AHEAD, check_size
 from fewbayes.data.cells.respelling import dates_like, numbers_like
 from fewbayes.data.cells.spelling import spelling
@@ -23,18 +23,17 @@ from fewbayes.data.columns.calendar_steps import (
     successive_times,
     usual_step,
 )
-from fewbayes.data.columns.features import Floats
 from fewbayes.data.columns.step_groups import step_groups
 from fewbayes.data.columns.steps import in_week_53, skips_week_53
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.columns.time_column import TimeColumn
 from fewbayes.data.columns.time_zones import zone_groups, zone_of
 from fewbayes.data.columns.timeline import Timeline
+from fewbayes.metrics import Floats
 
-Indices = NDArray[np.intp]
-
-_CELLS_TO_SPELL_BY = 50
-_USUAL = 0.1  # the share of rows at the time of another, above which that is how the table is made
+# Both are judgements.
+_CELLS_TO_SPELL_BY = 50  # the latest times, which show how the new ones should be written
+_FREQUENT_REPEATS = 0.1  # if a larger share of rows repeat a time, a note says what a step ahead means
 
 
 def with_horizon(schema: TableSchema, table: Table, horizon: int) -> Table:
@@ -43,7 +42,7 @@ def with_horizon(schema: TableSchema, table: Table, horizon: int) -> Table:
 
 
 def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame:
-    """Task by task. What is constant within every task is carried on, and all else is empty."""
+    """Each task's next rows. Only columns that are constant within every task keep their values."""
     if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
         raise InputError(f"The horizon is {horizon!r}; give a whole number of steps, 1 or more.")
     if horizon > MOST_STEPS_AHEAD:
@@ -90,7 +89,7 @@ def _typed_as(column: pd.Series, cells: list[Any]) -> pd.Series:
 
 
 def _index(table: Table, columns: dict[str, pd.Series], rows: int) -> pd.Index:
-    """An index of dates holds the new times; any other counts on."""
+    """The new rows' index: their times if the table's holds dates, and otherwise the next numbers."""
     index = table.cells.index
     named = {level: columns[name] for name, level in table.index_columns.items()}
     named |= {at: columns[str(name)] for at, name in enumerate(index.names) if str(name) in columns}
@@ -108,7 +107,11 @@ def _later_cells(schema: TableSchema, table: Table, line: Timeline, count: int) 
             f"{table.holds(int(line.rows[unnamed.argmax()]), time.name)}, far from all other times. "
             "The horizon goes on from the others."
         )
-    if schema.kind == "regression" and time.repeats is None and line.is_repeat.sum() > _USUAL * len(line):
+    if (
+        schema.kind == "regression"
+        and time.repeats is None
+        and line.is_repeat.sum() > _FREQUENT_REPEATS * len(line)
+    ):
         schema.note_once(
             f"Tasks in {table.name} have several rows at one time, and each step ahead is predicted as one "
             "such row. For their total, fit with repeats='sum' or --repeats sum."
@@ -133,7 +136,7 @@ def _later_cells(schema: TableSchema, table: Table, line: Timeline, count: int) 
 
 
 def _cells_after(table: Table, line: Timeline, complete: Timeline, count: int) -> list[Any]:
-    """`complete` also has the absent steps, which have no cells to take the spelling from."""
+    """The next times, as cells. `complete` shows the step, and `line`, without absent steps, the spelling."""
     time, latest = line.column, np.unique(line.instant, return_index=True)[1][-_CELLS_TO_SPELL_BY:]
     models, pairs = table.take(line.rows[latest]), successive_times(complete.time, complete.task)
     cells, steps, last = models.values(time.name).tolist(), np.arange(1, count + 1), line.time[latest[-1]]
@@ -163,14 +166,16 @@ def _cells_after(table: Table, line: Timeline, complete: Timeline, count: int) -
 
 
 def _in_zone(dates: pd.DatetimeIndex, zone: tzinfo, line: Timeline, step: float) -> pd.DatetimeIndex:
-    """Steps round the clock are equal in UTC, so they skip spring's lost hour and have autumn's twice."""
+    """The dates in that zone. Unbroken steps stay equal in UTC, so they skip or repeat a changed hour."""
     if not line.column.is_local:
         return dates.tz_localize("UTC").tz_convert(zone)
     last = line.instant.argmax()
     is_unbroken = np.allclose(np.diff(as_days(dates), prepend=line.time[last]), step)
     in_utc, on_clock = (np.isclose(np.diff(times), step).sum() for times in (line.instant, line.time))
     if is_unbroken and (in_utc > on_clock or (in_utc == on_clock and step < 1)):
-        instants = line.instant[last] + np.round(step * 86400e3) / 86400e3 * np.arange(1, len(dates) + 1)
+        instants = line.instant[last] + np.round(
+            step * MILLISECONDS_PER_DAY
+        ) / MILLISECONDS_PER_DAY * np.arange(1, len(dates) + 1)
         return as_timestamps(instants).tz_localize("UTC").tz_convert(zone)
     return dates.tz_localize(zone, ambiguous=np.zeros(len(dates), bool), nonexistent="shift_forward")
 

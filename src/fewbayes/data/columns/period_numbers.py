@@ -5,14 +5,14 @@ from typing import Literal
 import numpy as np
 
 from fewbayes.data.columns import column_names
-from fewbayes.data.columns.features import Floats
+from fewbayes.metrics import Floats
 
 _TO_NEW_YEAR = {"month": (12,), "week": (52, 53)}
-_FORTNIGHTS, _ACCOUNTING_PERIODS = 26, 13  # in a year; other things that are numbered in this way
+_FORTNIGHTS, _ACCOUNTING_PERIODS = 26, 13  # in a year; such numbers must not be taken for weeks
 
 
 def period_of(name: str, numbers: Floats, is_time: bool = False) -> Literal["week", "month"] | None:
-    """Unless the column is the time or is named like one, its numbers must run on over a new year."""
+    """The kind of period, if any. Unless the column is the time or is so named, it must span a new year."""
     if not (numbers.min() > 190000 and numbers.max() < 210000 and (numbers % 1 == 0).all()):
         return None
     words, distinct = column_names.name_words(name), np.unique(numbers)

@@ -10,26 +10,28 @@ from numpy.typing import NDArray
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.wording import counted
+from fewbayes.data.cells.dates import MINUTES_PER_DAY
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.absent_steps import absent_steps
 from fewbayes.data.columns.calendar_steps import as_timestamps
-from fewbayes.data.columns.features import Floats, Number
+from fewbayes.data.columns.features import Number
 from fewbayes.data.columns.groups import follows_task
-from fewbayes.data.columns.steps import Mask
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.columns.timeline import Timeline
+from fewbayes.metrics import Floats
 
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # far rows that get a note each
+_LATEST_CLOCK_CHANGE = 4 / 24  # of a day; clocks are taken to go back before 04:00
 
 
 @dataclass(frozen=True)
 class RegularTable:
-    """All rows to predict are kept, in their order."""
+    """A table as given and as regularised. Both have all the rows to predict, in the same order."""
 
     given: Table
     table: Table
-    source: Indices  # each row's position in `given`: of a sum, its first part's; -1 for an absent step
-    is_far: Mask  # labels whose time is taken for a mistake
+    source: Indices  # each row's position in `given`; a sum has its first part's, and an absent step -1
+    is_far: NDArray[np.bool_]  # labels whose time is taken for a mistake
     line: Timeline | None = None  # of `given`, without the far rows; None unless it is a series of numbers
 
     @property
@@ -38,7 +40,7 @@ class RegularTable:
 
 
 def regularised(schema: TableSchema, table: Table, earlier: Floats | None = None) -> RegularTable:
-    """`earlier` holds the times of a task's labels so far, where these rows are to be added to them."""
+    """If these rows are to be added to a task's labels, `earlier` holds the times of those labels."""
     everything, is_far = np.arange(len(table)), np.zeros(len(table), bool)
     time = schema.time
     if not (time and schema.kind == "regression" and len(table) and table.has(time.name)):
@@ -69,10 +71,10 @@ def _as_rows_of(line: Timeline, times: Floats) -> Timeline:
 
 
 def _far_rows(schema: TableSchema, table: Table, line: Timeline, past: Timeline) -> Indices:
-    """Positions of labels to set aside, which are named."""
+    """The positions of the labels to set aside. A note names them."""
     both = line.joined(replace(past, rows=np.full(len(past), -1))) if len(past) else line
     far = np.sort(both.rows[both.is_far & both.labelled & (both.rows >= 0)])
-    # After a long pause a stream's first label is far from the rest, and so would each later one be.
+    # If all the new labels are far, the series has resumed after a pause, and they are kept.
     is_kept = len(far) == line.labelled.sum()
     for row in far[:_MOST_NAMED].tolist():
         schema.note_once(
@@ -85,9 +87,9 @@ def _far_rows(schema: TableSchema, table: Table, line: Timeline, past: Timeline)
 
 
 def _refuse_settled_times(table: Table, line: Timeline, past: Timeline) -> None:
-    """A posterior cannot add to a sum, or take back a zero."""
-    # It keeps only the local times, and autumn's clocks show one of the small hours twice.
-    may_recur = (line.time != line.instant) & (line.time % 1 > 0) & (line.time % 1 < 4 / 24)
+    """Refuse a time that has a label already, since a posterior cannot add to a sum or undo a zero."""
+    # A posterior keeps only local times, and an hour of those occurs twice when the clocks go back.
+    may_recur = (line.time != line.instant) & (line.time % 1 > 0) & (line.time % 1 < _LATEST_CLOCK_CHANGE)
     if (is_late := line.labelled & ~may_recur & np.isin(line.time, past.time)).any():
         raise InputError(
             f"{table.holds(int(line.rows[is_late.argmax()]), line.column.name)}, a time for which this "
@@ -96,7 +98,7 @@ def _refuse_settled_times(table: Table, line: Timeline, past: Timeline) -> None:
 
 
 def _summed(schema: TableSchema, regular: RegularTable, line: Timeline) -> RegularTable:
-    """Other numbers become their mean, and any other column takes the value of the largest part."""
+    """Sum the parts of each label. Numeric features are averaged, and others follow the largest part."""
     table, cell = regular.given, np.cumsum(~line.is_repeat) - 1
     blanks = np.bincount(cell, ~line.labelled)[cell]
     if (is_shared := ~line.labelled & (np.bincount(cell)[cell] > 1)).any():
@@ -123,9 +125,10 @@ def _summed(schema: TableSchema, regular: RegularTable, line: Timeline) -> Regul
 
 
 def _with_zeros(schema: TableSchema, regular: RegularTable, line: Timeline, absent: Timeline) -> RegularTable:
-    """A column has the value of the other tasks at that time if they always agree, and else its last.
+    """Add a row with the label 0 for each absent step.
 
-    Empty cells would teach the model that a row with no price sells nothing.
+    A column on which tasks always agree takes their value at that time, and any other repeats the task's
+    last value. Leaving them empty would teach the model that a row with no price sells nothing.
     """
     table, time = regular.table, line.column
     is_left = np.isin(line.rows, regular.source)
@@ -151,8 +154,8 @@ def _with_zeros(schema: TableSchema, regular: RegularTable, line: Timeline, abse
     return replace(regular, table=table.take(rows).with_columns(columns), source=source, is_far=is_far)
 
 
-def _standing_for(line: Timeline, is_left: Mask) -> Indices:
-    """For each row, one of its task and time that is left in the table."""
+def _standing_for(line: Timeline, is_left: NDArray[np.bool_]) -> Indices:
+    """For each row, the row of the same task and time that is left after summing."""
     cell = np.cumsum(~line.is_repeat) - 1
     standing = np.zeros(len(line), np.int64)
     standing[cell[is_left]] = np.flatnonzero(is_left)
@@ -167,7 +170,7 @@ def _targets(schema: TableSchema, table: Table) -> Floats:
 def _time_cells(times: Floats, instants: Floats, is_date: bool) -> NDArray[Any]:
     if not is_date:
         return times
-    offsets = np.nan_to_num(np.round((times - instants) * 1440))
+    offsets = np.nan_to_num(np.round((times - instants) * MINUTES_PER_DAY))
     if not offsets.any():
         return as_timestamps(times).to_numpy()
     codes, distinct = pd.factorize(times + 1j * offsets, use_na_sentinel=False)

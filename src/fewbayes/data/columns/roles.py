@@ -14,7 +14,7 @@ MEANINGS = {"absent": ("zero", "unknown"), "repeats": ("sum", "mean")}
 
 @dataclass(frozen=True)
 class Roles:
-    """Columns by name, as typed. What is not said is inferred."""
+    """The columns' roles, with names as the user typed them. Whatever is not given is inferred."""
 
     target: str | None = None
     task: str | Sequence[str] | None = None  # several are nested, outermost first

@@ -26,13 +26,15 @@ from fewbayes.data.columns.time_column import TimeColumn, infer_time
 from fewbayes.data.columns.timeline import Timeline
 from fewbayes.data.files import wide
 
-_RARELY = 0.02  # the share of labelled rows in which a column may be empty, and still count as always known
-_ENOUGH_LABELS = 10  # to tell that a column will not be empty in labelled rows
+# Both are judgements.
+_RARELY_EMPTY = 0.02  # a column that is empty in at most this share of labelled rows counts as always known
+_ENOUGH_LABELS = 10  # a column that is filled in this many labelled rows, and in all, needs no indicator
 
 
 def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = False) -> TableSchema:
-    """With `pool`, tasks will be drawn from the classes. Without it or a task column, rows are one task.
+    """The schema of a training table.
 
+    With `pool`, tasks will be drawn from the classes. Without it or a task column, the rows are one task.
     With `shrink`, categories with many levels, and the outer levels of nested tasks, are not features.
     """
     roles = with_defaults(table, roles)
@@ -62,7 +64,7 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
 
 
 def read_targets(table: Table, roles: Roles) -> Targets:
-    """As the table's schema would read them, without the cost of inferring it."""
+    """The targets as the table's schema would read them, without the cost of inferring it."""
     roles = with_defaults(table, roles)
     _check(table, roles)
     columns = _columns_by_role(table, roles)
@@ -70,7 +72,7 @@ def read_targets(table: Table, roles: Roles) -> Targets:
 
 
 def with_defaults(table: Table, roles: Roles) -> Roles:
-    """The roles that go without saying: in a folder of images, a wide sheet, or with named classes."""
+    """Add the default roles of a folder of images, of a wide sheet, or of a task with named classes."""
     if table.is_image_folder:
         task = roles.task or ("task" if table.has("task") else None)
         return replace(roles, target=roles.target or "label", image=roles.image or "image", task=task)
@@ -120,7 +122,7 @@ def _check(table: Table, roles: Roles) -> None:
 
 
 def _check_is_forecast(schema: TableSchema, table: Table, roles: Roles) -> None:
-    """Only plain numbers in a table are forecast, so elsewhere a keyword about time would do nothing."""
+    """Refuse a keyword about time where it would do nothing. Only plain numbers in a table are forecast."""
     obstacles = {
         "rows with a text or an image are": roles.text or roles.image,
         f"{schema.target!r} holds classes, which are": schema.kind != "regression",
@@ -219,16 +221,17 @@ def _with_features(
 
 
 def _given_labelled_rows(feature: Feature, table: Table, labelled: NDArray[np.bool_]) -> Feature:
-    """Nothing is learnt about an empty cell, if only the rows to predict have any."""
+    """Drop the indicator of an empty cell if no labelled row has one, since it could not be learnt."""
     has_empties = feature.has_empties if isinstance(feature, Number) else "" in feature.levels
     share = feature.empties(table)[labelled].mean() if has_empties else 0
     if share == 0 and labelled.sum() >= _ENOUGH_LABELS:
         feature = feature.never_empty()
-    return replace(feature, is_rarely_empty=bool(share <= _RARELY))
+    return replace(feature, is_rarely_empty=bool(share <= _RARELY_EMPTY))
 
 
 def _with_groupings(schema: TableSchema) -> TableSchema:
-    most = MANY_LEVELS if schema.task_columns else MOST_LEVELS  # one task's features can go on learning
+    # A single task keeps more levels as features, since those go on learning from later labels.
+    most = MANY_LEVELS if schema.task_columns else MOST_LEVELS
     many = [
         each.name
         for each in schema.features

@@ -5,39 +5,46 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fewbayes.data.cells.dates import DAYS_PER_MONTH, MILLISECONDS_PER_DAY
 from fewbayes.data.columns.calendar_steps import as_timestamps
-from fewbayes.data.columns.features import Floats
+from fewbayes.metrics import Floats
 
-Mask = NDArray[np.bool_]
-
-_MONTH = 365.2425 / 12
-_SHORTEST_MONTH = 26  # days, as from one last working day to the next
-_ON_STEP, _MOST_OFF_STEP = 0.05, 0.2  # of a step, from a whole number of them; and of gaps, that are further
-_LEAST_FILLED = 0.02  # of steps within a day. With rows at fewer, the times are those of single events
-_MOST_APART = 10  # steps between the nearest two times. Twice a month is not daily with most days absent
-_CHANCE = 0.01  # below which a weekday or an hour with no rows is closed, and not merely quiet
+_SHORTEST_MONTH = 26  # days: February, less a weekend, as from one last working day to the next
+_TICKS_PER_UNIT = 1e6  # plain numbers are rounded to six decimals, so that gaps are whole numbers of ticks
+_ROUNDING = 5e-4  # of a step; added before rounding down, so that a time on a step's edge stays there
+# The thresholds below are judgements.
+_STEP_TOLERANCE = 0.05  # a gap this near to a whole number of steps keeps the step
+_MOST_OFF_STEP = 0.2  # the share of gaps that need not keep it
+_LEAST_FILLED = 0.02  # if a smaller share of steps under a day have rows, the times are of single events
+_MOST_APART = 10  # steps between the nearest two times, so that twice a month is not taken for daily
+_CLOSED_P_VALUE = 0.01  # a weekday or an hour is closed if chance would leave it empty less often than this
 
 
 @dataclass(frozen=True)
 class Steps:
     length: float  # in days, or in the column's own numbers
-    months: int = 0  # in a step, where it follows the calendar's months
-    closed: tuple[int, ...] = ()  # the steps of a week that do not count, from Monday's first
+    months: int = 0  # the calendar months in a step, or 0 if steps do not follow them
+    closed: tuple[int, ...] = ()  # the steps of a week that never have rows, counted from Monday's first
 
     @classmethod
     def of(cls, gaps: Floats, times: Floats, is_date: bool) -> "Steps | None":
-        """From the gaps between the times of each task. None where they keep no step."""
+        """The steps that the gaps between each task's times keep, or None if they keep none."""
         if not len(gaps):
             return None
-        months = np.round(gaps / _MONTH).astype(np.int64) if is_date else np.zeros(len(gaps), np.int64)
-        is_monthly = (months > 0) & (abs(gaps - months * _MONTH) <= _MONTH - _SHORTEST_MONTH)
+        months = (
+            np.round(gaps / DAYS_PER_MONTH).astype(np.int64) if is_date else np.zeros(len(gaps), np.int64)
+        )
+        is_monthly = (months > 0) & (abs(gaps - months * DAYS_PER_MONTH) <= DAYS_PER_MONTH - _SHORTEST_MONTH)
         if is_monthly.mean() >= 1 - _MOST_OFF_STEP and (gaps[is_monthly] % 7).any():
             count = int(np.gcd.reduce(months[is_monthly]))
-            return cls(count * _MONTH, count)
-        ticks = 86400e3 if is_date else 1e6  # in a unit, so that gaps are whole numbers
+            return cls(count * DAYS_PER_MONTH, count)
+        ticks = MILLISECONDS_PER_DAY if is_date else _TICKS_PER_UNIT
         lengths, counts = np.unique(np.round(gaps * ticks).clip(1, 2**62), return_counts=True)
         length = lengths[counts.argmax()]
-        if np.average(abs((lengths / length + 0.5) % 1 - 0.5) > _ON_STEP, weights=counts) > _MOST_OFF_STEP:
+        if (
+            np.average(abs((lengths / length + 0.5) % 1 - 0.5) > _STEP_TOLERANCE, weights=counts)
+            > _MOST_OFF_STEP
+        ):
             length = np.gcd.reduce(lengths.astype(np.int64))
         steps, distinct = cls(float(length / ticks)), np.unique(times)
         if np.diff(distinct).min() > _MOST_APART * steps.length:
@@ -47,7 +54,7 @@ class Steps:
         return replace(steps, closed=steps._closed(distinct)) if is_date and ticks % length == 0 else steps
 
     def moved(self, times: Floats, counts: NDArray[np.int64]) -> Floats:
-        """Each time, that many steps on. A month's last day stays its last."""
+        """Each time, that many steps later. The last day of a month moves to the last day of another."""
         if not self.months:
             return times + counts * self.length
         month = np.floor(times).astype("datetime64[D]").astype("datetime64[M]")
@@ -58,7 +65,7 @@ class Steps:
         last_day = new_end - 1 + times % 1
         return np.where(times >= end - 1, last_day, np.minimum(new_start + times - start, last_day))
 
-    def is_open(self, times: Floats) -> Mask:
+    def is_open(self, times: Floats) -> NDArray[np.bool_]:
         if not self.closed:
             return np.ones(len(times), bool)
         return ~np.isin(self._numbers(times) % (7 * self._in_a_day), self.closed)
@@ -68,11 +75,11 @@ class Steps:
         return max(1, round(1 / self.length))
 
     def _numbers(self, times: Floats) -> NDArray[np.int64]:
-        """Steps since a Monday's midnight: 1970 began on a Thursday."""
-        return np.floor((times + 3) * self._in_a_day + _ON_STEP / 100).astype(np.int64)
+        """The steps since a Monday's midnight. 1970 began on a Thursday, three days after one."""
+        return np.floor((times + 3) * self._in_a_day + _ROUNDING).astype(np.int64)
 
     def _closed(self, times: Floats) -> tuple[int, ...]:
-        """Weekdays, times of day, and then times of a weekday, that have no row more often than by chance."""
+        """The steps of a week that never have a row, judged by weekday, by time of day, and by both."""
         seen, week = self._numbers(times), np.arange(7 * self._in_a_day)
         numbers = np.arange(seen[0], seen[-1] + 1)
         slots, has_row, is_closed = numbers % len(week), np.isin(numbers, seen), np.zeros(len(week), bool)
@@ -80,13 +87,13 @@ class Steps:
             is_left = ~is_closed[slots]
             chances = np.bincount(key[slots[is_left]], minlength=len(week))
             rows = np.bincount(key[slots[is_left & has_row]], minlength=len(week))
-            # The row that shows a key to be open is not counted, or a key that occurs once would seem full.
+            # Each key's first row is not counted, or a key that occurs once would seem always to have one.
             filled = (rows[rows > 0] - 1).sum() / max(1, (chances[rows > 0] - 1).sum())
-            is_closed |= ((rows == 0) & (chances > 1) & ((1 - filled) ** chances < _CHANCE))[key]
+            is_closed |= ((rows == 0) & (chances > 1) & ((1 - filled) ** chances < _CLOSED_P_VALUE))[key]
         return tuple(np.flatnonzero(is_closed).tolist())
 
 
-def in_week_53(days: Floats) -> Mask:
+def in_week_53(days: Floats) -> NDArray[np.bool_]:
     return as_timestamps(days).isocalendar()["week"].to_numpy() == 53
 
 

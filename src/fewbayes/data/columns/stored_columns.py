@@ -64,7 +64,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "repeats": lambda value: value in (None, *MEANINGS["repeats"]),
     "unsettled": lambda value: value is None or (_are_words(value) and set(value) <= set(MEANINGS)),
     "length": lambda value: _is_finite(value) and value > 0,
-    "months": lambda value: type(value) is int and 0 <= value < 12 * 10_000,
+    "months": lambda value: type(value) is int and 0 <= value < 12 * 10_000,  # years have four digits
     "closed": lambda value: isinstance(value, list | tuple) and all(type(each) is int for each in value),
     **dict.fromkeys((*QUALIFIERS, "size_unit"), lambda value: isinstance(value, str | None)),
 }

@@ -18,9 +18,9 @@ from fewbayes.data.cells.missing_codes import missing_code
 from fewbayes.data.cells.numbers import read_numbers
 from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import unit_name
-from fewbayes.data.columns.content_column import ContentColumn, Label
+from fewbayes.data.columns.content_column import ContentColumn
 from fewbayes.data.columns.design_matrix import DesignMatrix
-from fewbayes.data.columns.features import Feature, Floats, LeftOut
+from fewbayes.data.columns.features import Feature, LeftOut
 from fewbayes.data.columns.groups import Names, level_names, nested_level_names, task_names
 from fewbayes.data.columns.label_qualifiers import LabelQualifiers
 from fewbayes.data.columns.schema import Targets
@@ -35,6 +35,12 @@ from fewbayes.data.columns.target_column import TargetColumn
 from fewbayes.data.columns.time_column import TimeColumn
 from fewbayes.data.files.reading import is_table, open_table
 from fewbayes.data.files.wide import refuse_if_wide
+from fewbayes.data.labels import Label
+from fewbayes.metrics import Floats
+
+_FEWEST_ROWS_FOR_CODES = 10  # `missing_code` needs two rows with the code and eight without
+_MOST_NOTES = 100  # so that a long loop over faulty rows fills neither memory nor the screen
+_MOST_DESCRIBED = 30  # columns that one line of `describe` names
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class TableSchema:
 
     @property
     def task(self) -> str | None:
-        """The task column; of nested ones, the innermost."""
+        """The task column, or the innermost of nested ones."""
         return self.task_columns[-1] if self.task_columns else None
 
     @property
@@ -75,17 +81,17 @@ class TableSchema:
 
     @property
     def stated_classes(self) -> tuple[Label, ...]:
-        """Those that the user named for a text, whether or not they have examples."""
+        """The classes that the user named for a text, whether or not they have examples."""
         return tuple(self.content_column.classes) if self.content_column else ()
 
     def on(self, device: str) -> "TableSchema":
-        """With any encoder running there."""
+        """This schema with its encoder, if it has one, running on that device."""
         return replace(self, content_column=self.content_column and self.content_column.on(device))
 
     def open(self, data: Any, labelled: bool = False) -> Table:
-        """Any table; or, where texts or images are learnt from, a list of texts or of paths.
+        """Open a table or, for a model of texts or images, a list of texts or of paths.
 
-        Rows of totals are dropped from a frame of examples. One to predict keeps a prediction for each row.
+        Rows of totals are dropped from a frame of examples. A frame to predict keeps all its rows.
         """
         is_list = isinstance(data, list | tuple | np.ndarray | pd.Series) and all(
             isinstance(e, str | PathLike) for e in data
@@ -104,13 +110,13 @@ class TableSchema:
         return self.inputs_and_unknown(rows)[0]
 
     def inputs_and_unknown(self, rows: Table) -> tuple[Floats, NDArray[np.bool_]]:
-        """The ordinary columns' `inputs` and `unknown_features`, for the cost of one."""
+        """The ordinary columns' `inputs` and `unknown_features`, computed together."""
         if self.time and not rows.has(self.time.name):
             refuse_if_wide(rows)
         return self._design.of(rows, self.note_once)
 
     def unknown_features(self, rows: Table) -> NDArray[np.bool_]:
-        """(rows, features): those of an empty cell, in a column that the labelled rows nearly always had."""
+        """(rows, features): whether the cell is empty, in a column that labelled rows nearly always had."""
         return self.inputs_and_unknown(rows)[1]
 
     def targets(self, rows: Table) -> Targets:
@@ -122,14 +128,14 @@ class TableSchema:
             return Targets(np.full(len(rows), self.stated_classes[0], object), np.zeros(len(rows), bool))
         is_blank = not rows.headers and not len(rows)
         targets = self.target_column.read(Table(pd.DataFrame(columns=[self.target])) if is_blank else rows)
-        if self.kind == "regression" and len(rows) >= 10:
+        if self.kind == "regression" and len(rows) >= _FEWEST_ROWS_FOR_CODES:
             code = missing_code(rows, self.target, np.where(targets.labelled, targets.values, np.nan))
             if code:
                 self.note_once(code.message)
         return targets
 
     def sides(self, rows: Table) -> NDArray[np.int64]:
-        """0 where a label is a value, and else the side of it on which the truth lies."""
+        """For each label that is a limit, the side on which the true value lies. Other labels have 0."""
         if self.kind != "regression":
             return np.zeros(len(rows), np.int64)
         return self.qualifiers.sides(rows, self.target)
@@ -138,7 +144,7 @@ class TableSchema:
         return task_names(rows, self.task_columns, self.note_once)
 
     def times(self, rows: Table) -> Floats:
-        """Days since 1970 for dates, and else the number; NaN where the cell is empty or there is none."""
+        """Each row's time, as days since 1970 or as the column's number. It is NaN if there is none."""
         return self.time.read(rows) if self.time else np.full(len(rows), np.nan)
 
     def groupings(self, rows: Table) -> dict[str, Names]:
@@ -244,7 +250,7 @@ class TableSchema:
 
     def note_once(self, message: str) -> None:
         """Note something once, however many times a loop predicts."""
-        if message not in self._noted and len(self._noted) < 100:
+        if message not in self._noted and len(self._noted) < _MOST_NOTES:
             self._noted.add(message)
             note(message)
 
@@ -254,4 +260,5 @@ class TableSchema:
 
 
 def _first_few(entries: list[str], between: str) -> str:
-    return between.join(entries[:30]) + (f" and {len(entries) - 30:,} more" if len(entries) > 30 else "")
+    more = len(entries) - _MOST_DESCRIBED
+    return between.join(entries[:_MOST_DESCRIBED]) + (f" and {more:,} more" if more > 0 else "")

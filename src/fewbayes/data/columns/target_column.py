@@ -24,7 +24,7 @@ from fewbayes.data.columns.roles import NUMERIC_KINDS
 from fewbayes.data.columns.schema import Targets
 
 LABEL_TYPES = ("str", "int", "float", "bool")
-_FEW_VALUES = 10
+_FEW_VALUES = 10  # a judgement of how many whole numbers may as well be classes
 _AS_CLASSES = " If the column holds classes, pass kind='classification' or --kind classification."
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from fewbayes.core.episodes import Indices
+from fewbayes.data.cells.dates import MINUTES_PER_DAY, SECONDS_PER_DAY
 from fewbayes.data.columns.timeline import Timeline
 
-_CHANGES_CHECKED = 4  # the latest, as a place may have had other rules before
+_CHANGES_CHECKED = 4  # the latest two years of changes, since a place may have had other rules before
 
 
 def zone_groups(line: Timeline) -> Indices:
-    """(tasks,); all zero, unless the offsets change more often than the clocks of one place do."""
+    """(tasks,): each task's zone. All share one, unless the offsets change more than twice a year."""
     offsets = _offsets(line)
     changes = np.count_nonzero(np.diff(offsets[line.instant.argsort()])) if offsets.any() else 0
     if changes <= 2 * (np.ptp(line.instant) / 365 + 1):
@@ -23,8 +24,8 @@ def zone_groups(line: Timeline) -> Indices:
 
 
 def zone_of(line: Timeline, last_offset: float) -> tzinfo | None:
-    """A zone whose clocks changed as these did. Where they never changed, the last offset stays."""
-    fixed = timezone(timedelta(minutes=round(last_offset * 1440))) if last_offset else None
+    """A zone whose clocks changed as these did. If they never changed, it has the last offset."""
+    fixed = timezone(timedelta(minutes=round(last_offset * MINUTES_PER_DAY))) if last_offset else None
     if not (offsets := _offsets(line)).any():
         return fixed
     instants, firsts = np.unique(line.instant, return_index=True)
@@ -41,10 +42,10 @@ def zone_of(line: Timeline, last_offset: float) -> tzinfo | None:
 
 
 def _offsets(line: Timeline) -> Indices:
-    """In minutes."""
-    return np.round((line.time - line.instant) * 1440).astype(np.int64)
+    """Each row's offset from UTC, in minutes."""
+    return np.round((line.time - line.instant) * MINUTES_PER_DAY).astype(np.int64)
 
 
 def _offset_at(day: float, zone: tzinfo) -> float:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(day * 86400))
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=round(day * SECONDS_PER_DAY))
     return (moment.astimezone(zone).utcoffset() or timedelta()) / timedelta(minutes=1)

@@ -9,31 +9,34 @@ from numpy.typing import NDArray
 
 from fewbayes.core.episodes import Indices
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.features import Floats
-from fewbayes.data.columns.steps import Mask
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.columns.time_column import TimeColumn
+from fewbayes.metrics import Floats
 
 _PER_ROW = ("rows", "task", "time", "instant", "labelled")
-# Of gaps between events at random, one in a thousand is three times as long as their 90th centile.
-_FAR, _CENTILE = 3, 0.9
-_LEAST_FAR_DAYS = 28  # longer than any weekend or holiday
-_YEARS = 1800, 2100
-_ROWS_PER_MISTAKE = 12  # so that a few scattered rows are never taken for mistakes
-_FEW = 3  # rows of a task. More, far from the rest, are another period of it
+# A gap is long if it is this many times that quantile of all gaps. The gaps between events at random are
+# exponential, so only (1 − 0.9)³ of them, one in a thousand, are so long.
+_LONG_GAP_RATIO, _GAP_QUANTILE = 3, 0.9
+# The thresholds below are judgements.
+_SHORTEST_LONG_GAP = 28  # days, so that no weekend or holiday is a long gap
+_YEARS = 1800, 2100  # plain numbers in this range are taken for years
+_ROWS_PER_MISTAKE = 12  # the fewest sound rows for each far one, so that a small table loses none
+_MOST_FAR_ROWS = 3  # of one task; more rows than this, far from the rest, are another period of it
+_TASKS_PER_MISTAKE = 10  # a far period may have one row for this many tasks
+_FEWEST_GAPS = 3  # that show how far apart a task's rows usually are
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Rows with no time are left out."""
+    """The rows that have a time, sorted by task and then by time."""
 
     column: TimeColumn
-    table_tasks: Indices  # of all the table's rows, in its order
+    table_tasks: Indices  # the task of each of the table's rows, in the table's order
     rows: Indices  # positions in the table
     task: Indices
     time: Floats
     instant: Floats  # in UTC, where the time is on a local clock
-    labelled: Mask
+    labelled: NDArray[np.bool_]
 
     @classmethod
     def of(cls, schema: TableSchema, table: Table) -> "Timeline":
@@ -52,7 +55,7 @@ class Timeline:
     def task_count(self) -> int:
         return int(self.table_tasks.max(initial=0)) + 1
 
-    def take(self, chosen: Mask | Indices) -> "Timeline":
+    def take(self, chosen: NDArray[np.bool_] | Indices) -> "Timeline":
         if chosen.dtype == bool and chosen.all():
             return self
         return replace(self, **{name: getattr(self, name)[chosen] for name in _PER_ROW})
@@ -67,48 +70,56 @@ class Timeline:
         return self if is_in_order else self.take(np.lexsort((self.instant, self.task)))
 
     @cached_property
-    def is_repeat(self) -> Mask:
+    def is_repeat(self) -> NDArray[np.bool_]:
         """Whether a row is of the task and the instant of the row before it."""
         return (np.diff(self.task, prepend=-1) == 0) & (np.diff(self.instant, prepend=np.nan) == 0)
 
     @cached_property
     def gaps(self) -> Floats:
-        """From each row to its task's next; NaN at the task's end, and where the clock has not moved on."""
+        """The time to the task's next row. It is NaN at the task's end, and where no time passes."""
         gaps = np.diff(self.time, append=np.nan).astype(np.float64)
         gaps[(np.diff(self.task, append=-1) != 0) | (gaps <= 0)] = np.nan
         return gaps
 
     @cached_property
     def usual_gaps(self) -> Floats:
-        """(tasks,); the median, or NaN for a task with one time."""
+        """(tasks,): each task's median gap, or NaN if it has only one time."""
         medians = pd.Series(self.gaps).groupby(self.task).median()
         return np.asarray(medians.reindex(range(self.task_count)), np.float64)
 
-    def count(self, chosen: Mask) -> NDArray[np.intp]:
-        """(tasks,); how many of each task's rows are chosen."""
+    def count(self, chosen: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """(tasks,): how many of each task's rows are chosen."""
         return np.bincount(self.task[chosen], minlength=self.task_count)
 
     def without_far_rows(self) -> "Timeline":
         return self.take(~self.is_far)
 
     @cached_property
-    def is_far(self) -> Mask:
-        """A few rows, set off by a long gap, that lie before or after all labelled periods."""
+    def is_far(self) -> NDArray[np.bool_]:
+        """Whether a row is one of a few that a long gap sets before or after all labelled periods."""
         nothing, distinct = np.zeros(len(self), bool), np.sort(pd.unique(self.time))
-        if len(self) <= _ROWS_PER_MISTAKE or len(distinct) < _FEW + 1:
+        if len(self) <= _ROWS_PER_MISTAKE or len(distinct) < _FEWEST_GAPS + 1:
             return nothing
         gaps, is_year = np.diff(distinct), _YEARS[0] < distinct[len(distinct) // 2] < _YEARS[1]
         # Plain numbers, such as hours since a dose, are often spaced ever more widely on purpose.
-        least = _LEAST_FAR_DAYS if self.column.is_date else 0 if is_year else _FAR * _span(distinct)
-        far = max(least, _FAR * np.sort(gaps)[int(_CENTILE * (len(gaps) - 1))])
+        least = (
+            _SHORTEST_LONG_GAP if self.column.is_date else 0 if is_year else _LONG_GAP_RATIO * _span(distinct)
+        )
+        far = max(least, _LONG_GAP_RATIO * np.sort(gaps)[int(_GAP_QUANTILE * (len(gaps) - 1))])
         if gaps.max() <= far:
             return nothing
-        far = max(far, _FAR * self.usual_gaps[self.count(self.gaps > 0) >= _FEW].max(initial=0))
+        far = max(
+            far, _LONG_GAP_RATIO * self.usual_gaps[self.count(self.gaps > 0) >= _FEWEST_GAPS].max(initial=0)
+        )
         period = np.cumsum(np.r_[0, gaps > far])[distinct.searchsorted(self.time)]
         by_task = pd.Series(period).groupby([period, self.task]).size().groupby(level=0)
         rows, tasks, most = (each.to_numpy() for each in (by_task.sum(), by_task.size(), by_task.max()))
-        # All tasks together are not mistaken, nor are more than a tenth of many.
-        is_few = (most <= _FEW) & (tasks < self.task_count) & (rows <= max(_FEW, self.task_count / 10))
+        # A period is real if all tasks have rows in it, or if it has too many rows to be mistakes.
+        is_few = (
+            (most <= _MOST_FAR_ROWS)
+            & (tasks < self.task_count)
+            & (rows <= max(_MOST_FAR_ROWS, self.task_count / _TASKS_PER_MISTAKE))
+        )
         is_few |= rows == 1
         real = period[self.labelled & ~is_few[period]]
         if not len(real):
@@ -118,5 +129,5 @@ class Timeline:
 
 
 def _span(distinct: Floats) -> float:
-    """Without the times at either end, which may be the mistakes."""
+    """The range of the times without the first and the last, which may be mistakes."""
     return float(distinct[-2] - distinct[1])

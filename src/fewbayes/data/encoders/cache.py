@@ -1,4 +1,4 @@
-"""Embeddings on disk, keyed by content: one SQLite file an encoder, which processes can share."""
+"""Embeddings on disk, keyed by content: one SQLite file for each encoder, which processes can share."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,18 +11,19 @@ from fewbayes.core.cache_folder import cache_folder
 from fewbayes.core.feedback import note
 from fewbayes.core.permissions import OWNER_ONLY, UNRESTRICTED
 
-Vector = NDArray[np.float32]
-_KEYS_PER_QUERY = 500
+Embedding = NDArray[np.float32]
+_KEYS_PER_QUERY = 500  # older versions of SQLite allow only 999 parameters in a query
+_SECONDS_TO_WAIT = 60  # for another process to finish writing
 
 
 class EmbeddingCache:
-    """A cache that cannot be used costs time, never the result: it says so once and stays out of the way."""
+    """If the cache cannot be used, a note says so once, and the embeddings are computed without it."""
 
     def __init__(self, name: str) -> None:
         self.path = cache_folder() / f"{name}.sqlite"
         self._usable = True
 
-    def get(self, keys: Sequence[bytes]) -> dict[bytes, Vector]:
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, Embedding]:
         """Those of `keys` that are stored."""
         stored = {}
         if self._usable:
@@ -34,7 +35,7 @@ class EmbeddingCache:
                         stored[key] = np.frombuffer(vector, "<f4")
         return stored
 
-    def put(self, vectors: Mapping[bytes, Vector]) -> None:
+    def put(self, vectors: Mapping[bytes, Embedding]) -> None:
         if self._usable:
             rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
             with self._forgiving(), closing(self._connect()) as database, database:
@@ -47,7 +48,7 @@ class EmbeddingCache:
             self.path.touch(0o600)
         elif self.path.stat().st_mode & ~OWNER_ONLY & UNRESTRICTED:
             self.path.chmod(0o600)
-        database = sqlite3.connect(self.path, timeout=60)
+        database = sqlite3.connect(self.path, timeout=_SECONDS_TO_WAIT)
         database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
         return database
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, progress
 from fewbayes.core.precision import full_precision
-from fewbayes.data.encoders.cache import EmbeddingCache, Vector
+from fewbayes.data.encoders.cache import Embedding, EmbeddingCache
 from fewbayes.data.encoders.files import EncoderFiles
 from fewbayes.data.encoders.image import ImageEncoder
 from fewbayes.data.encoders.loading import naming_the_encoder
@@ -21,8 +21,9 @@ from fewbayes.data.encoders.sentence_settings import SentenceSettings
 from fewbayes.data.encoders.text import TextEncoder
 from fewbayes.data.files.images import has_deep_greys
 
-_MOST_IN_MEMORY = 100_000
-_SECONDS_BETWEEN_WRITES = 2
+_MOST_IN_MEMORY = 100_000  # a budget of memory: about 150 MB of vectors with 384 numbers
+_SECONDS_BETWEEN_WRITES = 2  # the most work that a killed process loses
+_MANY_ITEMS = 100  # enough to make the user wait, and so to deserve a message
 
 
 class Embedder:
@@ -31,7 +32,7 @@ class Embedder:
     def __init__(self, source: str, files: EncoderFiles, recipe: Recipe) -> None:
         self._source, self._files, self._recipe = source, files, recipe
         self._disk = EmbeddingCache(f"{source}-{self._variant()}-{files.fingerprint[:32]}")
-        self._memory: dict[Hashable, Vector] = {}
+        self._memory: dict[Hashable, Embedding] = {}
 
     def _variant(self) -> str:
         """Part of the cache's name. Recipes that give the same vectors share a cache."""
@@ -75,7 +76,7 @@ class Embedder:
         return np.array(vectors, dtype=np.float32)
 
     def _name(self, item: str, position: int, where: Callable[[int], str]) -> Hashable:
-        """What an item goes by in memory: quicker to find than its content, and changed when that is."""
+        """An item's key in memory. It is quicker to get than a hash of the content, and changes with it."""
         if self._source == "text":
             return item
         try:
@@ -100,14 +101,14 @@ class Embedder:
 
     def _compute(
         self, keys: list[bytes], items: list[str], where: Callable[[int], str]
-    ) -> dict[bytes, Vector]:
-        """What is done is written as it goes, so an interrupted run resumes."""
+    ) -> dict[bytes, Embedding]:
+        """Embed the items. They are written to the cache on the way, so that an interrupted run resumes."""
         noun = "texts" if self._source == "text" else "images"
         encoder = self._encoder
-        if len(items) >= 100:
+        if len(items) >= _MANY_ITEMS:
             inform(f"Embedding {len(items):,} {noun} with {self._files.name}; they are kept for next time.")
-        done: dict[bytes, Vector] = {}
-        unwritten: dict[bytes, Vector] = {}
+        done: dict[bytes, Embedding] = {}
+        unwritten: dict[bytes, Embedding] = {}
         written_at = monotonic()
         try:
             with full_precision(), progress(f"Embedding {noun}", len(items)) as advance:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fewbayes.core.errors import InputError, import_extra, reason_of
 from fewbayes.core.feedback import note
 
-# Weights, settings and vocabularies: never code, and never pickled weights.
+# Only weights, settings and vocabularies are fetched, and never code or pickled weights.
 _WANTED = (
     "model*.safetensors",
     "model.safetensors.index.json",
@@ -69,7 +69,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
     files = {"revision": revision, **patterns}
 
     def is_whole(folder: Path) -> bool:
-        """By the hub's list of its files. Without modules.json, say, it would give other vectors."""
+        """Whether it has all that the hub lists. Without modules.json, say, the vectors would differ."""
         try:
             listed = [each.path for each in hub.get_cached_repo_tree(name, revision=folder.name)]
         except errors.CachedRepoTreeNotFoundError:

@@ -21,7 +21,7 @@ class ImageEncoder:
         self._recipe = recipe
         with quiet_transformers(files, "images") as transformers:
             self._model, self._has_pooler = load_model(transformers, files, recipe.device)
-            # Named, so that the vectors do not depend on whether torchvision happens to be installed.
+            # The backend is named, so that the vectors do not depend on whether torchvision is installed.
             self._processor = transformers.AutoImageProcessor.from_pretrained(
                 files.folder, backend="pil", **FILES_ONLY
             )

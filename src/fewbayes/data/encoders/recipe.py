@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fewbayes.data.files.images import GREY_DEPTHS
 
 # A model keeps the version that it was made under, since it holds vectors made that way.
-# 1 ignores sentence-transformers' include_prompt, use_residual and truncate_dim, and takes every deep
-# picture to have 16 bits. 1 and 2 take the name of an empty prompt for the prompt itself.
+# Version 1 ignores sentence-transformers' include_prompt, use_residual and truncate_dim, and takes every
+# deep picture to have 16 bits. Versions 1 and 2 take the name of an empty prompt for the prompt itself.
 LATEST_VERSION = 3
 
 

@@ -46,7 +46,7 @@ _UNDERSTOOD: dict[str, tuple[set[str], dict[str, Any]]] = {
 }
 
 
-class Stage(NamedTuple):
+class PostPoolingStage(NamedTuple):
     kind: str  # "Dense" or "Normalize"
     folder: Path
     activation: str = ""
@@ -62,7 +62,7 @@ class SentenceSettings:
     most_tokens: int | None = None
     poolings: tuple[str, ...] = ("mean",)
     include_prompt: bool = True  # among the tokens that are pooled
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[PostPoolingStage, ...] = ()
     truncate_dim: int | None = None
 
     @classmethod
@@ -99,7 +99,7 @@ class SentenceSettings:
                 )
             else:
                 activation = stage.get("activation_function", "Tanh").rpartition(".")[2]
-                added = Stage(kind, folder, activation, stage.get("use_residual", False))
+                added = PostPoolingStage(kind, folder, activation, stage.get("use_residual", False))
                 read = replace(read, stages=(*read.stages, added))
         return read if recipe.version > 1 else read.as_first_version()
 

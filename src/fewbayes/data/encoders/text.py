@@ -11,8 +11,9 @@ from fewbayes.core.feedback import note
 from fewbayes.data.encoders.files import EncoderFiles
 from fewbayes.data.encoders.loading import FILES_ONLY, load_model, quiet_transformers
 from fewbayes.data.encoders.recipe import Recipe
-from fewbayes.data.encoders.sentence_settings import SentenceSettings, Stage
+from fewbayes.data.encoders.sentence_settings import PostPoolingStage, SentenceSettings
 
+# Both are budgets of memory. Texts are grouped by their length in tokens, so that none needs padding.
 _TOKENS_PER_BATCH = 1024
 _TEXTS_SORTED_TOGETHER = 4096
 
@@ -84,7 +85,7 @@ class TextEncoder:
         return self._tokenizer(prompted, truncation=True, max_length=self._most_tokens)["input_ids"]
 
     def _prompt_length(self) -> int:
-        """With any opening token, and without a closing one."""
+        """The prompt's tokens, counting an opening token but not a closing one."""
         tokens = self._tokens([""])[0]
         return len(tokens) - (tokens[-1] in self._tokenizer.all_special_ids)
 
@@ -111,7 +112,7 @@ def _tokens_with_positions(model: nn.Module) -> Iterator[int]:
             yield table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
 
 
-def _stage(stage: Stage, device: str) -> Callable[[Tensor], Tensor]:
+def _stage(stage: PostPoolingStage, device: str) -> Callable[[Tensor], Tensor]:
     if stage.kind == "Normalize":
         return functional.normalize
     if stage.activation not in _ACTIVATIONS:

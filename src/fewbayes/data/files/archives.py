@@ -12,11 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fewbayes.core.errors import InputError, listing
-from fewbayes.data.cells.limits import check_bytes
+from fewbayes.data.cells.limits import BLOCK_BYTES, check_bytes
 
 _OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 ARCHIVES = frozenset({".zip", *_OPENERS})
-# RuntimeError is zipfile's, for a password or an unknown method.
+# zipfile raises RuntimeError for a password or an unknown method.
 _DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
@@ -44,7 +44,7 @@ def _unpack(path: Path, folder: Path) -> Path:
         else:
             name, packed = path.stem, stack.enter_context(_OPENERS[path.suffix.lower()](path))
         copy = stack.enter_context((folder / name).open("wb"))
-        while block := packed.read(1 << 20):
+        while block := packed.read(BLOCK_BYTES):
             copy.write(block)
             check_bytes(name, copy.tell())
     return folder / name

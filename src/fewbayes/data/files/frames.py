@@ -61,7 +61,7 @@ def as_pandas(data: Any) -> pd.DataFrame:
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
-    """Whole numbers stay whole beside empty cells, so that long ids stay apart."""
+    """Convert so that whole numbers stay whole beside empty cells, which keeps long ids apart."""
     cells = table.to_pandas(integer_object_nulls=True, maps_as_pydicts="lossy")
     return cells.reset_index(drop=not any(cells.index.names), allow_duplicates=True)
 
@@ -79,7 +79,7 @@ def _of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _whole(cells: list[Any]) -> Any:
-    """Beside None, pandas would make floats of whole numbers, and so merge long ids."""
+    """Keep long ids as objects. Beside None, pandas would make floats of them, and so merge some."""
     is_long = any(type(cell) is int and abs(cell) > 2**53 for cell in cells)
     return np.fromiter(cells, dtype=object) if is_long else cells
 

@@ -17,15 +17,17 @@ from fewbayes.core.feedback import inform, note
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.spelling import spelling
-from fewbayes.data.cells.table import Table
+from fewbayes.data.cells.table import SHOWN_CHARACTERS, Table
 from fewbayes.data.files.formulas import unguarded
 from fewbayes.data.files.short_rows import check_short_rows
 from fewbayes.data.files.summary_rows import is_summary_label, without_summaries
 
-Row = tuple[int, Sequence[Any]]  # its number as a spreadsheet shows it, and its cells
+NumberedRow = tuple[int, Sequence[Any]]  # its number as a spreadsheet shows it, and its cells
 
-_HEAD_ROWS = 200
-_CHUNK_CELLS = 200_000
+_HEAD_ROWS = 200  # the header is sought among the first so many rows
+_FOOTER_ROWS = 10  # and remarks among the last so many
+_CHUNK_CELLS = 200_000  # are held as Python objects at once, which bounds the memory
+_FEWEST_CHUNK_ROWS = 200  # so that a wide table is not cut into very many small arrays
 _UNIT = re.compile(r"[-–]|[(\[][^\d\s-].*[)\]]")
 _REMARK = re.compile(r"(?:[`*(©]|# ).*|.*: .*|\S+(?: \S+){3,}")
 
@@ -50,13 +52,13 @@ def table_in(
     if below and all(_UNIT.fullmatch(spelling(cell)) for cell in below[0][1] if _is_filled(cell)):
         note(f"{name}, row {below.pop(0)[0]} is skipped: it seems to hold units, not values.")
     # The header recurs where files were joined end to end.
-    body: Iterator[Row] = (row for row in chain(below, rows) if row[1] != header)
+    body: Iterator[NumberedRow] = (row for row in chain(below, rows) if row[1] != header)
     if len(header) > 1:
         body = _without_footer(body, name)
     chunks: list[Any] = []
     numbers: list[int] = []
     short: dict[int, int] = {}
-    while chunk := list(islice(body, max(200, _CHUNK_CELLS // len(header)))):
+    while chunk := list(islice(body, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(header)))):
         numbers += [row[0] for row in chunk]
         check_size(name, len(numbers), len(header))
         short |= {number: len(cells) for number, cells in chunk if len(cells) < len(header)}
@@ -78,7 +80,7 @@ def table_in(
 
 
 def _packed(rows: Sequence[Sequence[str]]) -> Any:
-    """As Arrow holds text, in a fifth of the memory that Python's strings take."""
+    """The rows as an Arrow table, which takes far less memory than Python's strings."""
     height, width = len(rows), len(rows[0])
     by_row = pyarrow.array(list(chain.from_iterable(rows)), pyarrow.large_string())
     if pyarrow.compute.match_substring_regex(by_row, r"^\s*'").true_count:
@@ -91,7 +93,7 @@ def _is_filled(cell: Any) -> bool:
     return not isinstance(cell, str) or bool(cell.strip())
 
 
-def _header_position(head: list[Row]) -> int:
+def _header_position(head: list[NumberedRow]) -> int:
     """The first row about as full as the table's rows. Titles and remarks fill a cell or two."""
     filled = [[index for index, cell in enumerate(cells) if _is_filled(cell)] for _, cells in head]
     widths = Counter(len(cells) for _, cells in head)
@@ -109,14 +111,20 @@ def _header_position(head: list[Row]) -> int:
     return 0
 
 
-def _without_footer(rows: Iterator[Row], name: str) -> Iterator[Row]:
+def _without_footer(rows: Iterator[NumberedRow], name: str) -> Iterator[NumberedRow]:
     """Drop remarks from the end, even among totals, unless ordinary rows begin in the same way."""
-    held: list[Row] = []
+    held: list[NumberedRow] = []
     ordinary: set[str] = set()
     is_first = True
     for row in rows:
         kind = _footer_kind(row[1])
-        if kind and kind not in ordinary and not is_first and len(held) < 10 and _may_end(row[1], kind):
+        if (
+            kind
+            and kind not in ordinary
+            and not is_first
+            and len(held) < _FOOTER_ROWS
+            and _may_end(row[1], kind)
+        ):
             held.append(row)
             continue
         if kind or held:
@@ -129,7 +137,8 @@ def _without_footer(rows: Iterator[Row], name: str) -> Iterator[Row]:
         if _footer_kind(cells) == "a total":
             yield number, cells
         else:
-            note(f"{name}, row {number} is skipped: {_first_word(cells)[:60]!r} seems to be a remark.")
+            shown = _first_word(cells)[:SHOWN_CHARACTERS]
+            note(f"{name}, row {number} is skipped: {shown!r} seems to be a remark.")
 
 
 def _first_word(cells: Sequence[Any]) -> str:
@@ -142,12 +151,15 @@ def _footer_kind(cells: Sequence[Any]) -> str:
 
 
 def _may_end(cells: Sequence[Any], kind: str) -> bool:
-    """A remark stands alone, and in two columns only without a delimiter: else it may be a text to label."""
+    """Whether a row may be part of a footer.
+
+    A remark must be its row's only filled cell. In a row of two cells, it may be a text with no label yet.
+    """
     return kind != "a remark" or (sum(map(_is_filled, cells)) == 1 and len(cells) != 2)
 
 
-def _fitted(row: Row, header: Row, name: str) -> list[Any]:
-    """Some programs drop empty cells from the end of a row, and some add them."""
+def _fitted(row: NumberedRow, header: NumberedRow, name: str) -> list[Any]:
+    """The row at the header's width. Some programs drop empty cells from the end, and some add them."""
     (number, cells), width = row, len(header[1])
     if any(map(_is_filled, cells[width:])):
         raise InputError(

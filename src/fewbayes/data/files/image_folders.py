@@ -83,7 +83,7 @@ def _is_nested(root: _Folder) -> bool:
 
 
 def _check_class(folder: _Folder) -> None:
-    """Other broken pictures are named when they are encoded, which saves decoding all of them twice."""
+    """Refuse a class with no readable picture. Other broken ones are found later, when they are encoded."""
     reasons = []
     for image in folder.images:
         try:

@@ -10,12 +10,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fewbayes.core.errors import InputError
 
-MOST_PIXELS = 80_000_000
+MOST_PIXELS = 80_000_000  # a budget of memory: 240 MB as 8-bit RGB
 # Encoders enlarge the short side to a few hundred pixels, which would make a thin strip huge.
 MOST_ELONGATION = 200
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, BMP, GIF, PPM or AVIF"
-# JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the time.
+# A large JPEG decodes much faster at a reduced size, and this is more than encoders usually take in.
 _AMPLE_SIZE = (1024, 1024)
 # Cameras and scanners keep 12 bits in a file of 16. A picture has the least of these that holds its values.
 GREY_DEPTHS = (12, 16)
@@ -55,7 +55,7 @@ def read_image_at(
 
 
 def has_deep_greys(path: str) -> bool:
-    """From the header alone. A picture that cannot be opened has not."""
+    """Whether the header says that greys have over 8 bits. It is False for an unreadable picture."""
     with (
         suppress(OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError),
         warnings.catch_warnings(action="ignore"),
@@ -74,7 +74,7 @@ def _check_size(path: str | os.PathLike[str], width: int, height: int) -> None:
 
 
 def _eight_bit(image: Image.Image, depths: Sequence[int]) -> Image.Image:
-    """Pillow's own conversion clips deep greys at 255, which turns most pictures white."""
+    """Scale deep greys to 8 bits. Pillow would clip them at 255, which turns most pictures white."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)

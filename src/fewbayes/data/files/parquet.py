@@ -19,7 +19,7 @@ _EMPTY_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """In the order of their numbers. A folder with pictures has none."""
+    """The folder's Parquet files, in the order of their numbers. A folder with pictures has none."""
     parts = []
     for parent, folders, names in os.walk(folder):
         if any(map(is_image_path, names)):
@@ -81,6 +81,6 @@ def _encoded_alike(tables: list[Any]) -> list[Any]:
 
 
 def _keys(part: Path) -> dict[str, str | None]:
-    """As text, since Arrow's own reading of these would turn the shop 007 into 7."""
+    """The partition keys in a path. They stay text, since Arrow would turn the shop 007 into 7."""
     pairs = [folder.split("=", 1) for folder in part.parent.parts if "=" in folder]
     return {unquote(name): None if value == _EMPTY_KEY else unquote(value) for name, value in pairs}

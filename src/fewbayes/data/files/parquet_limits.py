@@ -11,8 +11,9 @@ from typing import Any
 
 from fewbayes.data.cells.limits import MOST_BYTES, check_bytes, check_size
 
+# The bytes that a value of each physical type takes in memory. For a text, that is its offset.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 12, "FLOAT": 4, "DOUBLE": 8, "BYTE_ARRAY": 4}
-_BYTES_AT_ONCE = MOST_BYTES // 10
+_BYTES_AT_ONCE = MOST_BYTES // 10  # so that measuring a file takes far less memory than the limit
 
 
 def check_limits(name: str, parts: Sequence[Path]) -> None:
@@ -43,7 +44,7 @@ def _stated_size_of(footer: Any, column: int) -> int:
 
 
 def _sizes(part: Path, footer: Any) -> Iterator[int]:
-    """Of each column, or of each run of its rows."""
+    """The unpacked bytes of each column, or of each run of its rows."""
     from pyarrow.parquet import ParquetFile
 
     for column in range(footer.num_columns):

@@ -15,7 +15,13 @@ from pandas.api.types import infer_dtype
 from fewbayes.core.errors import InputError
 from fewbayes.core.permissions import UNRESTRICTED, permissions_from
 from fewbayes.data.cells.column_types import column_type, column_unit, is_image_path
-from fewbayes.data.cells.dates import ORDERS_ATTRIBUTE, Dates, read_dates
+from fewbayes.data.cells.dates import (
+    MILLISECONDS_PER_DAY,
+    MINUTES_PER_DAY,
+    ORDERS_ATTRIBUTE,
+    Dates,
+    read_dates,
+)
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.numbers import read_numbers
 from fewbayes.data.cells.read_options import ReadOptions
@@ -28,6 +34,7 @@ from fewbayes.data.files.summary_rows import without_summaries
 from fewbayes.data.files.wide import lengthened
 
 _NO_OPTIONS = ReadOptions()
+_PROBED_CELLS = 1000  # only the first so many of a column are searched for nested values
 _PERMISSIONS_ATTRIBUTE = "fewbayes.permissions"  # in the `attrs` of what `read` makes of a private file
 
 
@@ -128,7 +135,7 @@ def read(
 def _typed(table: Table, name: str, attrs: dict[str, dict[str, str]]) -> Any:
     """A column in its own type. One that cannot be converted without loss stays as it is."""
     cells = table.values(name)
-    if any(isinstance(cell, list | dict | np.ndarray) for cell in cells[:1000]):
+    if any(isinstance(cell, list | dict | np.ndarray) for cell in cells[:_PROBED_CELLS]):
         return cells
     if table.is_categorical(name):
         return pd.Categorical(cells)
@@ -163,9 +170,9 @@ def _typed(table: Table, name: str, attrs: dict[str, dict[str, str]]) -> Any:
 
 
 def _timestamps(dates: Dates, zone: datetime.tzinfo | None) -> Any:
-    """Times in a zone keep their local clock. Only objects can hold several offsets in one column."""
-    utc = np.round(dates.days * 86400e3).astype("datetime64[ms]").astype("datetime64[us]")
-    minutes = np.round((dates.local_days - dates.days) * 1440)
+    """The dates as timestamps on their local clock. A column with several offsets holds objects."""
+    utc = np.round(dates.days * MILLISECONDS_PER_DAY).astype("datetime64[ms]").astype("datetime64[us]")
+    minutes = np.round((dates.local_days - dates.days) * MINUTES_PER_DAY)
     offsets = np.unique(minutes[~np.isnan(minutes)]).tolist()
     if not any(offsets):
         return utc

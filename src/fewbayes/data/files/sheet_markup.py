@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-Cell = tuple[int, int]  # row and column, from 0
+CellAddress = tuple[int, int]  # row and column, from 0
 
 _FORMULA = re.compile(
     rb'<(?:\w+:)?c\b(?=[^>]*\br="([A-Z]{1,3})(\d+)")([^>/]*)>\s*<(?:\w+:)?f\b[^>]*>(?:[^<]*</(?:\w+:)?f>)?\s*'
@@ -19,13 +19,13 @@ _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
 
 class Markup(NamedTuple):
-    uncalculated: list[Cell]
-    merged: list[tuple[Cell, Cell]]
+    uncalculated: list[CellAddress]
+    merged: list[tuple[CellAddress, CellAddress]]
 
 
 def column_number(letters: bytes) -> int:
-    """Counting A as 1."""
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    """The number of a column such as AB, counting A as 1."""
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def markup_of(path: Path, sheet: str) -> Markup:
@@ -49,7 +49,7 @@ def shared_text_size(archive: zipfile.ZipFile) -> int:
     return sum(sizes[place] for place in places if place < len(sizes))
 
 
-def _uncalculated_in_excel(archive: zipfile.ZipFile, sheet: str) -> list[Cell]:
+def _uncalculated_in_excel(archive: zipfile.ZipFile, sheet: str) -> list[CellAddress]:
     book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     entry = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == sheet)
     key = next(value for name, value in entry.items() if name.endswith("}id"))

@@ -21,7 +21,7 @@ def read_stata(path: Path) -> pd.DataFrame:
 
 
 def _stata_labels(path: Path, values: pd.DataFrame) -> dict[Any, dict[Any, str]]:
-    """Only by converting does pandas tell which labels are a column's."""
+    """Each column's value labels. pandas tells which belong to a column only by converting it."""
     try:
         labelled = pd.read_stata(path).select_dtypes("category")
     except ValueError:

@@ -19,8 +19,6 @@ from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.cells.units import unit_of
 
-Mask = NDArray[np.bool_]
-
 _TOTAL = r"(?:(?:grand|sub)[ -]?)?totals?|sum|totaal|totale|sous-total|(?:zwischen)?summe|(?:ins)?gesamt"
 _AVERAGE = r"averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio"
 _SOUGHT = rf"\b(?:{_TOTAL}|{_AVERAGE}|overall|all)\b"
@@ -29,8 +27,19 @@ _PLAIN_TOTAL = re.compile(rf"(?:overall )?(?:{_TOTAL}):?")
 _STATISTIC = re.compile(
     r"(?:min|max)(?:imum)?|count|n|s[de]|std?\.? ?(?:dev\w*)?|standard \w+|variance|range"
 )
-_LABEL_COLUMNS, _JUDGED_COLUMNS = 5, 40  # the first so many
-_LONGEST_LABEL = 60
+# These bound the time that is spent on a large table.
+_LABEL_COLUMNS = 5  # the first so many columns are searched for summary words
+_JUDGED_COLUMNS = 40  # and the first so many are checked for sums
+_JUDGED_LABELS = 20  # of the rows with one word
+_CLOSING_ROWS = 8  # at the end of the table are searched for statistics such as Min and Max
+_MANY_ROWS = 2000  # from about here, Arrow searches a column faster than Python
+_LARGEST = 1e150  # the square of a larger number may overflow
+# The thresholds below are judgements.
+_LONGEST_LABEL = 60  # characters; a longer cell is a text that happens to hold the word
+_MOST_SUMMARIES = 0.4  # a word in a larger share of rows is a grade, such as Average
+_LEAST_ADDING_UP = 0.8  # the share of a word's rows that must hold the right sums or averages
+_SUM_TOLERANCE = 0.02  # the largest relative error in a sum that is put down to rounding
+_ROUNDINGS_PER_SPREAD = 4  # an average is evidence only if the values spread over more rounding errors
 
 
 def is_summary_label(text: str) -> bool:
@@ -41,7 +50,7 @@ def without_summaries(table: Table) -> Table:
     labels = dict(_labels(table)) if len(table) > 2 and table.cells.shape[1] > 1 else {}
     if not labels:
         return table
-    dropped = _Judge(table, labels).summaries()
+    dropped = _SummaryFinder(table, labels).summaries()
     if not dropped:
         return table
     rows = sorted(dropped)
@@ -62,8 +71,7 @@ def _labels(table: Table) -> Iterator[tuple[int, pd.Series]]:
             continue
         column = cells.index.get_level_values(0) if at < 0 else cells.iloc[:, at]
         texts: Iterable[tuple[int, object]]
-        if len(column) > 2000 and getattr(dtype, "storage", "") == "pyarrow":
-            # Arrow sifts a long column far faster than Python.
+        if len(column) > _MANY_ROWS and getattr(dtype, "storage", "") == "pyarrow":
             maybe = np.flatnonzero(column.str.contains(_SOUGHT, case=False, na=False))
             texts = zip(maybe.tolist(), column.array[maybe].tolist(), strict=True)
         else:
@@ -72,26 +80,28 @@ def _labels(table: Table) -> Iterator[tuple[int, pd.Series]]:
             yield at, pd.Series(found, dtype=object)
 
 
-class _Judge:
-    """Rows with one word in one column stand or fall together."""
+class _SummaryFinder:
+    """Decides which rows are summaries. Rows with the same word in the same column are judged together."""
 
     def __init__(self, table: Table, labels: dict[int, pd.Series]) -> None:
         cells = table.cells.iloc[:, :_JUDGED_COLUMNS]
-        # By position, as headers may repeat.
+        # Columns are named by position, since headers may repeat.
         self._table = Table(cells.set_axis(range(cells.shape[1]), axis=1), options=table.options)
         self._labels = labels
         self._headers = {header.casefold() for header in table.headers}
         self._ordinary = np.ones(len(table), dtype=bool)
 
     def summaries(self) -> dict[int, str]:
-        """Their positions and labels."""
+        """The label of each summary row, by the row's position."""
         families: dict[tuple[int, str, bool], list[int]] = defaultdict(list)
         for at, labels in self._labels.items():
             for row, label in zip(labels.index.tolist(), labels.tolist(), strict=True):
                 word = _WORD.findall(label.casefold())[-1]
                 families[at, word, word == folded(label).strip(":.")].append(row)
         # A grade such as Average fills many rows, and is among those that a total adds up.
-        families = {key: rows for key, rows in families.items() if len(rows) <= 0.4 * len(self._table) + 1}
+        families = {
+            key: rows for key, rows in families.items() if len(rows) <= _MOST_SUMMARIES * len(self._table) + 1
+        }
         self._ordinary[[row for rows in families.values() for row in rows]] = False
         found: dict[int, str] = {}
         for (at, word, _), rows in families.items():
@@ -125,12 +135,12 @@ class _Judge:
         return share_of_dates(ordinary.words(str(at))) == 1
 
     def _leaves_keys_empty(self, at: int, rows: NDArray[np.intp]) -> bool:
-        """Such as the week, in 'Average,,67.8'. An empty cell after all its numbers may be one to predict."""
+        """Whether a key is empty, as the week is in 'Average,,67.8'. Later empty cells may be targets."""
         keys = (self._filled[self._ordinary].mean(axis=0) > 0.98) & ~self._filled[rows].any(axis=0)
         last_number = np.flatnonzero(~np.isnan(self._numbers[rows]).all(axis=0))[-1]
         labels = self._labels[at][rows].tolist()
         # 'Mean Girls' is a film, and 'North Total' follows the rows of North.
-        is_label = all(self._is_about_others(label) for label in labels[:20])
+        is_label = all(self._is_about_others(label) for label in labels[:_JUDGED_LABELS])
         return bool(is_label and keys[:last_number].any())
 
     def _is_about_others(self, label: str) -> bool:
@@ -144,6 +154,7 @@ class _Judge:
         keys = [key for key in range(min(_LABEL_COLUMNS, self._filled.shape[1])) if key != at]
         scopes += [pd.factorize(self._table.cells[key].astype(str))[0] for key in keys]
         shown = self._numbers[rows]
+        # The rounding error is half a unit in the last decimal place that is shown.
         rounding = np.select([np.round(shown, d) == shown for d in range(3)], [0.5, 0.05, 0.005], 0.0005)
         agrees = np.zeros(len(rows), dtype=bool)
         for scope in scopes:
@@ -154,14 +165,16 @@ class _Judge:
             )
             judged = ~np.isnan(shown) & (spread > 0)
             # A rounded average of a short scale agrees by chance.
-            is_sharp = (rounding < spread / 4) & (count >= 3)
+            is_sharp = (rounding < spread / _ROUNDINGS_PER_SPREAD) & (count >= 3)
             is_average = np.fmin(np.abs(shown - mean), np.abs(shown - median)) <= rounding * 1.001
-            is_sum = np.abs(shown - total) <= np.minimum(rounding * np.sqrt(count), 0.02 * np.abs(total))
+            is_sum = np.abs(shown - total) <= np.minimum(
+                rounding * np.sqrt(count), _SUM_TOLERANCE * np.abs(total)
+            )
             sums, averages = (is_sum & judged).sum(axis=1), (is_average & judged).sum(axis=1)
             agrees |= (sums > 0) & (2 * (sums + averages) >= judged.sum(axis=1))
             agrees |= (is_average & is_sharp).any(axis=1) & (averages == judged.sum(axis=1))
         is_one_value = len(rows) > 1 and len(np.unique(np.nan_to_num(shown), axis=0)) == 1
-        return bool(agrees.mean() >= 0.8 and not is_one_value)
+        return bool(agrees.mean() >= _LEAST_ADDING_UP and not is_one_value)
 
     def _statistics_beside(self, found: dict[int, str]) -> dict[int, str]:
         """Min, Max, SD and any other summary word, in an unbroken run with the rows found."""
@@ -198,7 +211,8 @@ class _Judge:
     @cached_property
     def _closing_statistics(self) -> int:
         return sum(
-            bool(_STATISTIC.fullmatch(word.casefold().strip(":."))) for word in self._first_words.iloc[-8:]
+            bool(_STATISTIC.fullmatch(word.casefold().strip(":.")))
+            for word in self._first_words.iloc[-_CLOSING_ROWS:]
         )
 
     @cached_property
@@ -211,10 +225,10 @@ class _Judge:
         return names
 
     @cached_property
-    def _filled(self) -> Mask:
+    def _filled(self) -> NDArray[np.bool_]:
         filled = np.ones(self._table.cells.shape, dtype=bool)
         for at in range(filled.shape[1]):
-            with suppress(InputError):  # lists and the like
+            with suppress(InputError):  # a column of lists counts as filled
                 words = self._table.words(str(at))
                 filled[:, at] = ~words.is_missing[words.codes]
         return filled
@@ -223,6 +237,6 @@ class _Judge:
     def _numbers(self) -> NDArray[np.float64]:
         numbers = np.full(self._table.cells.shape, np.nan)
         for at in range(numbers.shape[1]):
-            with suppress(InputError):  # said later, if the column is used
+            with suppress(InputError):  # the fault is reported later, if the column is used
                 numbers[:, at] = read_numbers(self._table, str(at), unit_of(self._table, str(at))).values
-        return np.where(np.abs(numbers) < 1e150, numbers, np.nan)
+        return np.where(np.abs(numbers) < _LARGEST, numbers, np.nan)

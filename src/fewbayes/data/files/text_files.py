@@ -12,14 +12,16 @@ import numpy as np
 import pandas as pd
 
 from fewbayes.core.errors import InputError
-from fewbayes.data.cells.limits import check_size
+from fewbayes.data.cells.limits import BLOCK_BYTES, check_size
 from fewbayes.data.cells.read_options import ReadOptions, option
-from fewbayes.data.cells.table import Table
+from fewbayes.data.cells.table import SHOWN_CHARACTERS, Table
 from fewbayes.data.files.grid import table_in
 from fewbayes.data.files.quoting import records
 from fewbayes.data.files.summary_rows import without_summaries
 
-_DELIMITERS = "\t;|,"  # in a tie, the one least likely to be part of a cell
+_DELIMITERS = "\t;|,"  # a tie goes to the first, which is the least likely to be part of a cell
+_SNIFFED_LINES = 60  # enough to get past a title and remarks to the table's rows
+_MOST_NULS = 0.2  # the share of characters; UTF-16 read as UTF-8 has about a half
 
 
 @contextmanager
@@ -40,12 +42,12 @@ def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
     with _open_text(path, options) as file:
-        head = list(islice(file, 60))
-        if "".join(head).count("\0") > len("".join(head)) / 5:
+        head = list(islice(file, _SNIFFED_LINES))
+        if "".join(head).count("\0") > _MOST_NULS * len("".join(head)):
             raise InputError(
                 f"{path.name} is not a text table. If it is UTF-16, pass {option('encoding', 'utf-16')}."
             )
-        # Excel's way to state the delimiter.
+        # Excel lets a first line such as sep=; state the delimiter.
         if stated := head and re.fullmatch(r"sep=([^\r\n])[\r\n]*", head[0], re.IGNORECASE):
             head[0] = "\n"
         delimiter = options.separator or (stated[1] if stated else _sniff(head))
@@ -55,22 +57,22 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
 
 
 def _check_lines(path: Path, columns: int) -> None:
-    """Counting lines is far quicker than reading them, so too large a file is refused at once."""
+    """Refuse too large a file at once, by counting its lines, which is far quicker than reading them."""
     with path.open("rb") as file:
-        lines = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
+        lines = sum(block.count(b"\n") for block in iter(lambda: file.read(BLOCK_BYTES), b""))
     check_size(path.name, lines - 1, columns)
 
 
 def _sniff(lines: list[str]) -> str:
     """The delimiter that gives the longest run of equally wide rows.
 
-    Not CleverCSV, which splits rows such as `38,27;38,27` at their commas, even below `a;b`.
+    CleverCSV is not used, because it splits rows such as `38,27;38,27` at their commas, even below `a;b`.
     """
     rows = [line for line in re.split("[\r\n]", re.sub(r'"[^"]*"', "q", "".join(lines))) if line.strip()]
 
     def longest_run(delimiter: str) -> int:
         counts = [row.count(delimiter) for row in rows]
-        # One that is neither in the first line nor in many others is text, in a table of one column.
+        # A mark that is in neither the first line nor a third of the others is text, not a delimiter.
         if not any(counts[:1]) and sum(map(bool, counts)) < max(2, len(rows) / 3):
             return 0
         return max(len(list(run)) for count, run in groupby(counts) if count)
@@ -93,7 +95,7 @@ def read_json_lines(path: Path, options: ReadOptions) -> Table:
                 record = None
             if not isinstance(record, dict):
                 raise InputError(
-                    f"{path.name}, row {number} holds {line.strip()[:60]!r}. "
+                    f"{path.name}, row {number} holds {line.strip()[:SHOWN_CHARACTERS]!r}. "
                     'JSON Lines has one object on each line, such as {"dose": 2, "score": null}.'
                 )
             objects.append(record)

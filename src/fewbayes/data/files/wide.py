@@ -32,7 +32,7 @@ _YEAR = re.compile(r"(?:1[89]|2[01])\d\d")
 
 
 def lengthened(table: Table) -> Table:
-    """The other columns, then `time` and `value`. Rows keep the numbers of those that they came from."""
+    """The long table: the other columns, then `time` and `value`. Rows keep their numbers in the file."""
     times = _time_columns(table)
     kept = [at for at in range(table.cells.shape[1]) if at not in times]
     for at in [at for at in kept if SUMMARY.fullmatch(table.headers[at])]:
@@ -50,7 +50,7 @@ def lengthened(table: Table) -> Table:
 
 
 def wide_hint(table: Table, among: str | None = None) -> str | None:
-    """A sentence that says so, if several columns, `among` them that one, are clearly headed by times."""
+    """Advice to read the table wide, if three or more columns, including `among`, are headed by times."""
     for stem, times in _series_of_headers(table).items():
         are_years = all(_YEAR.fullmatch(time) for time in times.values())
         are_times = stem.endswith(_DATES) or are_years or _TIME_WORD.fullmatch(stem)
@@ -85,7 +85,7 @@ def _time_columns(table: Table) -> dict[int, str]:
 
 
 def _series_of_headers(table: Table) -> dict[str, dict[int, str]]:
-    """Headers that differ only by a date or a number, by what they share: each one's position and time."""
+    """Group headers that differ only by a date or a number. Each group maps positions to times."""
     series: dict[str, dict[int, str]] = defaultdict(dict)
     headers = [_REMARK.sub("", header) for header in table.headers[: table.cells.shape[1]]]
     has_two_years = sum(first_year(header) is not None for header in headers) > 1

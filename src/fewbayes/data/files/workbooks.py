@@ -9,12 +9,12 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from fewbayes.core.errors import InputError, listing, nearest
-from fewbayes.data.cells.limits import MOST_CELLS, check_bytes, check_size
+from fewbayes.data.cells.limits import BLOCK_BYTES, MOST_CELLS, check_bytes, check_size
 from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.files.grid import table_in
-from fewbayes.data.files.sheet_markup import Cell, column_number, markup_of, shared_text_size
+from fewbayes.data.files.sheet_markup import CellAddress, column_number, markup_of, shared_text_size
 
 _DIMENSION = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*><[^/]')
@@ -54,7 +54,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     return replace(table, cells=table.cells.map(_as_shown).astype(object))
 
 
-def _fill_merged(grid: list[list[Any]], ranges: list[tuple[Cell, Cell]]) -> None:
+def _fill_merged(grid: list[list[Any]], ranges: list[tuple[CellAddress, CellAddress]]) -> None:
     """A cell merged down over several rows belongs to each that holds anything."""
     for (top, column), (bottom, _) in ranges:
         for cells in grid[top + 1 : bottom + 1]:
@@ -62,8 +62,8 @@ def _fill_merged(grid: list[list[Any]], ranges: list[tuple[Cell, Cell]]) -> None
                 cells[column] = grid[top][column]
 
 
-def _refuse_uncalculated(table: Table, grid: list[list[Any]], cells: list[Cell]) -> None:
-    """Those in a title or in a row of totals do no harm."""
+def _refuse_uncalculated(table: Table, grid: list[list[Any]], cells: list[CellAddress]) -> None:
+    """Refuse a formula with no stored value, unless it is in a title or a row of totals."""
     assert table.row_numbers is not None
     kept = {number - 1 for number in table.row_numbers.tolist()}
     header = min(kept, default=0) - 1
@@ -79,13 +79,13 @@ def _refuse_uncalculated(table: Table, grid: list[list[Any]], cells: list[Cell])
 
 
 def _check_unpacked(path: Path) -> None:
-    """A sheet is loaded as a full rectangle, so one stray cell in a far corner could exhaust memory."""
+    """Check the size first: a sheet loads as a full rectangle, so one distant cell could exhaust memory."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(path.name, sum(member.file_size for member in archive.infolist()))
         check_bytes(f"{path.name}, once unpacked,", shared_text_size(archive))
         for member in archive.namelist():
             with archive.open(member) as part:
-                block = part.read(1 << 20)
+                block = part.read(BLOCK_BYTES)
                 rows, columns = _extent(_DIMENSION.findall(block))
                 if rows * columns <= MOST_CELLS:
                     continue
@@ -93,7 +93,7 @@ def _check_unpacked(path: Path) -> None:
                 rows = columns = 0
                 while block:
                     rows, columns = map(max, (rows, columns), _extent(_FILLED_CELL.findall(block)))
-                    block = part.read(1 << 20)
+                    block = part.read(BLOCK_BYTES)
                 check_size(f"{path.name}, with a cell as far down as row {rows:,},", rows, columns)
 
 
@@ -104,5 +104,5 @@ def _extent(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
 
 
 def _as_shown(cell: Any) -> Any:
-    """A workbook stores every number as a float."""
+    """A whole number as an int, since a workbook stores every number as a float."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell

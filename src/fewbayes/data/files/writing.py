@@ -27,12 +27,16 @@ from fewbayes.data.files.frames import whole_dtype
 
 _LINE_END = "\r\n"  # RFC 4180's, under which a cell with either of its characters is quoted
 _UNQUOTED_RETURN = re.compile(r'("[^"]*")|\r')
-_ROWS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = 10_000  # are turned into text for printing, which bounds the memory
 _SHEET_DIGITS = 15  # that a spreadsheet keeps of a number
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?<!^-0)")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _JSON = json.JSONEncoder(ensure_ascii=False, default=str)
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+# These are the limits of the .xlsx format.
+_SHEET_ROWS = 2**20 - 1  # below the header
+_SHEET_COLUMNS = 2**14
+_CELL_LENGTH = 2**15 - 1
+_NARROWEST, _WIDEST = 12, 40  # a sheet's columns, in characters; the narrowest shows a date
 
 
 def check_table_path(path: str | os.PathLike[str] | None) -> None:
@@ -57,7 +61,7 @@ def write_table(
 
 
 def _print(frame: pd.DataFrame) -> None:
-    """A terminal would obey control characters, whereas a pipe or a file must get the cells as they are."""
+    """Print as CSV. Control characters are escaped only for a terminal, which would obey them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     frame = _with_texts(frame, guarded)
@@ -73,7 +77,7 @@ def _write_delimited(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
 
 
 def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    """With `change` applied to every header and cell that is text."""
+    """The frame with `change` applied to every header and cell that is text."""
 
     def changed(cells: list[Any]) -> np.ndarray:
         return np.fromiter((change(cell) if isinstance(cell, str) else cell for cell in cells), object)
@@ -86,7 +90,7 @@ def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFra
 
 
 def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
-    """For formats with types: a column of plain numerals from a text file becomes numbers. 007 stays text."""
+    """Turn columns of plain numerals into numbers, for a format with types. A code like 007 stays text."""
     typed = frame.copy(deep=False)
     for position, (_, column) in enumerate(frame.items()):
         cells = column.dropna().tolist() if infer_dtype(column) == "string" else []
@@ -136,7 +140,7 @@ def _workbook(frame: pd.DataFrame) -> bytes:
             book.add_format({"num_format": each}) for each in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")
         )
         for column, header in enumerate(frame.columns):
-            sheet.set_column(column, column, min(max(len(str(header)) + 2, 12), 40))
+            sheet.set_column(column, column, min(max(len(str(header)) + 2, _NARROWEST), _WIDEST))
             sheet.write_string(0, column, str(header), bold)
         for row, cells in enumerate(_with_numbers(frame).itertuples(index=False, name=None), 1):
             for column, cell in enumerate(map(_plain, cells)):
@@ -150,7 +154,7 @@ def _workbook(frame: pd.DataFrame) -> bytes:
                         raise InputError(
                             f"A text in {frame.columns[column]!r} is too long for a sheet. Write a .csv file."
                         )
-                    # Never `write`, which would make a formula or a link of it.
+                    # `write` would turn some texts into formulas or links.
                     sheet.write_string(row, column, str(cell))
     return packed.getvalue()
 
@@ -177,7 +181,7 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
-    # Not pandas' writer, which rounds to 15 decimal places.
+    # pandas' writer is not used, because it rounds to 15 decimal places.
     names = [_JSON.encode(str(name)) for name in frame.columns]
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for cells in _with_numbers(frame).itertuples(index=False, name=None):
@@ -186,7 +190,7 @@ def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _as_json(cell: Any) -> str:
-    """Of a plain value. A decimal is a number with all of its digits, which `json` cannot write."""
+    """A plain value as JSON. A Decimal keeps all of its digits, which `json` cannot do."""
     if isinstance(cell, list | tuple):
         return "[" + ", ".join(map(_member_as_json, cell)) + "]"
     if isinstance(cell, dict):
