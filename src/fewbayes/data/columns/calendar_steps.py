@@ -1,5 +1,7 @@
 """The times that follow a table's last, in the steps that its tasks have taken."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -8,7 +10,9 @@ from pandas.tseries import offsets
 from fewbayes.data.cells.dates import DAYS_PER_MONTH, MILLISECONDS_PER_DAY
 from fewbayes.metrics import Floats
 
-_PAIRS_TRIED = 200  # each rule is tried on only the latest so many steps, since pandas' offsets are slow
+CalendarRule = pd.Timedelta | offsets.BaseOffset
+
+_PAIRS_TRIED = 200  # each rule is tried on only the latest so many steps, which bounds the time
 _SAME_STEP_TOLERANCE = 1e-4  # the relative difference between two steps that is put down to rounding
 # The thresholds below are judgements.
 _RAREST_USUAL_STEP = 3  # the commonest step is the usual one only if it is one in this many, or more
@@ -50,9 +54,8 @@ def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
     earlier, later = as_timestamps(latest.real), as_timestamps(latest.imag)
     fixed = pd.Timedelta(milliseconds=round(days * MILLISECONDS_PER_DAY))
     months = max(1, round(days / DAYS_PER_MONTH))
-    weekdays = [day in {*earlier.day_of_week, *later.day_of_week} for day in range(7)]
-    # Of rules that explain as many steps, the first is taken.
-    rules: list[pd.Timedelta | offsets.BaseOffset] = [
+    weekdays = np.isin(range(7), [earlier.day_of_week, later.day_of_week]).tolist()
+    rules: list[CalendarRule] = [
         offsets.MonthEnd(months),
         offsets.DateOffset(months=months),
         fixed,
@@ -63,8 +66,7 @@ def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
         offsets.BusinessDay(),
         offsets.CustomBusinessDay(weekmask="".join("01"[each] for each in weekdays)),
     ]
-    shares = [np.mean([a + rule == b for a, b in zip(earlier, later, strict=True)]) for rule in rules]
-    rule = rules[int(np.argmax(shares))] if max(shares) > 0.5 else fixed
+    rule = _best_rule(rules, list(zip(earlier, later, strict=True)), fixed)
     start = as_timestamps(np.array([last]))[0]
     if (
         days < 1
@@ -74,6 +76,19 @@ def later_dates(last: float, pairs: Floats, count: int) -> pd.DatetimeIndex:
     if rule is rules[1]:  # count each from the start, or February would turn every later 30th into a 28th
         return pd.DatetimeIndex([start + offsets.DateOffset(months=months * k) for k in range(1, count + 1)])
     return pd.DatetimeIndex([start + rule * k for k in range(1, count + 1)])
+
+
+def _best_rule(
+    rules: list[CalendarRule], pairs: list[tuple[pd.Timestamp, pd.Timestamp]], default: CalendarRule
+) -> CalendarRule:
+    """The first of the rules that explain the most pairs, if that is over half of them."""
+    best, misses_to_beat = default, (len(pairs) + 1) // 2
+    for rule in rules:
+        # pandas' offsets are slow, so a rule is given up as soon as it cannot win.
+        misses = len(list(islice((a for a, b in pairs if a + rule != b), misses_to_beat)))
+        if misses < misses_to_beat:
+            best, misses_to_beat = rule, misses
+    return best
 
 
 def _in_opening_hours(

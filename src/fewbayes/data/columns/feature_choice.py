@@ -121,6 +121,8 @@ def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature 
 
 
 def _as_time(table: Table, name: str) -> Number:
+    if (moments := table.read(name).moments) is not None and not np.isnat(moments).all():
+        return _date(table, name, None, None)
     words = table.words(name)
     unit = counting_word(words) or unit_of(table, name)
     values, stray = read_numbers(table, name, unit)

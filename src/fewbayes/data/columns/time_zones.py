@@ -2,6 +2,7 @@
 
 import zoneinfo
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -34,11 +35,15 @@ def zone_of(line: Timeline, last_offset: float) -> tzinfo | None:
         return fixed
     checked = np.r_[changes, changes + 1, -1]
     seen = list(zip(instants[checked].tolist(), offsets[firsts][checked].tolist(), strict=True))
-    zones = map(zoneinfo.ZoneInfo, sorted(zoneinfo.available_timezones()))
-    fitting = [zone for zone in zones if all(_offset_at(day, zone) == offset for day, offset in seen)]
+    fitting = [zone for zone in _all_zones() if all(_offset_at(day, zone) == offset for day, offset in seen)]
     # Zones that agreed so far may differ later. The rules that most of them follow are the likeliest.
     ahead = [tuple(_offset_at(instants[-1] + day, zone) for day in range(0, 366, 7)) for zone in fitting]
     return fitting[ahead.index(max(ahead, key=ahead.count))] if fitting else fixed
+
+
+@cache
+def _all_zones() -> list[zoneinfo.ZoneInfo]:
+    return [zoneinfo.ZoneInfo(name) for name in sorted(zoneinfo.available_timezones())]
 
 
 def _offsets(line: Timeline) -> Indices:
