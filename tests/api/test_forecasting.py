@@ -10,10 +10,13 @@ from panels import blanked, coverage, drifting, grid, quick_fit, weights
 import fewbayes
 from fewbayes import InputError
 
+pytestmark = pytest.mark.xdist_group("drifting")
+
 
 @cache
-def drifting_prior(seed=0):
-    return quick_fit(blanked(drifting(30, seed), 24), seed=seed, steps=30)
+def drifting_prior(seed):
+    """The method gets one round, since forecasts do not use it."""
+    return quick_fit(blanked(drifting(30, seed), 24), seed=seed, steps=1, shots=1)
 
 
 def test_forecasts_of_random_walks_hold_widen_and_scale_with_the_branch():
@@ -31,7 +34,7 @@ def test_forecasts_of_random_walks_hold_widen_and_scale_with_the_branch():
 
 
 def test_a_horizon_gives_what_empty_rows_give_and_so_does_a_saved_posterior(tmp_path):
-    table, prior = blanked(drifting(30, 0), 24), drifting_prior()
+    table, prior = blanked(drifting(30, 0), 24), drifting_prior(0)
     ahead, filled = prior.fill(table.dropna(), horizon=6), prior.fill(table)
     pd.testing.assert_frame_equal(ahead.reset_index(drop=True), filled.reset_index(drop=True))
     own = table[table["branch"] == 3]
@@ -44,7 +47,7 @@ def test_gaps_and_forecasts_keep_their_rows_order():
     truth = drifting(30, 0)
     table = blanked(truth, 24)
     table.loc[table.index % 30 == 9, "revenue"] = np.nan
-    prediction = drifting_prior().predict(table.sample(frac=1, random_state=0))
+    prediction = drifting_prior(0).predict(table.sample(frac=1, random_state=0))
     values = truth["revenue"][prediction.rows.index]
     assert np.abs(np.log(prediction.mean / values)).max() < 0.6
     assert np.abs(np.log(prediction.sample(3) / values.to_numpy())).mean() < 0.2
@@ -61,7 +64,7 @@ def test_rows_beyond_the_backtests_get_a_note(caplog):
 def test_a_horizon_needs_a_time():
     table = weights(8, 0).drop(columns="week")
     with pytest.raises(InputError, match="time= or --time"):
-        quick_fit(table, steps=1).fill(table, horizon=2)
+        quick_fit(table, steps=1, shots=1).fill(table, horizon=2)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -81,14 +84,14 @@ def test_a_new_task_borrows_what_all_tasks_share_on_a_date():
         {"station": task, "date": pd.Timestamp("2024") + pd.to_timedelta(day, "D"), "riders": riders}
     )
     new = table[task >= 15].sample(frac=1, random_state=0)
-    filled = quick_fit(table[task < 15]).fill(blanked(new, 3))
+    filled = quick_fit(table[task < 15], shots=3).fill(blanked(new, 3))
     assert (filled["prediction"] - new["riders"]).std() < 0.45
     assert 0.84 <= coverage(filled, new) <= 0.97
 
 
 def test_a_named_method_says_when_it_goes_beyond_the_times_that_it_saw(caplog):
     table = weights(8, 0)
-    prior = quick_fit(table, method="versa", steps=1)
+    prior = quick_fit(table, method="versa", steps=1, shots=1, queries=1)
     prior.fill(blanked(table, 4))
     assert "Nothing has checked" not in caplog.text
     prior.fill(table, horizon=1)
@@ -96,7 +99,7 @@ def test_a_named_method_says_when_it_goes_beyond_the_times_that_it_saw(caplog):
 
 
 def test_a_horizon_has_a_limit_and_a_long_one_is_forecast_in_parts(monkeypatch):
-    table, prior = blanked(drifting(30, 0), 24).dropna()[:48], drifting_prior()
+    table, prior = blanked(drifting(30, 0), 24).dropna()[:48], drifting_prior(0)
     with pytest.raises(InputError, match="1,000,000 steps; the limit is 100,000"):
         prior.fill(table[:24], horizon=1_000_000)
     whole = prior.fill(table, horizon=20)

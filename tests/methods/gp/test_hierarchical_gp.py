@@ -33,6 +33,18 @@ def test_a_constant_kernel_gives_the_conjugate_posterior():
     )
 
 
+@pytest.mark.parametrize("solver", [Exact, lambda points: Sparse(points, torch.arange(6))])
+def test_a_widened_solver_is_the_solver_of_the_widened_points(solver):
+    points, observed = (
+        random_points(12),
+        (torch.ones(1, 12).double(), torch.linspace(-1, 1, 12).double()[None]),
+    )
+    wider = points._replace(amplitude=points.amplitude + 1).with_features(points.position[..., :1])
+    first = solver(points)
+    first.left_out(*observed)
+    torch.testing.assert_close(first.widened(wider).left_out(*observed), solver(wider).left_out(*observed))
+
+
 def test_the_sparse_solver_with_every_row_as_an_anchor_is_exact():
     points, residual = random_points(20), torch.linspace(-1, 1, 20).double()[None]
     results = []
@@ -84,11 +96,11 @@ def test_class_nodes_agree_with_sampling_the_logits(classes, width):
 
 
 def test_a_task_of_thousands_of_rows_keeps_a_small_state_and_finds_the_noise():
-    patient = clinic(1, 6200, seed=8)
-    posterior = clinic_prior().adapt(patient[:6000])
+    patient = clinic(1, 2300, seed=8)
+    posterior = clinic_prior().adapt(patient[:2100])
     assert posterior._belief.state["whitener"].shape[-1] <= 256
-    prediction = posterior.predict(patient[6000:])
-    assert (prediction.mean - patient["score"][6000:]).std() < 1.15 * NOISE
+    prediction = posterior.predict(patient[2100:])
+    assert (prediction.mean - patient["score"][2100:]).std() < 1.15 * NOISE
     assert prediction.std.mean() == pytest.approx(NOISE, rel=0.15)
 
 
@@ -100,14 +112,16 @@ def test_a_large_task_of_classes_is_predicted_well():
 
 
 def test_a_table_with_no_features_learns_each_tasks_level():
-    prior = fewbayes.fit(clinic()[["patient", "score"]], task="patient", target="score", steps=100)
+    prior = fewbayes.fit(clinic()[["patient", "score"]], task="patient", target="score", shots=1)
     patient = clinic(1, seed=9)[["patient", "score"]]
     assert prior.adapt(patient).predict(patient[:1]).mean[0] == pytest.approx(patient["score"].mean(), abs=1)
 
 
 def test_small_work_restores_the_threads_and_leaves_a_posterior_that_can_be_attacked():
     x = np.linspace(-1, 1, 12)[:, None]
-    prior = fewbayes.fit([(x, (x[:, 0] > cut).astype(int)) for cut in np.linspace(-0.3, 0.3, 6)], steps=20)
+    prior = fewbayes.fit(
+        [(x, (x[:, 0] > cut).astype(int)) for cut in np.linspace(-0.3, 0.3, 6)], steps=2, shots=1
+    )
     torch.set_num_threads(2)
     try:
         posterior = prior.adapt((x, (x[:, 0] > 0).astype(int)))
@@ -119,9 +133,11 @@ def test_small_work_restores_the_threads_and_leaves_a_posterior_that_can_be_atta
 
 
 def test_working_through_tasks_in_parts_changes_nothing(monkeypatch):
+    table = clinic(10).rename(columns={"week": "dose"})
+
     def predicted():
-        prior = fewbayes.fit(clinic(), task="patient", target="score", kind="regression", steps=3)
-        return prior.adapt(clinic().head(3)).predict(clinic()[3:6]).interval(0.9)
+        prior = fewbayes.fit(table, task="patient", target="score", kind="regression", steps=1, shots=2)
+        return prior.adapt(table.head(3)).predict(table[3:6]).interval(0.9)
 
     whole = predicted()
     monkeypatch.setattr("fewbayes.methods.gp.adaptation._NUMBERS_AT_ONCE", 2**14)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ from fewbayes.core.batches import Episodes, Rows
 from fewbayes.core.episodes import EpisodeShape, Groups
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.inference.calibration import Trial, shots_to_try
-from fewbayes.methods.gp.adaptation import adapt, predict, tasks_at_once
+from fewbayes.methods.gp.adaptation import SMALL_TASK, adapt, predict, tasks_at_once
 from fewbayes.methods.gp.prior_training import Learnt
+from fewbayes.methods.gp.process_prior import ProcessPrior
 from fewbayes.training.loop import in_parts
 from fewbayes.training.run import Run
 
@@ -33,14 +35,22 @@ def trials(learnt: Learnt, tasks: int, groups: Groups, run: Run) -> Iterator[Tri
         prior = replace(learnt.prior, trend=trend).for_new_tasks(tasks)
         count = -(-int(np.clip(len(groups), _FEWEST_EPISODES, _MOST_EPISODES)) * len(own) // len(groups))
         rng = numpy_generator(run.seed, Stream.HELD_OUT, fold)
-        drawn = _joined([own.draw(rng, count, EpisodeShape((shots, shots), queries)) for shots in tried])
-        for support, query, task in in_parts(drawn, tasks_at_once(prior, tried[-1] + queries), "cpu"):
+        drawn = [own.draw(rng, count, EpisodeShape((shots, shots), queries)) for shots in tried]
+        for support, query, task in _batches(prior, drawn, queries):
             state = adapt(prior, support, torch.zeros(1))
             # Limits and negative counts are not values that a prediction can be scored on.
             is_scored = query.mask & (prior.problem.size_and_side(query.x)[1] == 0)
             is_scored &= (query.y >= 0) | (prior.problem.counting is None)
             episodes = Episodes(support, query._replace(mask=is_scored), task)
             yield Trial.of(episodes, predict(prior, state, query.x))
+
+
+def _batches(prior: ProcessPrior, drawn: list[Episodes], queries: int) -> Iterator[Episodes]:
+    """Short episodes are kept from long ones, except for classes, whose Newton steps follow the length."""
+    is_numeric = prior.problem.kind == "regression"
+    for _, alike in groupby(drawn, lambda each: is_numeric and each.support.x.shape[1] < SMALL_TASK):
+        joined = _joined(list(alike))
+        yield from in_parts(joined, tasks_at_once(prior, joined.support.x.shape[1] + queries), "cpu")
 
 
 def _joined(parts: list[Episodes]) -> Episodes:
