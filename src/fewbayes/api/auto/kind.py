@@ -66,11 +66,11 @@ def best_target(
     dispersion = _dispersion(design_for(plain[0], rows)._replace(task=task), y) if events else 0.0
     if events and events.stated and dispersion >= _LEAST_DISPERSION:
         return events
-    fold, example_sets = _episodes(task, rng)
+    fold, is_example = _episodes(task, rng)
     if np.bincount(task).max() < 2:  # No task that was drawn has a second row to score.
         return uncontested
     found = {
-        each: _losses(each, design_for(each, rows)._replace(task=task), y, fold, example_sets)
+        each: _losses(each, design_for(each, rows)._replace(task=task), y, fold, is_example)
         for each in candidates
     }
     plain_crps, plain_log_loss = found[plain[0]]
@@ -132,38 +132,41 @@ def _sample(task: Indices, rng: np.random.Generator) -> Indices:
     return np.flatnonzero(np.isin(task, taken) & (rng.random(len(task)) * sizes[task] < most))
 
 
-def _episodes(task: Indices, rng: np.random.Generator) -> tuple[Indices, list[NDArray[np.bool_]]]:
-    """Each row's fold, and several choices of every task's examples. One task is split by rows alone."""
-    sizes, example_sets = np.bincount(task), []
+def _episodes(task: Indices, rng: np.random.Generator) -> tuple[Indices, NDArray[np.bool_] | None]:
+    """Each row's fold, and several choices of examples (choices, rows). One task is split by rows alone."""
+    sizes = np.bincount(task)
     if len(sizes) == 1:
-        return assign_folds(rng.permutation(len(task)), _FOLDS), []
+        return assign_folds(rng.permutation(len(task)), _FOLDS), None
     folds = len(sizes) if len(sizes) <= _MOST_LEFT_OUT_SINGLY else _FOLDS
     fold = assign_folds(rng.permutation(len(sizes)), folds)[task]
-    for _ in range(math.ceil(_ENOUGH_EPISODES / len(sizes))):
-        place = np.lexsort([rng.random(len(task)), task]).argsort() - (sizes.cumsum() - sizes)[task]
-        example_sets.append(place < np.minimum(_SHOTS, (sizes[task] + 1) // 2))
-    return fold, example_sets
+    turns = rng.random((math.ceil(_ENOUGH_EPISODES / len(sizes)), len(task)))
+    places = np.array([np.lexsort([each, task]).argsort() for each in turns]) - (sizes.cumsum() - sizes)[task]
+    return fold, places < np.minimum(_SHOTS, (sizes[task] + 1) // 2)
 
 
 def _losses(
-    target: Target, design: Design, y: Floats, fold: Indices, example_sets: list[NDArray[np.bool_]]
+    target: Target, design: Design, y: Floats, fold: Indices, is_example: NDArray[np.bool_] | None
 ) -> tuple[Floats, float]:
     """The CRPS of each task that is scored, or of each row of a single task; and the mean log loss."""
+
+    def as_tasks(chosen: NDArray[np.bool_]) -> tuple[Design, Indices]:
+        """Each choice of a task's examples makes a task of its own, so that one call predicts them all."""
+        choice, rows = np.atleast_2d(chosen).nonzero()
+        return design.rows(rows)._replace(task=design.task[rows] + choice * (design.task.max() + 1)), rows
+
     coded, found = target.encode(y, (), torch.float64).numpy(), []
     for held_out in (fold == each for each in range(fold.max() + 1)):
-        episodes = [(held_out & each, held_out & ~each) for each in example_sets] or [(~held_out, held_out)]
-        if not episodes[0][1].any():  # Each of these tasks has a single row.
-            continue
-        model = MixedModel.fit(design.rows(~held_out), coded[~held_out], rounds=_ROUNDS)
-        for examples, scored in episodes:
-            predicted = model.predict(design.rows(examples), coded[examples], design.rows(scored))
-            found.append((np.flatnonzero(scored), *predicted))
+        shown = ~held_out if is_example is None else held_out & is_example
+        (examples, given), (queries, scored) = as_tasks(shown), as_tasks(held_out & ~shown)
+        if len(scored):
+            model = MixedModel.fit(design.rows(~held_out), coded[~held_out], rounds=_ROUNDS)
+            found.append((scored, *model.predict(examples, coded[given], queries)))
     rows, mean, variance = map(np.concatenate, zip(*found, strict=True))
     # Held-out tasks will set the width of the method's intervals, so they set these too.
     spread = np.sqrt(variance) * np.mean(np.abs(coded[rows] - mean) / np.sqrt(variance)) / _MEAN_ABSOLUTE
     quantiles = mean[:, None] + spread[:, None] * torch.special.ndtri(torch.from_numpy(_LEVELS)).numpy()
     error = y[rows, None] - target.decode_functions(torch.from_numpy(quantiles))
-    unit = np.unique(design.task[rows] if example_sets else rows, return_inverse=True)[1]
+    unit = np.unique(rows if is_example is None else design.task[rows], return_inverse=True)[1]
     crps = np.bincount(unit, (error * (_LEVELS - (error < 0))).mean(1)) / np.bincount(unit)
     squares = ((coded[rows] - mean) / spread) ** 2
     log_loss = np.mean(np.log(spread) + (_FREEDOM + 1) / 2 * np.log1p(squares / (_FREEDOM - 2)))
