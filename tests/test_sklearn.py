@@ -16,16 +16,21 @@ import fewbayes
 from fewbayes.methods import Logistic
 from fewbayes.sklearn import FewBayesClassifier, FewBayesRegressor
 
+pytestmark = pytest.mark.xdist_group("sklearn")  # so that only one worker fits the shared priors
+
 TABLE = clinic(8)
 X, Y = TABLE[["patient", "week"]], TABLE["score"]
 LATER = pd.DataFrame({"patient": ["p3", "new", "p0"], "week": [4.5, 4.5, 7.5]})
-QUICK = {"kind": "regression", "steps": 2}
+QUICK = {"kind": "regression", "steps": 1, "shots": 1}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator",
-    [FewBayesRegressor(method="streaming-gp", **QUICK), FewBayesClassifier(method=Logistic(inference="map"))],
+    [
+        FewBayesRegressor(method="streaming-gp", kind="regression", steps=2),
+        FewBayesClassifier(method=Logistic(inference="map")),
+    ],
 )
 def test_every_check_of_scikit_learn_passes(estimator):
     results = check_estimator(estimator, on_fail=None)
@@ -70,7 +75,10 @@ def test_in_a_pipeline_and_a_search_the_task_is_a_position():
 def test_classes_keep_their_labels_in_cross_validation():
     labels = np.where(Y > 50, "high", "low")
     folds = KFold(2, shuffle=True, random_state=0)
-    assert cross_val_score(FewBayesClassifier(task="patient", steps=5), X, labels, cv=folds).mean() > 0.7
+    assert (
+        cross_val_score(FewBayesClassifier(task="patient", steps=2, shots=1), X, labels, cv=folds).mean()
+        > 0.7
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +89,7 @@ def test_classes_keep_their_labels_in_cross_validation():
         ({"shots": 3}, "name the task"),
     ],
 )
-def test_slips_are_named(options, message):
+def test_mistakes_in_the_options_are_named(options, message):
     with pytest.raises(fewbayes.InputError, match=message):
         FewBayesRegressor(**options).fit(X, Y)
 

@@ -6,11 +6,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import brief_fit
 from clinic import clinic, graded, graded_prior
 from panels import blanked, grid, quick_fit, weights
 
 import fewbayes
 from fewbayes import InputError
+
+pytestmark = pytest.mark.xdist_group("answers")  # so that only one worker fits the shared priors
 
 
 @cache
@@ -28,6 +31,7 @@ def test_chances_agree_with_quantiles():
         prediction.cdf("70")
 
 
+@pytest.mark.usefixtures("fewest_draws")
 def test_intervals_for_each_tasks_total_hold():
     new = weights(300, 1)
     prediction = prior().predict(blanked(new, 2).sample(frac=1, random_state=0))
@@ -63,7 +67,7 @@ def test_groups_sort_by_their_values_however_they_were_typed():
         graded_prior().adapt().predict(clinic(1)).total()
 
 
-def test_check_ranks_slips_of_six_deviations_first_and_predict_names_them(caplog):
+def test_check_ranks_outliers_of_six_deviations_first_and_predict_names_them(caplog):
     table, planted = weights(40, 2), [12, 99, 243]
     table.loc[planted, "weight"] += [3, -3, 3]
     checked = prior().check(table)
@@ -112,7 +116,7 @@ def test_many_labels_of_an_unexpected_class_do_not_overshoot():
 
 def test_any_method_can_check():
     table = weights(12, 0)
-    checked = quick_fit(table, method="versa", steps=3).check(
+    checked = brief_fit(table, method="versa", kind="regression").check(
         table.assign(weight=table["weight"].mask(table.index == 5, 700))
     )
     assert checked.index[0] == 5
@@ -132,7 +136,7 @@ def test_notebook_tables_keep_text_as_text():
         .rename(columns={"weight": "<b>kg"})
         .assign(patient=lambda t: "<i>" + t["patient"].astype(str))
     )
-    own = fewbayes.fit(table, task="patient", target="<b>kg", steps=1)
+    own = fewbayes.fit(table, task="patient", target="<b>kg", steps=1, shots=1)
     for shown in (own, own.adapt(table[:8]), own.predict(table)):
         html = shown._repr_html_()
         assert "<table" in html
@@ -150,7 +154,7 @@ def test_zeros_of_a_shop_that_never_sells_are_not_suspect_and_an_error_is(kind, 
     rng, (shop, _) = np.random.default_rng(0), grid(20, 24)
     sold = rng.poisson(rng.lognormal(3, 0.5, 20)[shop]) * (shop > 1)
     table = pd.DataFrame({"shop": shop, "sold": sold.astype(float)})
-    own = quick_fit(table, kind=kind)
+    own = brief_fit(table, kind=kind)
     table.loc[100, "sold"] *= 4
     checked = own.check(table)
     assert checked["suspect"][100]

@@ -19,13 +19,14 @@ def lines():
 @pytest.mark.parametrize(
     "data", [line, lines(), [(torch.tensor(x)[:, None], torch.tensor(y)[:, None]) for x, y in lines()]]
 )
-def test_a_family_a_list_and_tensors_all_teach_the_shared_slope(data):
-    posterior = fewbayes.fit(data, steps=150).adapt((np.array([101.0]), np.array([205.0])))
+def test_a_family_a_list_and_tensors_all_teach_the_shared_slope(data, monkeypatch):
+    monkeypatch.setattr("fewbayes.methods.gp.learning._TASKS_OF_A_FAMILY", 100)
+    posterior = fewbayes.fit(data, steps=2, shots=1).adapt((np.array([101.0]), np.array([205.0])))
     np.testing.assert_allclose(posterior.predict([103.0, 109.0]).mean, [209, 221], atol=0.7)
 
 
 def test_two_tasks_are_not_mistaken_for_one_pair():
-    assert "2 tasks" in fewbayes.fit(lines()[:2], steps=1).summary
+    assert "2 tasks" in fewbayes.fit(lines()[:2], steps=1, shots=1).summary
 
 
 def test_a_pool_of_arrays_adapts_to_new_labels():
@@ -57,7 +58,7 @@ def test_bad_arrays_are_refused_with_their_cause(data, message):
 
 def test_other_features_at_prediction_are_refused():
     with pytest.raises(InputError, match=r"shape \(3, 2\).*\(rows, 1\)"):
-        fewbayes.fit(lines(), steps=1).adapt().predict(np.zeros((3, 2)))
+        fewbayes.fit(lines()[:3], steps=1, shots=1).adapt().predict(np.zeros((3, 2)))
 
 
 def test_widths_beside_a_network_of_ones_own_get_a_note(caplog):

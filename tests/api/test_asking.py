@@ -11,13 +11,15 @@ from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.files.reading import open_table
 
+pytestmark = pytest.mark.xdist_group("asking")  # so that only one worker fits the shared priors
+
 WHOLE = {"absent": sales(DAYS[:60], mean=4, selling=0.3), "repeats": sales(MONTHS)}
 GIVEN = {"absent": without_zeros(WHOLE["absent"]), "repeats": in_parts(WHOLE["repeats"])}
 MEANT, AS_BEFORE = {"absent": "zero", "repeats": "sum"}, {"absent": "unknown", "repeats": "mean"}
 
 
 def fit(frame, **keywords):
-    return fewbayes.fit(frame, task="shop", target="sold", steps=3, **keywords)
+    return fewbayes.fit(frame, task="shop", target="sold", steps=1, shots=1, **keywords)
 
 
 def first_shop(frame):
@@ -58,7 +60,7 @@ def test_no_path_forecasts_from_an_ambiguous_table(keyword, unsettled, clear, tm
         lambda: unsettled.adapt(given[:3]).predict(later),
         lambda: clear.predict(given, horizon=1),
         lambda: fewbayes.load(tmp_path / "posterior").predict(later),
-        lambda: fewbayes.adapt(first_shop(given), target="sold").predict(later),
+        lambda: fewbayes.adapt(first_shop(given), target="sold", steps=1).predict(later),
         lambda: fewbayes.compare(given, task="shop", target="sold", split="future"),
     ):
         with pytest.raises(InputError, match=f"--{keyword} {MEANT[keyword]} \\({keyword}="):
@@ -97,7 +99,7 @@ def test_adapting_and_updating_read_rows_alike(keyword, settled):
         assert posterior.predict(later).mean == pytest.approx(expected, rel=1e-3)
     with pytest.raises(InputError, match="has a value already"):
         posterior.update(given[:1])
-    alone = fewbayes.adapt(given, target="sold", **{keyword: MEANT[keyword]})
+    alone = fewbayes.adapt(given, target="sold", steps=1, **{keyword: MEANT[keyword]})
     assert f"from {len(whole)} examples" in repr(alone)
 
 
@@ -112,7 +114,14 @@ def test_outputs_have_the_users_own_rows(keyword, settled):
 
 
 def test_a_comparison_scores_the_table_written_in_full(keyword):
-    options = {"task": "shop", "target": "sold", "split": "future", "horizon": 2, "steps": 1}
+    options = {
+        "task": "shop",
+        "target": "sold",
+        "split": "future",
+        "horizon": 2,
+        "steps": 1,
+        "kind": "regression",
+    }
     found = fewbayes.compare(GIVEN[keyword], **options, **{keyword: MEANT[keyword]})
     assert "hierarchical-gp" in set(found.table["method"])
     assert f"{keyword}={MEANT[keyword]!r}" in found.verdict
@@ -128,7 +137,7 @@ def test_a_mistyped_year_spoils_no_forecast():
 
 def test_a_streams_row_after_a_long_pause_is_named_and_kept(caplog):
     rows = first_shop(WHOLE["repeats"])
-    posterior = fewbayes.adapt(rows[:-1], target="sold").update(mistyped(rows, 23, 5)[-1:])
+    posterior = fewbayes.adapt(rows[:-1], target="sold", steps=1).update(mistyped(rows, 23, 5)[-1:])
     assert "from 24 examples" in repr(posterior)
     assert "index 23: column 'date'" in caplog.text
 

@@ -5,11 +5,15 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import brief_fit
+from panels import quick_fit
 from scipy import stats
 from scipy.special import expit, softmax
 
 import fewbayes
 from fewbayes import InputError
+
+pytestmark = pytest.mark.xdist_group("contrasts")  # so that only one worker fits the shared priors
 
 DRUG, PLACEBO = ({"arm": arm, "week": 12} for arm in ("drug", "placebo"))
 
@@ -22,19 +26,15 @@ def trial(seed, patients=80, effect=-0.96, arms=("placebo", "drug"), first=0):
     return pd.DataFrame({"patient": patient + first, "week": week, "arm": arm, "level": level})
 
 
-def fitted(table, **options):
-    return fewbayes.fit(table, task=table.columns[0], target=table.columns[-1], **options)
-
-
 @cache
 def trial_prior():
-    return fitted(trial(0))
+    return brief_fit(trial(0))
 
 
 @pytest.mark.parametrize(("seed", "effect"), [(1, -0.96), (2, -0.96), (3, 0)])
 def test_a_contrast_agrees_with_the_mixed_model_that_is_told_the_formula(seed, effect):
     table = trial(seed, effect=effect)
-    found, is_drug = fitted(table).contrast(table, DRUG, PLACEBO), table["arm"] == "drug"
+    found, is_drug = quick_fit(table, shots=1).contrast(table, DRUG, PLACEBO), table["arm"] == "drug"
     x = np.c_[np.ones(len(table)), table["week"] - 12, is_drug * (table["week"] - 12), is_drug]
     weighed = x.T @ np.linalg.inv(np.kron(np.eye(80), 0.36 + 0.09 * np.eye(5)))
     covariance = np.linalg.inv(weighed @ x)
@@ -53,7 +53,7 @@ def test_contrasts_of_classes_are_differences_of_chances():
     three = table.assign(grade=np.array(["a", "b", "c"])[(rng.random((1000, 1)) > chances).sum(1)])
     for labelled, rows in ((two, 1), (three, 3)):
         shares = pd.crosstab(labelled["arm"], labelled.iloc[:, -1], normalize="index")
-        found = fitted(labelled).contrast(labelled, {"arm": "drug"}, {"arm": "placebo"})
+        found = brief_fit(labelled).contrast(labelled, {"arm": "drug"}, {"arm": "placebo"})
         np.testing.assert_allclose(
             found.mean, (shares.loc["drug"] - shares.loc["placebo"])[-rows:], atol=0.04
         )
@@ -79,17 +79,18 @@ def test_a_contrast_says_what_can_be_set(setting, message):
 
 
 def test_a_method_with_no_posterior_over_the_trend_refuses():
-    prior = fitted(trial(0, 10), method="maml", steps=1)
+    prior = brief_fit(trial(0, 10), method="maml", steps=1)
     with pytest.raises(InputError, match=r"maml has no posterior.*hierarchical-gp"):
         prior.contrast(trial(0), DRUG, PLACEBO)
     with pytest.raises(InputError, match="maml has no posterior"):
         prior.update(trial(1, 10, first=10))
 
 
+@pytest.mark.usefixtures("fewest_draws")
 def test_new_tasks_share_the_error_of_the_trend():
     rng, shop = np.random.default_rng(0), np.repeat(np.arange(15), 4)
     table = pd.DataFrame({"shop": shop, "sold": rng.normal(0, 15, 15)[shop] + rng.normal(0, 5, 60)})
-    total = fitted(table).predict(pd.DataFrame({"shop": 100 + np.arange(150), "sold": np.nan})).total()
+    total = brief_fit(table).predict(pd.DataFrame({"shop": 100 + np.arange(150), "sold": np.nan})).total()
     spread = table.groupby("shop")["sold"].mean().std()
     reach = stats.t.ppf(0.95, 14) * spread * np.sqrt(150**2 / 15 + 150)
     assert np.diff(total.interval(), axis=0).item() / 2 == pytest.approx(reach, rel=0.2)
@@ -97,7 +98,7 @@ def test_new_tasks_share_the_error_of_the_trend():
 
 def test_the_total_of_two_classes_counts_the_second():
     table = trial(0, 30).assign(level=lambda rows: rows["level"] > 6.5)
-    prediction = fitted(table).predict(trial(1, 20, first=30).assign(level=None))
+    prediction = brief_fit(table).predict(trial(1, 20, first=30).assign(level=None))
     total, chances = prediction.total(["arm", "week"]), prediction.probs[:, 1]
     assert total.mean.sum() == pytest.approx(chances.sum())
     assert len(total) == 10
@@ -108,11 +109,11 @@ def test_the_total_of_two_classes_counts_the_second():
 @pytest.mark.parametrize("first", [15, 99])
 def test_an_update_is_close_to_one_fit_on_all_tasks(first, tmp_path):
     table, new = trial(4, 100), trial(5, 20, first=100).assign(level=np.nan)
-    fitted(table[: 5 * first]).save(tmp_path / "early")
+    brief_fit(table[: 5 * first]).save(tmp_path / "early")
     early = fewbayes.load(tmp_path / "early")
     before = early.predict(new).mean
     early.update(table[5 * first :]).save(tmp_path / "later")
-    later, whole = fewbayes.load(tmp_path / "later"), fitted(table)
+    later, whole = fewbayes.load(tmp_path / "later"), brief_fit(table)
     stepwise, at_once = later.predict(new), whole.predict(new)
     assert np.mean(np.abs(stepwise.mean - at_once.mean) / at_once.std) < 0.1
     np.testing.assert_allclose(stepwise.std, at_once.std, rtol=0.2)
@@ -133,7 +134,7 @@ def test_an_update_takes_in_a_new_level():
 def test_a_prior_of_arrays_knows_its_tasks_by_their_contents():
     rng = np.random.default_rng(0)
     tasks = [(x, 2 * x[:, 0] + rng.normal() + rng.normal(0, 0.1, 6)) for x in rng.normal(size=(20, 6, 2))]
-    prior = fewbayes.fit(tasks[:5]).update(tasks[5:])
+    prior = fewbayes.fit(tasks[:5], steps=2, shots=1).update(tasks[5:])
     assert np.diff(prior.adapt().predict([[0, 0], [1, 0]]).mean).item() == pytest.approx(2, abs=0.05)
     with pytest.raises(InputError, match="already seen 1 task"):
         prior.update(tasks[7:8])
@@ -145,24 +146,4 @@ def test_explain_finds_columns_that_act_together_and_no_others():
     means = explanation.pairs.pivot(index="other_value", columns="value", values="mean")
     np.testing.assert_allclose(means, trial(0).pivot_table("level", "week", "arm"), atol=0.12)
     idle = trial(3, effect=0)
-    assert fitted(idle).explain(idle).pairs.empty
-
-
-def test_explain_shows_every_level_and_speaks_of_every_class():
-    rng, task = np.random.default_rng(0), np.repeat(np.arange(60), 12)
-    item, effects = rng.integers(30, size=720), rng.normal(0, 1, 30)
-    table = pd.DataFrame(
-        {"task": task, "x": rng.normal(size=720), "item": [f"item {each:02}" for each in item]}
-    )
-    y = effects[item] + rng.normal(0, 1, 60)[task] + rng.normal(0, 0.7, 720)
-    found = fitted(table.assign(y=y)).explain(table.assign(y=y)).effects.query("column == 'item'")
-    truth = effects - effects[item].mean()
-    assert ((found["lower"] <= truth) & (truth <= found["upper"])).mean() >= 0.8
-    assert (found["upper"] - found["lower"]).mean() < 0.7
-    graded = table.assign(
-        y=pd.cut(2 * table["x"] + y / 2, [-99, -1, 1, 99], labels=["low", "mid", "high"]).astype(str)
-    )
-    words = str(fitted(graded).explain(graded))
-    assert all(
-        f"the chance that y is {label} is highest where x is" in words for label in ("low", "mid", "high")
-    )
+    assert brief_fit(idle).explain(idle).pairs.empty

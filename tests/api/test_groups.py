@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from brief_fits import brief_fit
 from panels import blanked, coverage, grid, quick_fit
 
 import fewbayes
 from fewbayes.methods import MAML
+
+pytestmark = pytest.mark.xdist_group("groups")  # so that only one worker fits the shared priors
 
 
 @cache
@@ -19,7 +22,7 @@ def crossed():
     item = np.concatenate([rng.choice(300, 25, replace=False) for _ in range(120)])
     score = rng.normal(0, 0.8, 120)[rater] + rng.normal(0, 1, 300)[item] + rng.normal(0, 0.5, len(item))
     truth = pd.DataFrame({"rater": rater, "itemid": 1000 + item, "score": score})
-    return truth, quick_fit(blanked(truth, 21))
+    return truth, brief_fit(blanked(truth, 21))
 
 
 def test_items_get_shrunken_effects_that_survive_saving(tmp_path):
@@ -44,7 +47,7 @@ def test_a_new_class_starts_from_its_school(caplog):
     mark = school[group // 5] + rng.normal(0, 0.5, 150)[group] + rng.normal(0, 1, len(group))
     truth = pd.DataFrame({"school": group // 5, "class": group % 5 + 1, "mark": mark})
     table = truth.assign(mark=truth["mark"].where(truth["class"] < 5))
-    prior = quick_fit(table, task=["school", "class"])
+    prior = quick_fit(table, task=["school", "class"], shots=1)
     filled = prior.fill(table)
     assert (filled["prediction"] - truth["mark"]).std() < 1.3
     assert 0.84 <= coverage(filled, truth) <= 0.97
@@ -67,7 +70,9 @@ def test_a_prior_holds_no_name_of_a_task_or_of_a_group_of_tasks(tmp_path, method
     pulse = 60 + 10 * (patient // 6) + rng.normal(0, 1, 24)[patient] + rng.normal(0, 1, len(day))
     names = [f"Quillon{each}" for each in patient]
     table = pd.DataFrame({"ward": wards[patient // 6], "patient": names, "dose": day, "pulse": pulse})
-    quick_fit(table, task=["ward", "patient"], method=method, steps=200).save(tmp_path / "prior")
+    brief_fit(table, task=["ward", "patient"], method=method, steps=2 if method == "auto" else 200).save(
+        tmp_path / "prior"
+    )
     stored = (tmp_path / "prior").read_bytes().lower()
     assert [name for name in [*wards, "Quillon"] if name.lower().encode() in stored] == []
     prior = fewbayes.load(tmp_path / "prior", network=getattr(method, "network", None))

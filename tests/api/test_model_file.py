@@ -135,7 +135,7 @@ def test_any_names_of_columns_and_classes_survive_saving(whole, words):
         .drop(columns="score")
         .assign(**{target: (labels * 11)[:32]})
     )
-    posterior = fewbayes.fit(table, task="patient", target=target, steps=1).adapt(table[:4])
+    posterior = fewbayes.fit(table, task="patient", target=target, steps=1, shots=1).adapt(table[:4])
     posterior.save(whole.with_name("named"))
     loaded = fewbayes.load(whole.with_name("named"))
     pd.testing.assert_frame_equal(loaded.predict(table).to_frame(), posterior.predict(table).to_frame())

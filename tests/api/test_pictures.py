@@ -9,7 +9,7 @@ import fewbayes
 def prediction():
     table = clinic(4)
     table.loc[table["week"].isin([3, 6]), "score"] = np.nan
-    prior = fewbayes.fit(table, task="patient", target="score", kind="regression", steps=1)
+    prior = fewbayes.fit(table, task="patient", target="score", kind="regression", steps=1, shots=1)
     return prior.predict(table)
 
 

@@ -3,14 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import brief_fit
 from scipy.special import expit
 
 import fewbayes
 from fewbayes import InputError
-
-
-def fitted(table, **options):
-    return fewbayes.fit(table, task=table.columns[0], target=table.columns[-1], **options)
 
 
 def with_blanks(known, new):
@@ -36,15 +33,16 @@ def trays(seed):
 
 
 @pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.usefixtures("fewest_draws")
 def test_predictions_are_proportional_to_an_exposure_and_widen_without_one(whole):
     known, new = wards(1, (50, 500), whole), wards(2, (4000, 5000), whole)
-    prior = fitted(known, exposure="days")
+    prior = brief_fit(known, exposure="days")
     prediction = prior.predict(with_blanks(known, new))
     assert prior.kind == ("count" if whole else "amount")
     assert prediction.mean.sum() == pytest.approx(new["falls"].sum(), rel=0.1)
     assert prediction.total().mean[0] == pytest.approx(prediction.mean.sum())
     assert covered(prediction, new["falls"]) > 0.84
-    assert covered(fitted(known).predict(with_blanks(known, new)), new["falls"]) > 0.84
+    assert covered(brief_fit(known).predict(with_blanks(known, new)), new["falls"]) > 0.84
 
 
 @pytest.mark.parametrize("as_share", [False, True])
@@ -52,7 +50,7 @@ def test_successes_stay_within_their_trials_in_either_unit(as_share, tmp_path):
     known, new = (
         each.assign(sprouted=each["sprouted"] / each["sown"] ** as_share) for each in map(trays, (1, 2))
     )
-    fitted(known, trials="sown").save(tmp_path / "prior")
+    brief_fit(known, trials="sown").save(tmp_path / "prior")
     prediction, most = (
         fewbayes.load(tmp_path / "prior").predict(with_blanks(known, new)),
         new["sown"] ** (not as_share),
@@ -67,9 +65,9 @@ def test_successes_stay_within_their_trials_in_either_unit(as_share, tmp_path):
 
 
 def test_a_likely_column_of_trials_is_named(caplog):
-    fitted(wards(1, (50, 500)))
+    brief_fit(wards(1, (50, 500)), steps=1)
     assert "--trials" not in caplog.text
-    fitted(trays(1))
+    brief_fit(trays(1), steps=1)
     assert "--trials sown" in caplog.text
 
 
@@ -94,7 +92,7 @@ def test_limits_say_on_which_side_the_truth_lies():
         (below, {}, new["dose"] == 12),
         (above, {"censored": "out"}, new["dose"] == 1),
     ):
-        prior = fitted(table, **options)
+        prior = brief_fit(table, **options)
         prediction = prior.predict(with_blanks(table, new[hidden]))
         assert prediction.mean.mean() == pytest.approx(new["level"][hidden].mean(), rel=0.2)
         assert covered(prediction, new["level"][hidden]) > 0.8
@@ -102,7 +100,7 @@ def test_limits_say_on_which_side_the_truth_lies():
 
 
 def test_a_strict_limit_on_a_count_leaves_its_own_value_out():
-    prior, row = fitted(wards(1, (50, 150)), exposure="days"), pd.DataFrame({"days": [100] * 6})
+    prior, row = brief_fit(wards(1, (50, 150)), exposure="days"), pd.DataFrame({"days": [100] * 6})
     strict, inclusive, zero = (
         prior.adapt(row.assign(falls=cell)).predict(row).mean[0] for cell in ("<1", "<=1", 0)
     )
@@ -142,13 +140,13 @@ def test_what_cannot_be_is_refused_by_its_row(column, cell, options, message):
     table = trays(1).astype({column: object})
     table.loc[7, column] = cell
     with pytest.raises(InputError, match=message):
-        fitted(table, **options)
+        brief_fit(table, **options)
 
 
 def test_one_return_makes_no_negative_prediction(caplog):
     table = wards(1, (20, 80))
     table.loc[5, "falls"] = -1
-    prior = fitted(table)
+    prior = brief_fit(table)
     assert prior.kind == "count"
     assert "index 5: the target -1" in caplog.text
     assert prior.predict(with_blanks(table, table)).interval()[0].min() == 0
@@ -157,7 +155,7 @@ def test_one_return_makes_no_negative_prediction(caplog):
 def test_shops_that_never_sell_are_not_suspects():
     rng, shop = np.random.default_rng(0), np.repeat(np.arange(20), 20)
     table = pd.DataFrame({"shop": shop, "sold": rng.poisson(rng.lognormal(3.3, 0.4, 20)[shop] * (shop > 1))})
-    prior = fitted(table)
+    prior = brief_fit(table)
     assert not prior.check(table).query("shop < 2")["suspect"].any()
     assert prior.adapt().predict(pd.DataFrame({"shop": [99]})).mean[0] < 2 * table["sold"].mean()
 
@@ -168,7 +166,7 @@ def test_two_far_labels_that_agree_are_believed_and_a_lone_one_is_not(caplog):
         {"compound": np.repeat(np.arange(31), 8), "dose": np.tile([1, 1, 3, 3, 10, 10, 30, 30], 31)}
     )
     table["effect"] = rng.normal(0, 3, len(table))
-    prior, own = fitted(table[:-8]), table[-8:].copy()
+    prior, own = brief_fit(table[:-8]), table[-8:].copy()
     own.iloc[-1, -1] = 71
     assert abs(prior.adapt(own).predict(own[-1:]).mean[0]) < 4
     assert "index 247: the target 71" in caplog.text
@@ -183,5 +181,5 @@ def test_the_mean_of_a_score_that_falls_towards_zero_follows_the_data(kind):
     root = rng.normal(4.7, 0.9, 80)[patient] + rng.normal(-0.4, 0.3, 80)[patient] * month
     table = pd.DataFrame({"patient": patient, "month": month})
     table["score"] = ((root + rng.normal(0, 0.7, 400)).clip(0) ** 2).round()
-    means = fitted(table, kind=kind).adapt().predict(table[["month"]][:5]).mean
+    means = brief_fit(table, kind=kind).adapt().predict(table[["month"]][:5]).mean
     np.testing.assert_allclose(means, table.groupby("month")["score"].mean(), rtol=0.2)

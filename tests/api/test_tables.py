@@ -26,7 +26,8 @@ def test_intervals_hold_when_the_prior_is_learnt_from_the_table_it_fills():
         dict(zip(whole["patient"].unique(), np.random.default_rng(0).normal(70, 9, 150), strict=True))
     )
     table = blanked(whole, 3)
-    assert 0.85 <= coverage(fewbayes.fit(table, task="patient", target="score").fill(table), whole) <= 0.95
+    prior = fewbayes.fit(table, task="patient", target="score", shots=1)
+    assert 0.85 <= coverage(prior.fill(table), whole) <= 0.95
 
 
 def test_conformal_intervals_and_sets_hold_and_say_when_tasks_are_too_few():
@@ -62,7 +63,7 @@ def test_an_unseen_category_and_an_empty_cell_are_predicted_with_a_note(caplog):
 def test_labels_keep_their_type_through_saving(labels, tmp_path):
     table = clinic(12)
     table["score"] = [labels[int(score > 53)] for score in table["score"]]
-    fewbayes.fit(table, task="patient", target="score", steps=2).save(tmp_path / "prior")
+    fewbayes.fit(table, task="patient", target="score", steps=1, shots=1).save(tmp_path / "prior")
     prediction = fewbayes.load(tmp_path / "prior").adapt(table[:3]).predict(table[3:6])
     assert [(type(each), each) for each in prediction.classes.tolist()] == [
         (type(each), each) for each in labels
@@ -126,6 +127,6 @@ def test_a_table_of_nothing_but_unnamed_text_is_refused():
 def test_a_stray_target_and_very_few_tasks_are_pointed_out(caplog):
     table = clinic(4)
     table.loc[5, "score"] = 99999
-    fewbayes.fit(table, task="patient", target="score", steps=1)
+    fewbayes.fit(table, task="patient", target="score", steps=1, shots=1)
     assert "99999 is far from the rest" in caplog.text
     assert "4 tasks say little" in caplog.text

@@ -1,5 +1,7 @@
 """Names of classes and columns beside a text or image, through the public objects."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,11 +31,13 @@ def _bag_of_words(monkeypatch, request):
         monkeypatch.setattr(Content, "encode", lambda _, items, where: _embedded(items))
 
 
-def _embedded(texts):
-    def vector(word):
-        return np.random.default_rng(list(word.encode())).normal(size=128)
+@cache
+def _vector(word):
+    return np.random.default_rng(list(word.encode())).normal(size=128)
 
-    return np.array([sum(map(vector, text.split())) for text in texts], np.float32).reshape(-1, 128) / 25
+
+def _embedded(texts):
+    return np.array([sum(map(_vector, text.split())) for text in texts], np.float32).reshape(-1, 128) / 25
 
 
 def messages(topics, seed=0):

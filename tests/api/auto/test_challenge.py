@@ -16,6 +16,7 @@ def _small(monkeypatch, caplog):
     monkeypatch.setattr(challenge, "resolve", lambda _: rival)
     monkeypatch.setattr(challenge, "FEWEST_TASKS", 100)
     monkeypatch.setattr(challenge, "TRIAL_STEPS", 40)
+    monkeypatch.setattr("fewbayes.methods.gp.learning._TASKS_OF_A_FAMILY", 100)
     caplog.set_level(logging.INFO, "fewbayes")
 
 
@@ -35,7 +36,7 @@ def test_it_does_not_where_it_gains_nothing(monkeypatch, caplog):
         return x, rng.normal() * x + rng.normal(0, 0.3, 8)
 
     monkeypatch.setattr(challenge, "TRIAL_STEPS", 1)
-    assert fewbayes.fit(slope, steps=10, shots=4).method.name == "hierarchical-gp"
+    assert fewbayes.fit(slope, steps=2, shots=4).method.name == "hierarchical-gp"
     assert "too little" in caplog.text
 
 
@@ -47,5 +48,5 @@ def test_a_list_has_a_trial_only_if_its_tasks_are_many_and_not_mostly_noise(
     xs = rng.normal(size=(count, 8, 3))
     tasks = [(x, x @ rng.normal(size=3) + rng.normal(0, noise, 8)) for x in xs]
     monkeypatch.setattr(challenge, "TRIAL_STEPS", 1)
-    fewbayes.fit(tasks, steps=40, shots=1)
+    fewbayes.fit(tasks, steps=2, shots=1)
     assert ("short trial" in caplog.text) == tried

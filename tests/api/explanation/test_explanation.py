@@ -4,13 +4,15 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import brief_fit
 
 import fewbayes
 from fewbayes.api.explanation import effects, importance
 from fewbayes.methods import MAML
 
+pytestmark = pytest.mark.xdist_group("explanation")  # so that only one worker fits the shared priors
+
 TASKS, ROWS = 30, 12
-ROLES = {"task": "shop", "target": "y"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,7 +43,7 @@ def table_of(truth, warp=lambda y: y):
 
 @pytest.fixture(scope="module")
 def prior(truth):
-    return fewbayes.fit(table_of(truth), **ROLES, steps=25)
+    return brief_fit(table_of(truth))
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +91,7 @@ def test_a_column_keeps_its_share_where_a_few_tasks_differ_by_orders_of_magnitud
     shop, price = np.repeat(np.arange(8), 30), np.tile(np.linspace(-1, 1, 30), 8)
     size = np.geomspace(100, 10_000, 8)[shop]
     table = pd.DataFrame({"shop": shop, "price": price, "y": rng.poisson(size * np.exp(price))})
-    shares = fewbayes.fit(table, **ROLES, steps=25).explain(table).variation.set_index("source")["share"]
+    shares = brief_fit(table).explain(table).variation.set_index("source")["share"]
     true_share = np.var(size.mean() * np.exp(price)) / table["y"].var()
     assert shares["columns"] == pytest.approx(true_share, abs=0.02)
 
@@ -110,7 +112,7 @@ def test_one_task_alone_has_no_share_for_tasks(prior, truth):
 
 def test_the_effects_on_a_count_are_in_counts(truth):
     table = table_of(truth, lambda y: np.exp(3 + y / 8).round())
-    found = fewbayes.fit(table, **ROLES, kind="count", steps=15).explain(table)
+    found = brief_fit(table, kind="count").explain(table)
     step = found.effects.query("column == 'shelf'")["effect"].diff().iloc[1]
     assert step == pytest.approx(table["y"].mean() * 2.5 / 8, rel=0.2)
 
@@ -118,13 +120,33 @@ def test_the_effects_on_a_count_are_in_counts(truth):
 @pytest.mark.parametrize("edges", [[0], [-2, 2]])
 def test_the_effects_on_classes_are_chances(truth, edges):
     table = table_of(truth, lambda y: np.array(["a", "b", "c"])[np.digitize(y, edges)])
-    found = fewbayes.fit(table, **ROLES, steps=10).explain(table)
+    found = brief_fit(table).explain(table)
     assert found.importance["column"][0] == "price"
     price = found.effects.query("column == 'price'")
     if len(edges) > 1:
         np.testing.assert_allclose(price.groupby("value")["effect"].sum(), 0, atol=1e-5)
         price = price[price["class"] == "c"]
     assert -0.6 < price["effect"].iloc[0] < -0.15 < 0.15 < price["effect"].iloc[-1] < 0.8
+
+
+def test_every_level_is_shown_and_every_class_is_spoken_of():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(60), 12)
+    item, effects = rng.integers(30, size=720), rng.normal(0, 1, 30)
+    table = pd.DataFrame(
+        {"task": task, "x": rng.normal(size=720), "item": [f"item {each:02}" for each in item]}
+    )
+    y = effects[item] + rng.normal(0, 1, 60)[task] + rng.normal(0, 0.7, 720)
+    found = brief_fit(table.assign(y=y)).explain(table.assign(y=y)).effects.query("column == 'item'")
+    truth = effects - effects[item].mean()
+    assert ((found["lower"] <= truth) & (truth <= found["upper"])).mean() >= 0.8
+    assert (found["upper"] - found["lower"]).mean() < 0.7
+    graded = table.assign(
+        y=pd.cut(2 * table["x"] + y / 2, [-99, -1, 1, 99], labels=["low", "mid", "high"]).astype(str)
+    )
+    words = str(brief_fit(graded).explain(graded))
+    assert all(
+        f"the chance that y is {label} is highest where x is" in words for label in ("low", "mid", "high")
+    )
 
 
 def test_a_method_that_needs_examples_is_explained_and_names_stay_text_on_the_page(truth, tmp_path):
@@ -134,7 +156,7 @@ def test_a_method_that_needs_examples_is_explained_and_names_stay_text_on_the_pa
     )
     table["shop"] += script
     method = MAML(hidden=(4,), inner_steps=1, calibrate=False)
-    found = fewbayes.fit(table, task="shop", target=maths, method=method, steps=1).explain(table)
+    found = brief_fit(table, method=method, steps=1).explain(table)
     found.save(path := tmp_path / "why.html")
     page = path.read_text(encoding="utf-8")
     pictures = b"".join(map(base64.b64decode, re.findall('base64,([^"]+)"', page))).decode()
