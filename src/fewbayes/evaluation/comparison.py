@@ -130,19 +130,19 @@ def compare(
             keep to it. The baselines always run on at least one fold.
 
     Examples:
-        Six patients have levels of their own, so a model that pools them does worst. One training
-        step keeps this example quick; leave `steps` out in real use.
+        Six patients have levels of their own, so a model that pools them does worst. To be quick,
+        this scores only the baselines. Leave `methods` out to score fewbayes's methods too.
 
         >>> import numpy as np, pandas as pd, fewbayes
         >>> patient = np.repeat(range(6), 4)
         >>> score = 10 * patient + np.random.default_rng(0).normal(size=24)
         >>> table = pd.DataFrame({"patient": patient, "score": score})
         >>> comparison = fewbayes.compare(
-        ...     table, task="patient", target="score", kind="regression", methods="auto", shots=2, steps=1
+        ...     table, task="patient", target="score", kind="regression", methods=[], shots=2
         ... )
         >>> crps = comparison.table.set_index("method")["crps"]
         >>> sorted(crps.index)
-        ['hierarchical-gp', 'pooled', 'random-intercept', 'random-slopes', 'task-alone']
+        ['pooled', 'random-intercept', 'random-slopes', 'task-alone']
         >>> crps.idxmax()
         'pooled'
 
