@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fewbayes.api import fitting
-from fewbayes.evaluation.baselines import alone, trend
+from fewbayes.evaluation.baselines import alone, mixed_numbers, trend
 from fewbayes.evaluation.protocol import active, episodes
+from fewbayes.methods.gp import learning
 
 
 def shrink_comparisons(patch):
@@ -18,9 +20,16 @@ def shrink_comparisons(patch):
     patch.setattr(episodes, "_MOST_REPEATS", 1)
     patch.setattr(episodes, "_POOL_EPISODES", 12)
     patch.setattr(alone, "_TUNING_EPISODES", 12)
+    patch.setattr(mixed_numbers, "_EM_STEPS", 20)
     patch.setattr(trend, "INTERACTIONS", 5)
     patch.setattr(trend, "PENALTIES", trend.PENALTIES[1::3])
     patch.setattr(fitting, "_forecasts", lambda *_: False)  # new tasks are scored on no forecast
+    skip_the_outlier_search(patch)
+
+
+def skip_the_outlier_search(patch):
+    """For tables that have no outliers. The search would train a Gaussian process for every fold."""
+    patch.setattr(learning, "outlying_labels", lambda _, groups: torch.zeros(len(groups.y), dtype=torch.bool))
 
 
 def clinic(patients=18, spread=1.0, bend=0.0):

@@ -7,7 +7,10 @@ import pytest
 
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1200,800"
+    "--disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1200,800 "
+    # Without these, Chromium starts a process or two for every page that it opens.
+    "--disable-extensions --process-per-site --disable-site-isolation-trials "
+    "--disable-features=BackForwardCache,RenderDocument,SpareRendererForSitePerProcess"
 )
 
 

@@ -28,7 +28,7 @@ def test_a_forecast_stops_before_fitting_and_runs_with_the_flag(shell, frame, fl
 
 def test_a_saved_model_keeps_the_flags_that_it_was_made_with(shell):
     in_parts(sales(MONTHS)).to_csv("sales.csv", index=False)
-    shell(f"fit sales.csv {ROLES} --repeats sum --holidays US-CA -o sales.fewbayes")
+    shell(f"fit sales.csv {ROLES} --kind regression --repeats sum --holidays US-CA -o sales.fewbayes")
     shell("predict sales.csv --model sales.fewbayes --horizon 1 --holidays us-california --plot next.png")
     refused = shell("predict sales.csv --model sales.fewbayes --horizon 1 --repeats mean", 2).err
     assert "was made with --repeats sum, not --repeats mean" in refused

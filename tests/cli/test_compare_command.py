@@ -10,7 +10,7 @@ from fewbayes.cli import main
 
 pytestmark = pytest.mark.usefixtures("quick_comparisons")
 
-ROLES = ["--task", "patient", "--target", "score"]
+ROLES = ["--task", "patient", "--target", "score", "--kind", "regression"]  # so that no time goes on the kind
 
 
 @pytest.fixture

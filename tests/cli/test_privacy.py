@@ -12,7 +12,7 @@ from fewbayes.core.atomic import replacing
 from fewbayes.core.terminal import command_line
 from fewbayes.data.encoders.cache import EmbeddingCache
 
-ROLES = "--task patient --target score --steps 1"
+ROLES = "--task patient --target score --kind regression --steps 1"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
 
 

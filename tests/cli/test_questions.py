@@ -136,11 +136,11 @@ def test_a_negative_code_for_missing_is_named_and_then_read_as_a_blank(shell):
     assert printed(shell, f"{line} --missing -999")[NUMBERS].equals(printed(shell, SAVED)[NUMBERS])
 
 
-def test_check_puts_a_slip_first_with_its_row_in_the_file(shell):
+def test_check_puts_an_outlier_first_with_its_row_in_the_file(shell):
     table = clinic(12)
     table.loc[20, "score"] += 15
-    table.to_csv("slip.csv", index=False)
-    said = shell("check slip.csv --model prior.fewbayes -o checked.csv").err
+    table.to_csv("outlier.csv", index=False)
+    said = shell("check outlier.csv --model prior.fewbayes -o checked.csv").err
     found = pd.read_csv("checked.csv")
     assert list(found) == [*table, "row", "prediction", "lower", "upper", "p_value", "suspect"]
     assert found.loc[found["suspect"], "row"].tolist() == [found["row"][0]] == [22]

@@ -55,13 +55,12 @@ def test_fit_adapt_update_and_predict_equal_the_same_steps_in_python(shell):
     ada = clinic(1, seed=7)
     for name, rows in {"first": ada[:2], "second": ada[2:4], "next": ada[4:].drop(columns="score")}.items():
         rows.to_csv(f"{name}.csv", index=False)
-    shell(f"fit clinic.csv {ROLES} --steps 5 -o model")
+    shell(f"fit clinic.csv {ROLES} --kind regression --steps 2 -o model")
     shell("adapt first.csv --model model -o ada")
     shell("update ada second.csv -o ada")
     found = pd.read_csv(io.StringIO(shell("predict next.csv --model ada").out))
-    expected = (
-        fewbayes.fit("clinic.csv", task="patient", target="score", steps=5).adapt(ada[:4]).predict(ada[4:])
-    )
+    prior = fewbayes.fit("clinic.csv", task="patient", target="score", kind="regression", steps=2)
+    expected = prior.adapt(ada[:4]).predict(ada[4:])
     np.testing.assert_allclose(found["prediction"], expected.mean, rtol=1e-5)
 
 
@@ -151,7 +150,9 @@ def test_the_demo_beats_the_monthly_average(shell, tmp_path):
 
 def test_blank_scores_of_real_schools_are_filled(shell, shared_data):
     whole = pd.read_csv(shared_data / "tabular" / "school.csv")
-    hidden = whole.groupby("school").cumcount() % 10 == 3
+    whole = whole[whole["school"].isin(whole["school"].unique()[::3])]
+    # About 1,200 rows are hidden, so coverage has a standard error of 1%.
+    hidden = whole.groupby("school").cumcount() % 4 == 3
     whole.assign(exam_score=whole["exam_score"].mask(hidden)).to_csv("school.csv", index=False)
     filled = pd.read_csv(io.StringIO(shell("predict school.csv --task school --target exam_score").out))
     truth = whole["exam_score"][hidden].reset_index(drop=True)

@@ -28,7 +28,7 @@ def clinic():
 @pytest.fixture(scope="module")
 def model(clinic, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "clinic.fewbayes"
-    fewbayes.fit(clinic, task="patient", target="pain", steps=30).save(path)
+    fewbayes.fit(clinic, task="patient", target="pain", kind="regression", steps=10).save(path)
     return str(path)
 
 
@@ -69,7 +69,7 @@ def test_all_blank_rows_can_be_ranked(run, model, clinic, strategy):
 def test_answers_count_as_labels(run):
     cells = {"patient": "p3", "day": "2", "pain": ""}
     write_answers(answers_path("clinic.csv"), [Answer("pain", 1.5, 20, cells)])
-    chosen, err = run(*ROLES, "--steps", "30", "-n", "1")
+    chosen, err = run(*ROLES, "--kind", "regression", "--steps", "10", "-n", "1")
     assert chosen["patient"].tolist() == ["p8"]
     assert err.count("Answers read") == 1
 

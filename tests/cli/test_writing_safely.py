@@ -17,7 +17,7 @@ import fewbayes
 from fewbayes.cli import main
 from fewbayes.core.atomic import locked
 
-FIT = "fit clinic.csv --task patient --target score --steps 1"
+FIT = "fit clinic.csv --task patient --target score --kind regression --steps 1"
 PREDICT = "predict clinic.csv --model prior.fewbayes"
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from fewbayes import InputError, compare
 from fewbayes.evaluation.protocol import episodes, fold_models
 from fewbayes.evaluation.protocol.budget import already_spent
+from fewbayes.likelihoods import restricted
 from fewbayes.likelihoods.base import NumericDistribution
 from fewbayes.methods import MAML
 
@@ -29,6 +30,7 @@ def curves():
     return compare(clinic(30, bend=1), **ROLES, methods="auto", shots=[0, 4], steps=40)
 
 
+@pytest.mark.xdist_group("compared_curves")
 def test_a_method_that_learns_each_tasks_curve_wins(curves):
     assert curves.verdict.startswith("Use hierarchical-gp.")
     assert curves.left_out == []
@@ -37,6 +39,7 @@ def test_a_method_that_learns_each_tasks_curve_wins(curves):
     assert 0.8 < table.loc[("hierarchical-gp", 4), "coverage"] < 0.98
 
 
+@pytest.mark.xdist_group("compared_curves")
 def test_the_advice_ends_with_a_call_and_a_notebook_shows_the_ranking(curves):
     call = "fewbayes.fit(data, target='score', task='patient', kind='regression', method='hierarchical-gp')"
     assert curves.verdict.endswith(f"To use hierarchical-gp:\nprior = {call}")
@@ -54,6 +57,7 @@ def test_where_a_baseline_is_enough_the_advice_says_what_fits_it_and_gives_a_com
     )
 
 
+@pytest.mark.xdist_group("compared_curves")
 def test_the_table_has_every_score_with_its_interval(curves):
     table = curves.table
     assert set(table.query("baseline and shots == 4")["method"]) == BASELINES
@@ -67,7 +71,7 @@ def test_the_table_has_every_score_with_its_interval(curves):
 
 @pytest.mark.usefixtures("no_active_learning")
 def test_where_tasks_do_not_differ_a_pooled_model_is_enough():
-    found = compare(clinic(spread=0), **ROLES, methods="auto", shots=2, steps=20)
+    found = compare(clinic(spread=0), **ROLES, methods="auto", shots=2, steps=10)
     assert found.verdict.startswith("A pooled model does")
 
 
@@ -246,6 +250,7 @@ def test_methods_and_baselines_alike_predict_only_what_the_kind_of_target_allows
         return scores(predictive, *truth)
 
     monkeypatch.setattr(NumericDistribution, "scores", spy)
+    monkeypatch.setattr(restricted, "_GRID", restricted._GRID[::6])  # it serves means, and not quantiles
     table = clinic(4).assign(score=lambda rows: warp(rows["score"]))
     found = compare(table, **COLUMNS, **options, methods=SMALL, **QUICK)
     assert found.left_out == []

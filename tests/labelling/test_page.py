@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import asyncio
 import io
 import queue
 import re
@@ -26,6 +27,8 @@ from fewbayes.data.columns.content import Content
 from fewbayes.labelling.answers import answers_path, read_answers
 from fewbayes.labelling.learners import FromScratch
 from fewbayes.labelling.memory import PageMemory
+
+pytestmark = pytest.mark.xdist_group("labelling_page")  # so that one browser serves them all
 
 ENTER, ESCAPE, TAB, SKIP, UNDO = "\ue007", "\ue00c", "\ue004", "\ue014", "\ue012"
 NEW = "\ue008\ue007\ue000"  # Shift+Enter, which makes a class
@@ -64,6 +67,9 @@ def start(browser, monkeypatch):
             visit(browser, f"http://127.0.0.1:{port}/?token={PageMemory(Path(arguments[0])).secret}")
 
     monkeypatch.setattr(uvicorn, "Server", Server)
+    # Uvicorn sleeps for a tenth of a second between its checks for an exit, and again as it shuts down.
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.01)))
     start.stop = stop
     yield start
     stop()

@@ -22,8 +22,8 @@ from fewbayes.labelling.session import Session
 
 class Page:
     def __init__(self, data, model=None, patience=None, **columns):
-        pool = open_rows(data, Columns(**columns), Learning(), Reading(), model, None, "variance")
-        self.worklist = pool.worklist("variance", 0, 30)
+        rows = open_rows(data, Columns(**columns), Learning(), Reading(), model, None, "variance")
+        self.worklist = rows.worklist("variance", 0, 30)
         memory = PageMemory(data)
         output = LabelledFile(usual_name(data), memory)
         session = Session(self.worklist, record.AnswerLog(data, self.worklist), patience, output)

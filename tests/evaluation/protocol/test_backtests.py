@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from compared_data import skip_the_outlier_search
 
 from fewbayes import InputError, compare
 from fewbayes.evaluation.baselines import forecasts
@@ -36,11 +37,13 @@ def run():
         return compare(table, **ROLES, kind="regression", horizon=3, steps=1), lasts
 
 
+@pytest.mark.xdist_group("backtests")
 def test_no_fit_sees_a_date_that_it_is_scored_on(run):
     assert run[1][0] == shops()["date"].iloc[-4]
     assert run[1][1] < run[1][0]
 
 
+@pytest.mark.xdist_group("backtests")
 def test_a_season_is_worth_knowing_and_scores_come_by_steps_ahead(run):
     crps = run[0].table.pivot(index="steps_ahead", columns="method", values="crps")
     assert run[0].left_out == []
@@ -50,6 +53,7 @@ def test_a_season_is_worth_knowing_and_scores_come_by_steps_ahead(run):
     assert run[0].verdict.endswith("prior.fill(data, horizon=3)")
 
 
+@pytest.mark.xdist_group("backtests")
 def test_the_report_speaks_of_steps_and_not_of_labels(run, tmp_path):
     run[0].save(path := tmp_path / "report.html")
     page = re.sub('base64,[^"]*|<style>.*</style>', "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -86,6 +90,7 @@ def test_where_tasks_have_dates_of_their_own_steps_count_each_tasks_rows():
 
 def test_one_series_with_a_date_index_is_scored_at_more_dates(monkeypatch):
     monkeypatch.setattr(origins, "_MOST_ORIGINS", 4)
+    skip_the_outlier_search(monkeypatch)
     series = shops(1, 40, season=0).set_index("date")[["sales"]]
     found = compare(series, target="sales", split="future", horizon=2, kind="regression", steps=1)
     assert found._findings.bootstrap.units == 4
@@ -106,6 +111,6 @@ def test_one_series_with_a_date_index_is_scored_at_more_dates(monkeypatch):
         (shops().assign(sales=lambda rows: rows["sales"] > 100), {}, "holds classes"),
     ],
 )
-def test_slips_are_named(table, options, message):
+def test_bad_arguments_are_named(table, options, message):
     with pytest.raises(InputError, match=message):
         compare(table, **ROLES | options)

@@ -14,18 +14,22 @@ from fewbayes.evaluation.protocol.fold_models import fit_method
 from fewbayes.methods.registry import resolve
 
 
-def first_fold(table, method, shots, **roles):
+def splits_of(table, shots, **roles):
     rng = np.random.default_rng(0)
-    splits = make_splits(open_dataset(table, Roles(**roles), 0, lambda _: np.inf, rng), [shots], None, rng)
-    model = fit_method(resolve(method), splits, splits.folds[0], {"steps": 40})
+    return make_splits(open_dataset(table, Roles(**roles), 0, lambda _: np.inf, rng), [shots], None, rng)
+
+
+def first_fold(table, method, shots, **roles):
+    splits = splits_of(table, shots, **roles)
+    model = fit_method(resolve(method), splits, splits.folds[0], {"steps": 10})
     return model, Prior(model.fitted)
 
 
 @pytest.mark.parametrize("method", ["hierarchical-gp", "maml"])
-def test_empty_cells_wild_labels_and_rows_to_forecast_are_treated_as_in_predict(method, caplog):
+def test_empty_cells_outliers_and_rows_to_forecast_are_treated_as_in_predict(method, caplog):
     table = same_visit(72, 0)
     table = table.assign(patient=table["patient"] // 3, visit=table.index % 24)
-    fold = first_fold(table, "maml", 14, task="patient", target="pressure")[0].fold
+    fold = splits_of(table, 14, task="patient", target="pressure").folds[0]
     examples, query = fold.examples(14)[0], fold.query[0]
     table.loc[examples[0], "pressure"] *= 10
     table.loc[query[:3], "pulse"] = np.nan

@@ -9,9 +9,10 @@ from compared_data import clinic
 from headless_browser import browser  # noqa: F401
 
 from fewbayes import InputError, compare
+from fewbayes.evaluation.protocol import episodes
 from fewbayes.methods import MAML
 
-pytestmark = pytest.mark.usefixtures("small_comparisons")
+pytestmark = [pytest.mark.usefixtures("small_comparisons"), pytest.mark.xdist_group("report")]
 
 SCRIPT, MATHS = "<script>alert(1)</script>", "cost $\\x^{$ 体"
 SMALL = MAML(hidden=(4,), inner_steps=1, calibrate=False)
@@ -28,9 +29,11 @@ def comparison():
     table = clinic(6).rename(columns={"score": MATHS, "week": "<b>week"})
     table["patient"] += SCRIPT + "x" * 80
     methods = {'{{ 7 * 7 }}"><u>': SMALL}
-    return compare(
-        table, task="patient", target=MATHS, kind="regression", methods=methods, shots=[1, 3], steps=1
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(episodes, "FOLDS", 3)  # the report then draws the two tasks of the first fold
+        return compare(
+            table, task="patient", target=MATHS, kind="regression", methods=methods, shots=[1, 3], steps=1
+        )
 
 
 @pytest.fixture(scope="module")
