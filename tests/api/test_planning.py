@@ -263,9 +263,9 @@ def test_a_product_that_has_stopped_selling_is_forecast_near_zero():
     assert relative_error(rows[rows["mean"] > 0]) < 0.04
 
 
-@pytest.mark.parametrize("start", ["2024-03-03", "2024-09-29"])
+@pytest.mark.parametrize("start", ["2024-03-17", "2024-10-13"])
 def test_hours_follow_the_local_clock(start):
-    table, rng = shops(3, 31 * 24, freq="h", start=start, levels=(15, 30), tz="Europe/Berlin")
+    table, rng = shops(3, 17 * 24, freq="h", start=start, levels=(15, 30), tz="Europe/Berlin")
     mean = table["level"] * table["date"].dt.hour.map({8: 6, 17: 4}).fillna(1)
     rows = in_public(table, mean, rng.poisson(mean), 48)
     assert relative_error(rows) < 0.1

@@ -19,6 +19,7 @@ _THRESHOLD_STEPS = np.linspace(-7, 7, 29)  # The log of a gamma variable has a l
 _SMOOTHING = 0.6  # A latent's deviation must be this share of a step, or the steps would show in the sum.
 _NEWTON_STEPS = 12  # at most, to find the mode
 _LONGEST_STEP = 3.0  # Far from the mode there is little curvature, so a full step would overshoot.
+_LEAST_SHAPE = 1e-3  # A gamma variable needs a positive shape, even where no trials are left.
 _LINEAR_SOFTPLUS = 40  # Beyond this, softplus equals its argument in float64.
 
 
@@ -47,7 +48,7 @@ class CountLikelihood:
     def threshold(self, k: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the u below which the count is at most k."""
         rest, shift = self._form(k)
-        own, rest = (k + 1).clamp(min=1e-3), rest.clamp(min=1e-3)
+        own, rest = (k + 1).clamp(min=_LEAST_SHAPE), rest.clamp(min=_LEAST_SHAPE)
         return shift + own.digamma() - rest.digamma(), own.polygamma(1) + rest.polygamma(1)
 
     def tilted(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,7 +79,7 @@ class CountLikelihood:
     def cdf(self, k: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         """The chance of at most the whole number `k`, for a Gaussian u, by a sum over the threshold."""
         rest, shift = self._form(k)
-        own, other = (k + 1).clamp(min=1)[..., None], rest.clamp(min=1e-3)[..., None]
+        own, other = (k + 1).clamp(min=1)[..., None], rest.clamp(min=_LEAST_SHAPE)[..., None]
         centre, spread = (each[..., None] for each in self.threshold(k.clamp(min=0)))
         nodes = centre + spread.sqrt() * mean.new_tensor(_THRESHOLD_STEPS)
         ratio = nodes - shift[..., None]

@@ -44,6 +44,7 @@ class Summaries(NamedTuple):
         moves = changes(values)
         stacked = np.dstack([values * series.seen, series.seen, moves, gaps, abs(moves), gaps > 0])
         stacked = np.concatenate([np.zeros_like(stacked[:, :1]), stacked], axis=1)
+        # Each holds the averages of the six series above. Ratios of neighbouring ones undo the padding.
         fast, medium, slow = (smoothed(stacked, rate)[task, origin + 1].T for rate in RATES)
         level, scale = fast[0] / fast[1], (medium[4] + volatility[task]) / (medium[5] + 1)
         anchors = np.array([values[task, origin], medium[0] / medium[1], slow[0] / slow[1], 0 * level])

@@ -13,6 +13,9 @@ import numpy as np
 
 from fewbayes.metrics import Floats
 
+# Below this the closed form of the slope's area cancels, so the first term of its series is used.
+SMALL_ARGUMENT = 1e-3
+
 
 class Transition(NamedTuple):
     """How the state changes over a gap in time."""
@@ -39,8 +42,7 @@ class Dynamics:
     def over(self, gap: Floats) -> Transition:
         faded, noise_kept = self.decay * gap, self.persistence**gap
         lost = -np.expm1(-faded)
-        # The closed form cancels for small arguments, where its series is used.
-        area = np.where(faded < 1e-3, 2 / 3 * faded * faded**2, 2 * (faded - lost) - lost**2)
+        area = np.where(faded < SMALL_ARGUMENT, 2 / 3 * faded * faded**2, 2 * (faded - lost) - lost**2)
         return Transition(
             lost / self.decay,
             1 - lost,
@@ -132,6 +134,6 @@ def _gains(dynamics: Dynamics, gaps: Floats) -> Floats:
     return steps
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=8)  # The views and backtests of one fit share a few calendars.
 def _gains_of_one_calendar(dynamics: Dynamics, gaps: bytes) -> Floats:
     return _gains(dynamics, np.frombuffer(gaps)[None])

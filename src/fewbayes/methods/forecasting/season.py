@@ -31,6 +31,7 @@ RATE_LIMITS = 0.1, 1.6  # of the exponential average, which is stable between 0 
 FIRST_VARIANCE, FIRST_NOISE, FIRST_RATE = 0.3, 1.0, 0.7  # The rounds start from these.
 # Outliers are first judged against this, as the season is still in the residuals.
 FIRST_OUTLIER_VARIANCE = 3.0
+ROUNDING = 0.01  # A period that is even but for this keeps its last harmonic.
 
 # These budgets bound the time of a fit.
 MOST_TASKS = 60
@@ -49,7 +50,8 @@ def spectrum(periods: Floats, span: float) -> tuple[Floats, Indices, Floats]:
     periods = periods[FEWEST_CYCLES * periods <= span]
     most = np.where(periods > LONG_PERIOD, MOST_HARMONICS_IF_LONG, MOST_HARMONICS)
     orders = [
-        np.arange(1, (period + 0.01) // 2 + 1)[:count] for period, count in zip(periods, most, strict=True)
+        np.arange(1, (period + ROUNDING) // 2 + 1)[:count]
+        for period, count in zip(periods, most, strict=True)
     ]
     cycle = np.repeat(np.arange(len(periods)), [len(each) for each in orders])
     order = np.concatenate([np.empty(0), *orders])

@@ -16,6 +16,7 @@ from fewbayes.likelihoods.counting import CountLikelihood
 from fewbayes.methods.gp.buffers import Buffers
 
 _OUTLIER_WIDTH = 10.0  # An outlier is Cauchy, at least this many of its row's standard deviations wide.
+_LARGEST_SCORE = 1e3  # Further beyond a limit, the variance that is left would be lost to rounding.
 # These two were tuned on `benchmarks/tables/accuracy --set tuning`.
 _SCALE_UNCERTAINTY = 0.5  # Divided by the number of tasks, it is added to one over the degrees of freedom.
 _TASKS_FOR_EVEN_ODDS = 3.0  # The odds of a far level are 1 after so many tasks, and fall as their square.
@@ -81,7 +82,7 @@ def beyond(
 ) -> tuple[Tensor, Tensor]:
     """The mean and variance of a Gaussian, given that it lies on one `side` of a Gaussian threshold."""
     spread = (variance + threshold_variance).sqrt()
-    score = (side * (mean - threshold) / spread).clamp(-1e3, 1e3)
+    score = (side * (mean - threshold) / spread).clamp(-_LARGEST_SCORE, _LARGEST_SCORE)
     hazard = (-(score.square() + math.log(2 * math.pi)) / 2 - torch.special.log_ndtr(score)).exp()
     taken = (hazard * (hazard + score)).clamp(0, 1) * variance / spread.square()
     return mean + side * variance * hazard / spread, variance * (1 - taken)

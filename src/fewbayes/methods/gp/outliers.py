@@ -23,6 +23,7 @@ _SUSPECT_SHARE = 0.01  # This prior share of outliers is generous, since each is
 _SHAPE_SHARE = 0.5  # A departure may vary within its window by this share of its size.
 _WINDOW_DECAY = 10  # The window is exp(−10 (distance / reach)⁶): 0.86 at half the reach, and 5e-5 at it.
 _IN_WINDOW = 0.3  # A far label belongs to a departure where the window is above this.
+_FAR_AWAY = 1e3  # This distance is beyond any row, since the columns are standardised.
 _FAR_LEVEL_WIDTH = 5  # A far level's prior is so many times as wide as the usual one.
 _NOISY_TASK_FREEDOM = 4  # of the Student-t that a task's mean error has, if the task is only noisy
 _FAR_LEVEL_MARGIN = 2  # A far level may lie so many standard errors beyond the gap that was seen.
@@ -124,7 +125,7 @@ def _explained(process: Process, rough: Sites, exact: Tensor, noise: LabelNoise,
 
     size, farthest = errors.max(1)
     centre = places[torch.arange(len(places)), farthest]
-    reach = (places - centre[:, None]).norm(dim=-1).masked_fill(~kept, 1e3).amin(1).clamp(min=1e-9)
+    reach = (places - centre[:, None]).norm(dim=-1).masked_fill(~kept, _FAR_AWAY).amin(1).clamp(min=1e-9)
     departure = Departure(centre, reach, size)
     departing = exact & ~kept & (departure.window(places) > _IN_WINDOW)
     departed = departure.added_to(process, places)

@@ -17,6 +17,7 @@ from fewbayes.methods.gp.task_process import TaskSolver
 _MOST_ROUNDS = 14  # This bounds the time spent on a task that does not settle.
 _SETTLED = 0.02  # A task has settled once no row's mean moves by this share of its standard deviation.
 _DAMPING = 0.7  # Each round moves the observations only so far, since all labels are revised at once.
+_LEAST_TAKEN = 1e-4  # A label that takes a smaller share of the variance would get a very distant value.
 _UNINFORMED = 1e8  # the variance of a label that says nothing, as a multiple of its latent value's
 
 
@@ -151,7 +152,7 @@ def _matched(
 ) -> Sites:
     """These `rows` get the observation that takes their left-out latent value to this mean and variance."""
     taken = (1 - variance / before).clamp(1 / _UNINFORMED, 1 - 1e-9)
-    value = sites.left_out_mean + (mean - sites.left_out_mean) / taken.clamp(min=1e-4)
+    value = sites.left_out_mean + (mean - sites.left_out_mean) / taken.clamp(min=_LEAST_TAKEN)
     new, old = rate * taken / (before * (1 - taken)), (1 - rate) / sites.extra.clamp(min=1e-300)
     value, extra = (new * value + old * sites.value) / (new + old), 1 / (new + old)
     return sites._replace(value=value.where(rows, sites.value), extra=extra.where(rows, sites.extra))
