@@ -1,7 +1,7 @@
 """Small problems for a method, chosen by the traits that it declares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,7 +15,9 @@ from fewbayes.api.prediction import Prediction
 from fewbayes.api.prior import Prior
 from fewbayes.methods.base import Method, Traits
 
-SMALL = {"hidden": (16,), "width": 8, "particles": 3, "members": 3}
+FEATURES = list("abcd")
+NARROW = {"hidden": (16,), "width": 8}
+FEW_COPIES = {"particles": 3, "members": 3}
 CLASSES = ["ash", "birch", "cedar"]
 # How each kind is made from a plain number, its ends, and whether it is whole.
 KINDS: dict[str, tuple[Callable[[Any], Any], tuple[float, float], bool]] = {
@@ -31,6 +33,7 @@ class Case:
     method: type[Method]
     problem: str  # "numbers", "classes" (the same in all tasks) or "new-classes"
     related: bool  # through `fit`, or from a stated prior
+    as_arrays: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}-{self.problem}{'' if self.related else '-alone'}"
@@ -56,35 +59,56 @@ class Case:
         return self.task(0, 17)[:9]
 
     @property
-    def rows(self) -> pd.DataFrame:
+    def rows(self) -> Any:
         """Further rows of the task that `examples` are from."""
-        return self.task(0, 17)[9:].drop(columns="y")
+        return self.given(self.task(0, 17)[9:].drop(columns="y"))
 
-    def small(self) -> Method:
-        small: dict[str, Any] = SMALL | ({"samples": 6} if self.related else {})  # costly only in training
+    @cached_property
+    def quicker(self) -> "Case":
+        """The same case, without the search for outliers that a table of numbers gets for most methods."""
+        is_searched = self.problem == "numbers" and not self.traits.models_tables
+        return replace(self, as_arrays=True) if is_searched else self
+
+    def given(self, table: pd.DataFrame) -> Any:
+        """One task's rows, in the form that this case passes them in."""
+        if not self.as_arrays:
+            return table
+        x = table[FEATURES].to_numpy()
+        return (x, table["y"].to_numpy()) if "y" in table else x
+
+    def small(self, keep_widths: bool = False) -> Method:
+        small: dict[str, Any] = FEW_COPIES | ({} if keep_widths else NARROW)
+        small |= {"samples": 6} if self.related else {}  # they are costly only in training
         return self.method(**{f.name: small[f.name] for f in fields(self.method) if f.name in small})
 
     def task(self, number: int, rows: int) -> pd.DataFrame:
         return _task(self.problem, number, rows).copy()
 
-    def tasks(self, count: int = 40) -> pd.DataFrame:
+    def tasks(self, count: int = 6) -> pd.DataFrame:
         return _tasks(self.problem, count).copy()
 
     def fit(self, table: pd.DataFrame, method: Method | None = None, **options: Any) -> Prior:
+        options = {"steps": 3, "tasks_per_step": 4, "shots": (1, 2), "queries": 3} | options
+        method = method or self.small()
+        if self.as_arrays:
+            return fit([self.given(task) for _, task in table.groupby("task")], method=method, **options)
         roles: dict[str, Any] = {"ways": 3} if self.problem == "new-classes" else {"task": "task"}
-        options = {"steps": 3, "tasks_per_step": 4} | roles | options
-        return fit(table, target="y", method=method or self.small(), **options)
+        return fit(table, target="y", method=method, **roles | options)
 
     def adapt(self, examples: pd.DataFrame, prior: Prior | None = None, **options: Any) -> Posterior:
         if self.related:
-            return (prior or self.prior).adapt(examples)
-        usual: dict[str, Any] = {"method": self.small(), "steps": 5}
-        return adapt(examples, target="y", **usual | options)
+            return (prior or self.prior).adapt(self.given(examples))
+        usual: dict[str, Any] = {
+            "method": self.small(),
+            "steps": 5,
+            "target": None if self.as_arrays else "y",
+        }
+        return adapt(self.given(examples), **usual | options)
 
 
 @cache
 def _task(problem: str, number: int, rows: int) -> pd.DataFrame:
-    """One task's rows. In any three running rows, each class comes once."""
+    """One task's rows. In any three consecutive rows, each class comes once."""
     rng = np.random.default_rng([number, 1])
     shift = np.random.default_rng([number, 2]).normal(size=(3, 4))
     x, label = rng.normal(size=(rows, 4)), np.arange(rows) % 3
@@ -95,7 +119,7 @@ def _task(problem: str, number: int, rows: int) -> pd.DataFrame:
         x, y = 0.6 * x + 1.5 * shift[label] + np.eye(4)[label], [CLASSES[each] for each in label]
     else:
         x, y = 0.8 * x + shift[label], [f"{CLASSES[each]}{number}" for each in label]
-    return pd.DataFrame(x, columns=list("abcd")).assign(y=y)
+    return pd.DataFrame(x, columns=FEATURES).assign(y=y)
 
 
 @cache

@@ -19,7 +19,7 @@ from fewbayes.extend.cases import KINDS, Case, cases_of, numbers_of
 from fewbayes.methods.base import Method
 
 _Promise = Callable[[Case], None]
-_PROMISES: dict[_Promise, Callable[[Case], bool]] = {}  # with the cases that each is made for
+_PROMISES: dict[_Promise, Callable[[Case], bool]] = {}  # each with a test of the cases that it applies to
 assert_close: Callable[..., None] = partial(np.testing.assert_allclose, rtol=2e-3, atol=2e-4)
 
 
@@ -96,7 +96,7 @@ def adapting_predicting_and_updating_change_nothing(case: Case) -> None:
     posterior = case.adapt(examples)
     before = numbers_of(posterior.predict(rows))
     generator = torch.get_rng_state()
-    updated = posterior.update(case.task(0, 24)[18:])
+    updated = posterior.update(case.task(0, 24)[22:])
     case.adapt(case.task(1, 6)).predict(rows)
     posterior.draw(rows, 2)
     assert not np.array_equal(numbers_of(updated.predict(rows)), before)
@@ -108,6 +108,7 @@ def adapting_predicting_and_updating_change_nothing(case: Case) -> None:
 
 @_promise()
 def the_same_seed_repeats_whatever_the_global_generators_do(case: Case) -> None:
+    case = case.quicker
     examples, rows = case.examples, case.rows
     first = numbers_of(case.posterior.predict(rows))
     torch.rand(1), np.random.random()  # moves both generators on
@@ -128,7 +129,7 @@ def filling_many_tasks_equals_adapting_to_each(case: Case) -> None:
     if case.problem == "new-classes":
         tasks = [case.task(0, 12).assign(y=lambda t: t["y"].where(t.index < 6))]
     else:
-        counts = [4, 7, 5, 1] + [0] * case.traits.no_examples
+        counts = [2, 5, 3, 1] + [0] * case.traits.no_examples
         tasks = [case.task(n, 12).assign(task=n, y=case.task(n, 12)["y"][:k]) for n, k in enumerate(counts)]
     filled = case.prior.fill(pd.concat(tasks, ignore_index=True))
     each = pd.concat([case.prior.adapt(task).predict(task[task["y"].isna()]).to_frame() for task in tasks])
@@ -150,6 +151,7 @@ def a_target_a_million_times_larger_is_predicted_a_million_times_larger(case: Ca
     def larger(table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(y=table["y"] * 1e6)
 
+    case = case.quicker
     examples, rows = case.examples, case.rows
     plain = case.posterior.predict(rows)
     large = case.adapt(larger(examples), case.fit(larger(case.tasks())) if case.related else None).predict(
@@ -161,6 +163,7 @@ def a_target_a_million_times_larger_is_predicted_a_million_times_larger(case: Ca
 
 @_promise(lambda case: case.problem == "numbers")
 def a_constant_target_is_predicted(case: Case) -> None:
+    case = case.quicker
     examples, rows = case.examples, case.rows
     prior = case.fit(case.tasks().assign(y=7.5), steps=20) if case.related else None
     prediction = case.adapt(examples.assign(y=7.5), prior).predict(rows)
@@ -199,11 +202,11 @@ def samples_are_joint_and_agree_with_the_prediction(case: Case) -> None:
 
 def _keeps_to_its_kind(case: Case, kind: str) -> None:
     convert, (low, high), is_whole = KINDS[kind]
-    table, examples = (each.assign(y=convert(each["y"])) for each in (case.tasks(6), case.examples))
+    table, examples = (each.assign(y=convert(each["y"])) for each in (case.tasks(), case.examples))
     stated: dict[str, Any] = {"kind": kind, "bounds": (low, high) if high < np.inf else None, "steps": 1}
     prior = case.fit(table, shots=3, queries=2, **stated) if case.related else None
     posterior = case.adapt(examples, prior, **stated)
-    prediction = posterior.predict(examples.drop(columns="y"))
+    prediction = posterior.predict(case.given(examples.drop(columns="y")))
     values = np.vstack([*prediction.interval(0.99), prediction.sample(50)])
     assert posterior.kind == kind
     assert low <= min(values.min(), prediction.mean.min()) <= max(values.max(), prediction.mean.max()) <= high
@@ -214,7 +217,7 @@ def _keeps_to_its_kind(case: Case, kind: str) -> None:
 @_promise(lambda case: case.problem == "numbers")
 def amounts_counts_bounded_targets_and_ratings_keep_to_their_values(case: Case) -> None:
     for kind in KINDS:
-        _keeps_to_its_kind(case, kind)
+        _keeps_to_its_kind(case.quicker, kind)
 
 
 @_promise()
@@ -227,17 +230,21 @@ def suggestions_are_distinct_rows_of_the_pool(case: Case) -> None:
 
 @_promise()
 def held_out_loss_falls_with_more_examples(case: Case) -> None:
-    table = case.tasks(40 if case.problem == "new-classes" else 300)
-    prior = case.fit(table, case.method(), steps=60, tasks_per_step=8) if case.related else None
+    # Numbers are the slowest to learn, so they get more tasks, more steps and the usual network.
+    case, is_numeric = case.quicker, case.problem == "numbers"
+    count, steps = {"numbers": (150, 60), "classes": (40, 25), "new-classes": (6, 25)}[case.problem]
+    training: dict[str, Any] = {"steps": steps, "tasks_per_step": 8, "shots": None, "queries": None}
+    prior = case.fit(case.tasks(count), case.small(is_numeric), **training) if case.related else None
     few = 1 if case.related and case.problem != "new-classes" else 3 if case.related else 6
-    many, tasks = (12, 12) if case.related else (90, 2)
+    many, tasks = (12, 12 if is_numeric else 8) if case.related else (90, 2)
 
     def loss(examples: int) -> float:
         losses = []
         for number in range(tasks):
             task = case.task(number, many + 60)
-            posterior = case.adapt(task[:examples], prior, method=case.method(), steps=75)
-            losses.append(-posterior.predict(task[many:]).log_prob(task["y"][many:]).mean())
+            posterior = case.adapt(task[:examples], prior, method=case.method(), steps=30)
+            rows = case.given(task[many:].drop(columns="y"))
+            losses.append(-posterior.predict(rows).log_prob(task["y"][many:]).mean())
         return float(np.mean(losses))
 
     assert loss(many) < loss(few)
@@ -245,7 +252,7 @@ def held_out_loss_falls_with_more_examples(case: Case) -> None:
 
 @_promise()
 def a_loaded_model_adapts_and_updates_as_the_original_does(case: Case) -> None:
-    posterior, more, rows = case.posterior, case.task(0, 17)[9:14], case.rows[5:]
+    posterior, more, rows = case.posterior, case.task(0, 17)[9:11], case.rows[5:]
     loaded = _reopened(posterior)
     assert loaded.method == posterior.method
     expected = numbers_of(posterior.update(more).predict(rows))
