@@ -4,6 +4,7 @@ As on CUDA, a CPU tensor may join in only as a scalar, as indices, or as the oth
 """
 
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 
 DEVICE = "meta"  # the only other name that a CPU build lets tensors bear
+_DEVICE = torch.device(DEVICE)
 aten = torch.ops.aten
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
@@ -24,7 +26,7 @@ class Remote(torch.Tensor):
     @staticmethod
     def __new__(cls, values):
         remote = torch.Tensor._make_wrapper_subclass(
-            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=DEVICE
+            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=_DEVICE
         )
         remote.held = values
         return remote
@@ -58,44 +60,54 @@ def _is_remote(device):
     return device is not None and torch.device(device).type == DEVICE
 
 
-def _mapped(change, values):
-    return [
-        _mapped(change, each)
-        if type(each) in (list, tuple)
-        else change(each)
-        if isinstance(each, torch.Tensor)
-        else each
-        for each in values
-    ]
+def _wrapped(result):
+    if isinstance(result, torch.Tensor):
+        return Remote(result)
+    return [_wrapped(each) for each in result] if type(result) in (list, tuple) else result
+
+
+def _unwrapped(values, remote, local):
+    """The values with CPU tensors in place of remote ones. Each tensor is also added to one of the lists."""
+    plain = list(values)
+    for place, each in enumerate(plain):
+        if type(each) is Remote:
+            remote.append(each)
+            plain[place] = each.held
+        elif type(each) in (list, tuple):
+            plain[place] = _unwrapped(each, remote, local)
+        elif isinstance(each, torch.Tensor):
+            local.append(each)
+    return plain
+
+
+@cache
+def _nature(func):
+    """Whether the operation writes to an argument, and whether it changes that argument's shape."""
+    return func._schema.is_mutable, torch.Tag.inplace_view in func.tags
 
 
 def _dispatched(func, args, kwargs):
     remote, local, device = [], [], kwargs.get("device")
-
-    def unwrapped(tensor):
-        (remote if isinstance(tensor, Remote) else local).append(tensor)
-        return getattr(tensor, "held", tensor)
-
-    inner, inner_kwargs = (
-        _mapped(unwrapped, args),
-        dict(zip(kwargs, _mapped(unwrapped, kwargs.values()), strict=True)),
-    )
+    inner = _unwrapped(args, remote, local)
+    inner_kwargs = kwargs and dict(zip(kwargs, _unwrapped(kwargs.values(), remote, local), strict=True))
     if not remote and not _is_remote(device):
         return func(*args, **kwargs)
-    written = args[0] if func._schema.is_mutable and "out" not in kwargs else kwargs.get("out")
-    indices = args[1] if func.overloadpacket in _INDEXING and isinstance(args[0], Remote) else ()
-    for each in local if remote and func is not aten.copy_.default else ():
-        if (each.ndim or each is written) and not any(each is index for index in indices):
-            raise RuntimeError(f"{func} was given tensors on two devices.")
+    is_mutable, reshapes = _nature(func)
+    written = args[0] if is_mutable and "out" not in kwargs else kwargs.get("out")
+    if local and remote and func is not aten.copy_.default:
+        indices = args[1] if func.overloadpacket in _INDEXING and isinstance(args[0], Remote) else ()
+        for each in local:
+            if (each.ndim or each is written) and not any(each is index for index in indices):
+                raise RuntimeError(f"{func} was given tensors on two devices.")
     stays = device is None or _is_remote(device)
     if stays and kwargs.get("generator") is not None:
         raise RuntimeError(f"{func} was given a CPU generator for a tensor on the second device.")
     result = func(*inner, **inner_kwargs | ({} if device is None else {"device": torch.device("cpu")}))
-    if torch.Tag.inplace_view in func.tags:
+    if reshapes:
         return return_and_correct_aliasing(func, args, kwargs, Remote(result))
     if written is not None:
         return None if result is None else written
-    return _mapped(Remote, [result])[0] if stays else result
+    return _wrapped(result) if stays else result
 
 
 class _Operations(TorchDispatchMode):

@@ -26,16 +26,18 @@ def test_the_simulated_device_fails_where_a_gpu_would():
 
 
 def answers(case, device):
-    rows = case.task(0, 9)
+    case, rows = case.quicker, case.task(0, 9)
     if case.related:
-        prior = case.fit(case.tasks(6), steps=1, tasks_per_step=2, shots=2, queries=1, device=device)
-        posterior = prior.adapt(rows[:3])
+        # Six classes are the fewest from which some are held out.
+        tasks = case.tasks(2).groupby("y").head(3) if case.problem == "new-classes" else case.tasks(3)
+        prior = case.fit(tasks, steps=1, tasks_per_step=2, shots=2, queries=1, device=device)
+        posterior = case.adapt(rows[:3], prior)
     else:
         posterior = case.adapt(rows[:3], steps=1, device=device)
-    posterior = posterior.update(rows[3:6])
-    posterior.draw(rows, 2)
-    posterior.suggest(rows[6:])
-    return numbers_of(posterior.predict(rows[6:]))
+    posterior, new = posterior.update(case.given(rows[3:6])), case.given(rows[6:].drop(columns="y"))
+    posterior.draw(new, 2)
+    posterior.suggest(new)
+    return numbers_of(posterior.predict(new))
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -11,9 +11,13 @@ from method_cases import CASES, numbers_of
 from fewbayes.extend import contract_checks
 from fewbayes.methods.registry import method_class, names
 
-# A method's checks run in one worker, which fits its prior once.
+# These checks fit their own models. All the others share one for each case, so they run in one worker.
+OWN_MODELS = ("held_out_loss_falls", "keep_to_their_values")
+shares_models = pytest.mark.xdist_group("contract")
 CHECKS = [
-    pytest.param(check, id=str(check), marks=pytest.mark.xdist_group(name))
+    pytest.param(
+        check, id=str(check), marks=() if any(each in str(check) for each in OWN_MODELS) else shares_models
+    )
     for name in names()
     for check in contract_checks(method_class(name))
 ]
@@ -36,6 +40,7 @@ def test_promise(check):
     check()
 
 
+@shares_models
 def test_a_new_process_predicts_the_same(tmp_path):
     for case in CASES:
         case.posterior.save(tmp_path / f"{case}.fewbayes")

@@ -1,4 +1,4 @@
-"""One process's part in test_processes.py. It changes the process, so it runs in one of its own."""
+"""The processes of test_processes.py. Each function changes its process, so it runs in one of its own."""
 
 import os
 import signal
@@ -7,12 +7,23 @@ import numpy as np
 import torch
 
 import fewbayes
+from fewbayes.methods import PLATIPUS, HierarchicalGP
 from fewbayes.training import checkpoint, loop
 
 
 def wave(rng):
     x = rng.uniform(-3, 3, 12)
     return x, rng.uniform(0.5, 2) * np.sin(x + rng.uniform(0, 3))
+
+
+def torchrun(arguments, environment, errors):
+    """Run the launcher, with its standard error and that of its workers sent to the file `errors`."""
+    from torch.distributed.run import main
+
+    os.environ.update(environment)
+    with errors.open("w") as stream:
+        os.dup2(stream.fileno(), 2)
+        main(arguments)
 
 
 def train(folder, environment, killed_at=None):
@@ -36,6 +47,6 @@ def train(folder, environment, killed_at=None):
         return backpropagate(batch, recorded, step, *rest)
 
     loop._backpropagate = watched
-    for method in ("platipus", "hierarchical-gp"):
-        options = {"steps": 20, "tasks_per_step": 5, "checkpoint": folder / f"{method}.checkpoint"}
-        fewbayes.fit(wave, method=method, **options).save(folder / f"{method}.from-{rank}")
+    for method in (PLATIPUS(hidden=(4,), inner_steps=1, samples=2), HierarchicalGP()):
+        options = {"steps": 5, "tasks_per_step": 5, "checkpoint": folder / f"{method.name}.checkpoint"}
+        fewbayes.fit(wave, method=method, shots=(1, 2), **options).save(folder / f"{method.name}.from-{rank}")

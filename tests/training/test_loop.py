@@ -99,42 +99,42 @@ def test_the_default_method_resumes_from_its_last_round(tmp_path):
 
 
 def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch):
-    table = clinic(6, 4)
-    options = {"task": "patient", "target": "score", "method": MAMLNoise(hidden=(4,)), "steps": 33}
-    unbroken = fewbayes.fit(table, **options)
+    tasks = [(np.arange(6.0), np.arange(6.0) + shift) for shift in range(6)]
+    options = {"method": MAMLNoise(hidden=(4,)), "steps": 7, "shots": (1, 2)}
+    unbroken = fewbayes.fit(tasks, **options)
     backpropagate, taken = loop._backpropagate, []
 
     def interrupted_once(batch, loss, step, *rest):
         taken.append(step)
-        if len(taken) == 31:
+        if len(taken) == 5:
             raise KeyboardInterrupt
         return backpropagate(batch, loss, step, *rest)
 
     monkeypatch.setattr(loop, "_backpropagate", interrupted_once)
     with monkeypatch.context() as eager, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         eager.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-        fewbayes.fit(table, **options, checkpoint=tmp_path / "run")
-    resumed = fewbayes.fit(table, **options, checkpoint=tmp_path / "run")
-    assert taken[29:33] == [29, 30, 30, 31]
-    np.testing.assert_array_equal(
-        *(each.adapt(table[:2]).predict(table).mean for each in (unbroken, resumed))
-    )
+        fewbayes.fit(tasks, **options, checkpoint=tmp_path / "run")
+    resumed = fewbayes.fit(tasks, **options, checkpoint=tmp_path / "run")
+    assert taken[3:7] == [3, 4, 4, 5]
+    np.testing.assert_array_equal(*(each.adapt(tasks[0]).predict([1.5]).mean for each in (unbroken, resumed)))
 
 
+@pytest.fixture(scope="module")
+def checkpointed(tmp_path_factory):
+    """The options of a fit whose checkpoint has been written."""
+    path = tmp_path_factory.mktemp("checkpoint") / "run"
+    options = {"data": clinic(6), "task": "patient", "target": "score", "steps": 2, "checkpoint": path}
+    fewbayes.fit(**options)
+    return options
+
+
+@pytest.mark.xdist_group("checkpointed")
 @pytest.mark.parametrize(
     "other", [{"seed": 1}, {"steps": 3}, {"method": "maml"}, {"data": clinic(6, seed=1)}]
 )
-def test_a_checkpoint_from_other_data_or_settings_is_refused(other, tmp_path):
-    options = {
-        "data": clinic(6),
-        "task": "patient",
-        "target": "score",
-        "steps": 2,
-        "checkpoint": tmp_path / "run",
-    }
-    fewbayes.fit(**options)
+def test_a_checkpoint_from_other_data_or_settings_is_refused(other, checkpointed):
     with pytest.raises(InputError, match="other data or settings"):
-        fewbayes.fit(**options | other)
+        fewbayes.fit(**checkpointed | other)
 
 
 def test_the_history_has_every_steps_loss_and_the_held_out_ones_that_were_taken():

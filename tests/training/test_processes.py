@@ -1,18 +1,18 @@
 """Two processes on loopback train the model that one does, also after one of them is killed."""
 
 import multiprocessing
-import os
 import socket
-import subprocess
 import sys
 
+import pytest
 import torch
 from clinic import clinic
-from training.team_script import train
+from training.team_script import torchrun, train
 
 import fewbayes
 from fewbayes.core.tensor_file import read_tensor_file, under
 
+pytestmark = pytest.mark.xdist_group("fork server")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -22,23 +22,11 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    return subprocess.run(
-        [*launcher, *arguments], capture_output=True, text=True, timeout=600, env=os.environ | LOOPBACK
-    )
-
-
-def exit_codes(size, folder, killed_at=None):
-    """Of a team that is set up as torchrun would, but forked, so that PyTorch is imported once."""
+def exit_codes_of(target, *arguments):
+    """Run one process for each tuple of arguments. They are forked, so that PyTorch is imported once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fewbayes.api.fitting"])
-    shared = LOOPBACK | {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    team = [
-        context.Process(target=train, args=(folder, shared | {"RANK": str(rank)}, killed_at), daemon=True)
-        for rank in range(size)
-    ]
+    context.set_forkserver_preload(["fewbayes.api.fitting", "fewbayes.methods.gp.learning", "scipy.optimize"])
+    team = [context.Process(target=target, args=each, daemon=True) for each in arguments]
     for process in team:
         process.start()
     for process in team:
@@ -46,14 +34,20 @@ def exit_codes(size, folder, killed_at=None):
     return [process.exitcode for process in team]
 
 
+def exit_codes(size, folder, killed_at=None):
+    """The exit codes of a team that is set up as torchrun would set it up."""
+    shared = LOOPBACK | {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    return exit_codes_of(train, *((folder, shared | {"RANK": str(rank)}, killed_at) for rank in range(size)))
+
+
 def test_two_processes_killed_and_resumed_equal_one(tmp_path):
     one, two = tmp_path / "one", tmp_path / "two"
     one.mkdir()
     two.mkdir()
     assert exit_codes(1, one) == [0]
-    assert all(exit_codes(2, two, killed_at=7))
+    assert all(exit_codes(2, two, killed_at=3))
     assert not list(two.glob("*.from-*"))
-    assert read_tensor_file(two / "platipus.checkpoint", "checkpoint")[0]["step"] in (6, 7)
+    assert read_tensor_file(two / "platipus.checkpoint", "checkpoint")[0]["step"] in (2, 3)
     assert exit_codes(2, two) == [0, 0]
 
     written = sorted(path.name for path in two.glob("*.from-*"))
@@ -72,7 +66,9 @@ def test_two_processes_killed_and_resumed_equal_one(tmp_path):
 def test_under_torchrun_the_command_speaks_and_writes_once(tmp_path):
     clinic(8).to_csv(tmp_path / "clinic.csv", index=False)
     roles = ["--task", "patient", "--target", "score", "--steps", "3"]
-    done = torchrun("-m", "fewbayes", "fit", tmp_path / "clinic.csv", *roles, "-o", tmp_path / "prior")
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count("Fitted hierarchical-gp") == 1
+    launcher = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    command = ["-m", "fewbayes", "fit", str(tmp_path / "clinic.csv"), *roles, "-o", str(tmp_path / "prior")]
+    codes = exit_codes_of(torchrun, ([*launcher, *command], LOOPBACK, errors := tmp_path / "errors"))
+    assert codes == [0], errors.read_text()
+    assert errors.read_text().count("Fitted hierarchical-gp") == 1
     assert isinstance(fewbayes.load(tmp_path / "prior"), fewbayes.Prior)

@@ -9,6 +9,7 @@ import fewbayes
 from fewbayes import metrics
 from fewbayes.methods import ClassBlend, GaussianClasses, WeightPrior
 
+pytestmark = pytest.mark.xdist_group("class priors")
 NAMES = ["class-blend", "gaussian-classes", "weight-prior"]
 
 
