@@ -18,6 +18,7 @@ LAYERS = [
     ["labelling", "sklearn", "extend"],
     ["evaluation"],
     ["api"],
+    ["migration"],
     ["data", "plots"],
     ["methods"],
     ["training"],

@@ -138,18 +138,18 @@ def test_a_text_and_a_column_together_beat_either_alone(roles, numeric, tmp_path
     columns = fewbayes.adapt(examples, target="topic", ignore="message", **settings or {"method": "logistic"})
     loss = [-each.predict(queries).log_prob(queries["topic"]).mean() for each in (both, text, columns)]
     assert loss[0] < min(loss[1:]) - 0.3
-    assert ("noise", "no help beside the text") in both._fitted.preprocessor.schema.left_out
+    assert ("noise", "no help beside the text") in both._fitted.pipeline.schema.left_out
     assert len(both.predict(queries["message"].tolist()).rows) == 100
     assert "learnt from 'price' as well as 'message'" in caplog.text
 
 
 def test_neither_a_row_number_nor_a_column_filled_in_with_the_label_is_learnt_from(roles):
     rows = messages(TOPICS * 6).assign(desk=lambda rows: rows["topic"].str.upper())
-    used = fewbayes.adapt(rows, **roles)._fitted.preprocessor.schema
+    used = fewbayes.adapt(rows, **roles)._fitted.pipeline.schema
     numbered = fewbayes.adapt(messages(sorted(TOPICS * 6)).assign(ticket=range(700, 736)), **roles)
-    assert numbered._fitted.preprocessor.schema.left_out == (("ticket", "a row number"),)
+    assert numbered._fitted.pipeline.schema.left_out == (("ticket", "a row number"),)
     rows.loc[24:, ["topic", "desk"]] = None
-    unused = fewbayes.adapt(rows, **roles)._fitted.preprocessor.schema
+    unused = fewbayes.adapt(rows, **roles)._fitted.pipeline.schema
     assert ([each.name for each in used.features], unused.features) == (["desk"], ())
 
 
@@ -164,9 +164,7 @@ def test_a_real_encoder_gets_its_prompt_and_its_device(roles, tmp_path, monkeypa
     )
     monkeypatch.setattr("fewbayes.api.fitting.choose_device", str)
     assert (
-        fewbayes.load(
-            tmp_path / "model", device="meta"
-        )._fitted.preprocessor.schema.content_column.content.device
+        fewbayes.load(tmp_path / "model", device="meta")._fitted.pipeline.schema.content_column.content.device
         == "meta"
     )
 

@@ -1,12 +1,10 @@
-"""The one path from coded examples to calibrated predictions, for one task or a batch of them."""
+"""A method's state after some tasks' examples, and the calibrated predictions that it gives."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.api.fitted import Fitted
@@ -14,12 +12,12 @@ from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
 from fewbayes.core.threads import one_thread
-from fewbayes.data.imputation import VERSIONS
 from fewbayes.data.labels import Classes
+from fewbayes.data.stages.imputation import VERSIONS, Imputation
 from fewbayes.likelihoods.base import Distribution, Predictive
 from fewbayes.methods.base import Context, Model, State
 
-_ROWS_TO_IMPUTE = 256
+_ROWS_TO_IMPUTE = 256  # at once, as a budget of memory: each row becomes `VERSIONS` rows
 
 
 @dataclass(frozen=True)
@@ -27,47 +25,32 @@ class Adapted:
     fitted: Fitted
     state: State
     counts: Tensor  # (tasks,); of examples seen
-    classes: int
+    classes: Classes
     examples: Rows | None = None  # those that the state rests on, where they are at hand
-
-    @classmethod
-    def without_slips(cls, fitted: Fitted, examples: Rows, classes: Classes, head: int = 0) -> "Adapted":
-        """As `to`. Labels that the method took for slips do not count among the examples."""
-        adapted = cls.to(fitted, examples, len(classes), head, names=fitted.names_of(classes))
-        if (wild := fitted.model.outlying_examples(adapted.state)) is None:
-            return adapted
-        believed = examples.mask & ~wild.cpu()
-        return replace(adapted, counts=believed.sum(1), examples=examples._replace(mask=believed))
 
     @classmethod
     @torch.no_grad()
     def to(
-        cls,
-        fitted: Fitted,
-        examples: Rows,
-        classes: int,
-        head: int = 0,
-        before: State | None = None,
-        names: Tensor | None = None,
+        cls, fitted: Fitted, examples: Rows, classes: Classes, head: int = 0, before: State | None = None
     ) -> "Adapted":
-        """Adapt to padded tasks; or, given a sequential method's state `before`, go on from it."""
-        model, context = fitted.model, Context(fitted.run, classes, head, names)
+        """Adapt to padded tasks; or, given a sequential method's state `before`, go on from it.
+
+        Labels that the method takes for outliers do not count among the examples.
+        """
+        model, context = fitted.model, Context(fitted.run, len(classes), head, fitted.names_of(classes))
         rows = examples.to(fitted.run.device)
         with _lightly(model, examples.mask.numel()):
             state = model.adapt(rows, context) if before is None else model.update(before, rows, context)
         # Attacks differentiate through a state, which tensors made in inference mode would not allow.
         state = {name: part.clone() if part.is_inference() else part for name, part in state.items()}
+        if (outliers := model.outlying_examples(state)) is not None:
+            examples = examples._replace(mask=examples.mask & ~outliers.cpu())
         return cls(fitted, state, examples.mask.sum(1), classes, examples if before is None else None)
-
-    def slips(self, given: Rows) -> NDArray[np.bool_]:
-        """(tasks, rows); which of the examples given to `without_slips` it set aside."""
-        assert self.examples is not None
-        return (given.mask & ~self.examples.mask).numpy()
 
     @property
     def shots(self) -> Tensor:
         """Numbers of examples as calibration counts them."""
-        return self.counts / (self.classes if self.fitted.preprocessor.problem.new_classes else 1)
+        return self.counts / (len(self.classes) if self.fitted.pipeline.problem.new_classes else 1)
 
     def coded(self, x: Tensor) -> Predictive:
         """Calibrated predictions for `x` (tasks, rows, *input_shape), in coded units and differentiable."""
@@ -80,27 +63,28 @@ class Adapted:
         return self.fitted.calibration.apply(first.joined(*rest), self.shots)
 
     @torch.no_grad()
-    def left_out(self) -> Predictive:
-        """Each example's calibrated and coded predictive from its task's others."""
+    def left_out(self) -> Distribution:
+        """Each example's prediction from its task's other examples, in the user's units."""
         assert self.examples is not None
-        with _lightly(self.fitted.model, self.examples.mask.numel()):
-            found = self.fitted.model.leave_one_out(self.state, self.examples.to(self.fitted.run.device))
-            return self.fitted.calibration.apply(found, (self.shots - 1).clamp(min=0))
+        fitted = self.fitted
+        with _lightly(fitted.model, self.examples.mask.numel()):
+            found = fitted.model.leave_one_out(self.state, self.examples.to(fitted.run.device))
+            calibrated = fitted.calibration.apply(found, (self.shots - 1).clamp(min=0))
+        return fitted.pipeline.labels.decode(calibrated, self.examples.x)
 
     @torch.no_grad()
-    def predict(self, x: Tensor, unknown: Tensor | None = None) -> Distribution:
-        """As `coded`, but in the user's units, in float64 on the CPU, and averaged over unknowns."""
-        preprocessor = self.fitted.preprocessor
+    def predict(self, x: Tensor, imputed: Tensor | None = None) -> Distribution:
+        """As `coded`, but in the user's units, in float64 on the CPU, and averaged over `imputed` cells."""
+        pipeline = self.fitted.pipeline
         with _lightly(self.fitted.model, len(x) * x.shape[1]):
-            if preprocessor.imputation and unknown is not None and unknown.any():
-                parts = zip(*(each.split(_ROWS_TO_IMPUTE, 1) for each in (x, unknown)), strict=True)
-                versions = (
-                    preprocessor.imputation.versions(rows, gaps, self.examples) for rows, gaps in parts
+            if imputed is not None and imputed.any() and (imputation := pipeline.stage(Imputation)):
+                parts = zip(x.split(_ROWS_TO_IMPUTE, 1), imputed.split(_ROWS_TO_IMPUTE, 1), strict=True)
+                first, *rest = (
+                    self.coded(imputation.versions(*each, self.examples)).pooled(VERSIONS) for each in parts
                 )
-                first, *rest = (self.coded(each).pooled(VERSIONS) for each in versions)
-                predictive = preprocessor.decode(first.joined(*rest), x)
+                predictive = pipeline.labels.decode(first.joined(*rest), x)
             else:
-                predictive = preprocessor.decode(self.coded(x), x)
+                predictive = pipeline.labels.decode(self.coded(x), x)
         if not predictive.is_finite:
             raise InputError(
                 f"The predictions of {self.fitted.method.name} are not finite. The rows or labels may lie "
@@ -113,7 +97,7 @@ class Adapted:
         """One task's calibrated whole functions at `x` (rows, ...): coded values, or class probabilities."""
         if not len(x):
             return self.functions(x.new_zeros(1, *x.shape[1:]), count, seed)[:, :0]
-        model, target = self.fitted.model, self.fitted.preprocessor.target
+        model, target = self.fitted.model, self.fitted.pipeline.target
         factor = float(self.fitted.calibration.widening(self.shots))
 
         def calibrated(part: Tensor) -> Tensor:

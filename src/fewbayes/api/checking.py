@@ -1,130 +1,114 @@
 """Each labelled row against the rest of its task."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from torch import Tensor
 
-from fewbayes.api.filling import beside
+from fewbayes.api.examples import rows_by_task
+from fewbayes.api.filling import TableRows, beside
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.table_tasks import Episode, TableTasks, padded
+from fewbayes.api.predicting import predict
 from fewbayes.core.arguments import share
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
-from fewbayes.core.feedback import note, progress
+from fewbayes.core.feedback import note
+from fewbayes.core.folds import assign_folds
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.labels import Classes, label_array
-from fewbayes.likelihoods.base import Distribution, NumericDistribution
-from fewbayes.likelihoods.categorical import Categoricals, class_indices
 
 FALSE_DISCOVERIES = 0.05  # the share of suspects that are expected to be sound
-_FOLDS = 8  # of a task, for a method that cannot leave out each row in one go
-_MOST_NAMED, _MOST_ROWS_UNASKED = 3, 20_000
+_FOLDS = 8  # where a method cannot leave out each row in one go; each fold costs an adaptation
+_MOST_NAMED = 3  # in a note
+_MOST_ROWS_UNASKED = 20_000  # that `predict` checks by itself, as a budget of time
+
+Question = tuple[Indices, Indices]  # of one task: the rows to learn from, and the rows to judge
 
 
 def checked_rows(fitted: Fitted, table: Table, level: float = 0.9) -> pd.DataFrame:
     """What `Prior.check` returns. From a stated prior, the table is one task."""
-    tasks = TableTasks.of_given(fitted, table)
-    if not tasks.labelled.any():
+    rows = TableRows(fitted, table, as_given=True)
+    if not rows.labelled.any():
         raise InputError(f"There are no labelled rows in {table.name} to check.")
-    judged = _checked(tasks, share(level, "The level"))
-    rows, schema = tasks.as_given(judged.index.to_numpy()).cells, fitted.preprocessor.schema
-    if isinstance(schema, TableSchema) and schema.time and schema.time.repeats == "sum":
-        rows[table.column(schema.target)] = tasks.values[judged.index]
-    return beside(rows, judged)
+    judged = _checked(rows, share(level, "The level"))
+    cells, schema = rows.given(judged.index.to_numpy()).cells, fitted.pipeline.table_schema
+    if schema.time and schema.time.repeats == "sum":
+        cells[table.column(schema.target)] = rows.values[judged.index]
+    return beside(cells, judged)
 
 
-def note_suspects(tasks: TableTasks) -> None:
+def note_suspects(rows: TableRows) -> None:
     """Name the worst few labels, where that costs little. Those set aside have been named already."""
-    problem = tasks.fitted.preprocessor.problem
-    work = tasks.labelled.sum() * max(1, problem.classes / 2)
+    problem = rows.fitted.pipeline.problem
+    work = rows.labelled.sum() * max(1, problem.classes / 2)
     if problem.source != "table" or problem.new_classes or not 0 < work <= _MOST_ROWS_UNASKED:
         return
-    checked = _checked(tasks, None)
-    suspects = checked[checked["suspect"] & tasks.believed[checked.index]]
+    checked = _checked(rows, None)
+    suspects = checked[checked["suspect"] & rows.believed[checked.index]]
     if len(suspects):
-        wording = (
-            "{} has {:.4g}, not about {:.4g}" if problem.kind == "regression" else "{} has {!r}, not {!r}"
-        )
+        wording = "{} has {!r}, not {!r}" if problem.classes else "{} has {:.4g}, not about {:.4g}"
         worst = suspects.index[:_MOST_NAMED]
-        cases = zip(worst, tasks.values[worst].tolist(), suspects["prediction"].tolist(), strict=False)
-        named = "; ".join(wording.format(tasks.table.where(row), *labels) for row, *labels in cases)
+        cases = zip(worst, rows.values[worst].tolist(), suspects["prediction"].tolist(), strict=False)
+        named = "; ".join(wording.format(rows.where(row), *labels) for row, *labels in cases)
         count = "1 label is" if len(suspects) == 1 else f"{len(suspects):,} labels are"
         note(f"{count} surprising, given the rest of the task: {named}. They are used; `check` lists them.")
 
 
-@torch.no_grad()
-def _checked(tasks: TableTasks, level: float | None) -> pd.DataFrame:
-    frames = [_judged(tasks, *found, level) for found in _left_out(tasks)]
+def _checked(rows: TableRows, level: float | None) -> pd.DataFrame:
+    """Each labelled row is predicted without its own label, and without any outlier."""
+    members = [own for own in rows_by_task(rows.task) if rows.believed[own].any()]
+    frames, waiting = [], rows.labelled
+    if members and rows.fitted.model.leaves_one_out:
+        judged = _judged(rows, [(own, own[rows.believed[own]]) for own in members], level, leave_out=True)
+        frames, waiting = [judged[rows.believed[judged.index]]], waiting & ~rows.believed
+    if folds := [
+        fold for own in members if waiting[own].any() for fold in _folds(rows, own, own[waiting[own]])
+    ]:
+        frames.append(_judged(rows, folds, level))
     nothing = pd.DataFrame(columns=["prediction", "p_value", "surprise"], dtype=float)
-    is_given = tasks.regular is None or tasks.regular.source >= 0
-    judged = pd.concat(frames or [nothing]).reindex(np.flatnonzero(tasks.labelled & is_given))
+    is_given = rows.regular is None or rows.regular.source >= 0
+    judged = pd.concat(frames or [nothing]).reindex(np.flatnonzero(rows.labelled & is_given))
     judged = judged.sort_values(["p_value", "surprise"], ascending=[True, False]).drop(columns="surprise")
     # Benjamini and Hochberg (1995), so that looking at more rows does not find more suspects by chance.
     passes = judged["p_value"].to_numpy() <= FALSE_DISCOVERIES * np.arange(1, len(judged) + 1) / len(judged)
     return judged.assign(suspect=np.logical_or.accumulate(passes[::-1])[::-1])
 
 
-def _left_out(tasks: TableTasks) -> Iterator[tuple[Distribution, Indices, Classes]]:
-    """Predictions of labelled rows, at those positions, that did not see them or any slip."""
-    members = [rows for rows in tasks.members if tasks.believed[rows].any()]
-    waiting = tasks.labelled.copy()
-    if tasks.fitted.model.leaves_one_out:
-        for batch in tasks.batches(tasks.episode(rows[tasks.believed[rows]], rows[:0]) for rows in members):
-            left_out, places = tasks.adapt(batch).left_out(), padded([each.examples for each in batch])
-            decoded = batch[0].fitted.preprocessor.decode(left_out, tasks.inputs.x[places])
-            places = np.where(tasks.believed[places], places, -1)
-            waiting[places[places >= 0]] = False
-            yield decoded, places, batch[0].classes
-    episodes = [each for rows in members if waiting[rows].any() for each in _folds(tasks, rows, waiting)]
-    with progress("Checking", len(episodes)) as advance:
-        for batch in tasks.batches(episodes):
-            places = padded([each.queries for each in batch])
-            inputs = tasks.inputs.rows(places)
-            yield tasks.adapt(batch).predict(inputs.x, inputs.unknown), places, batch[0].classes
-            advance(len(batch))
-
-
-def _folds(tasks: TableTasks, rows: Indices, waiting: np.ndarray) -> Iterator[Episode]:
-    """Each class is dealt round the folds. A row that alone shows its class cannot be judged."""
-    preprocessor, believed, asked = tasks.fitted.preprocessor, rows[tasks.believed[rows]], rows[waiting[rows]]
-    if preprocessor.problem.kind == "classification":
-        label = pd.factorize(tasks.values[asked])[0]
-        is_judged = (np.bincount(label)[label] > 1) | bool(preprocessor.classes)
-        asked = asked[is_judged][np.argsort(label[is_judged], kind="stable")]
-    for fold in range(min(_FOLDS, len(asked))):
-        examples = np.setdiff1d(believed, asked[fold::_FOLDS])
-        if len(examples) or tasks.fitted.method._traits.no_examples:
-            yield tasks.episode(examples, asked[fold::_FOLDS])
+def _folds(rows: TableRows, own: Indices, asked: Indices) -> Iterator[Question]:
+    """Of one task's rows. A row that alone shows its class cannot be judged."""
+    pipeline, label = rows.fitted.pipeline, None
+    if pipeline.problem.kind == "classification":
+        label = pd.factorize(rows.values[asked])[0]
+        is_judged = (np.bincount(label)[label] > 1) | bool(pipeline.classes)
+        asked, label = asked[is_judged], label[is_judged]
+    fold = assign_folds(np.arange(len(asked)), _FOLDS, label)
+    for number in np.unique(fold):
+        others = np.setdiff1d(own, asked[fold == number])
+        if rows.believed[others].any() or rows.fitted.method._traits.no_examples:
+            yield others, asked[fold == number]
 
 
 def _judged(
-    tasks: TableTasks, predicted: Distribution, places: Indices, classes: Classes, level: float | None
+    rows: TableRows, questions: list[Question], level: float | None, leave_out: bool = False
 ) -> pd.DataFrame:
-    real = places >= 0
-    values = tasks.values[np.where(real, places, places.max())]
-    if isinstance(predicted, NumericDistribution):
-        y, columns = torch.tensor(values.astype(float)), {"prediction": predicted.mean.numpy()}
-        sides = torch.from_numpy(tasks.sides[places])
-        # A limit is surprising only if the truth is unlikely to lie beyond it.
-        beyond = torch.where(sides > 0, 1 - predicted.prob_below(y), predicted.cdf(y)) if sides.any() else y
-        p_value = predicted.p_value(y).where(sides == 0, beyond)
-        if level is not None:
-            ends = predicted.quantile(y.new_tensor([1 - level, 1 + level]) / 2).numpy()
-            columns |= {"lower": ends[..., 0], "upper": ends[..., 1]}
-    else:
-        assert isinstance(predicted, Categoricals)
-        y = class_indices(values.ravel(), classes).view(places.shape)
-        p_value, columns = (
-            predicted.p_value(y),
-            {
-                "prediction": label_array(classes)[
-                    predicted.log_mean[..., : len(classes)].argmax(-1).numpy()
-                ],
-                "probability": predicted.log_prob(y).exp().numpy(),
-            },
+    tasks = {number: rows.coded(examples) for number, (examples, _) in enumerate(questions)}
+    asked = np.concatenate([each for _, each in questions])
+    task = np.repeat(list(tasks), [len(each) for _, each in questions])
+    prediction = predict(tasks, rows.inputs.rows(asked), task, asked, leave_out=leave_out)
+    sides, is_numeric = rows.sides[asked], rows.fitted.pipeline.problem.kind == "regression"
+
+    def measures(predicted: Any, y: Tensor) -> dict[str, Tensor]:
+        found = {} if is_numeric else {"probability": predicted.log_prob(y).exp()}
+        tails = {"above": 1 - predicted.prob_below(y), "below": predicted.cdf(y)} if sides.any() else {}
+        return found | tails | {"p_value": predicted.p_value(y), "surprise": predicted.nonconformity(y)}
+
+    found = prediction._against(rows.values[asked], measures)
+    if sides.any():  # a limit is surprising only if the truth is unlikely to lie beyond it
+        found["p_value"] = np.select(
+            [sides > 0, sides < 0], [found.pop("above"), found.pop("below")], found["p_value"]
         )
-    columns |= {"p_value": p_value.numpy(), "surprise": predicted.nonconformity(y).numpy()}
-    return pd.DataFrame({name: each[real] for name, each in columns.items()}, index=places[real])
+    columns = {"prediction": prediction.mean if is_numeric else prediction.label}
+    if is_numeric and level is not None:
+        columns["lower"], columns["upper"] = prediction.interval(level)
+    return pd.DataFrame(columns | found, index=asked)

@@ -7,23 +7,14 @@ import pandas as pd
 from torch import Tensor
 
 from fewbayes.data.labels import Classes
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 
 
 def coefficient_table(
-    mean: Tensor, covariance: Tensor, preprocessor: Preprocessor, classes: Classes, level: float
+    mean: Tensor, covariance: Tensor, pipeline: Pipeline, classes: Classes, level: float
 ) -> pd.DataFrame:
     """From the Gaussian over coded weights, `mean` (outputs, features + 1), whose intercept comes last."""
-    names, centres, scales = preprocessor.schema.coded_columns()
-    if preprocessor.features:
-        centres, scales = preprocessor.features.centre, preprocessor.features.scale
-    if preprocessor.effects:
-        more = preprocessor.effects.feature_names
-        names, centres, scales = (
-            names + more,
-            np.r_[centres, np.zeros(len(more))],
-            np.r_[scales, np.ones(len(more))],
-        )
+    names, centres, scales = pipeline.feature_units()
     uncode = np.diag(np.append(1 / np.asarray(scales), 1))
     uncode[-1, :-1] = -np.asarray(centres) / scales
     estimate = (mean.cpu().double().numpy() @ uncode.T).ravel()

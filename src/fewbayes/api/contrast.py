@@ -31,8 +31,7 @@ _MOST_ROWS = 500  # to average over, which is a budget of time
 
 def contrast(fitted: Fitted, table: Table, a: ColumnValues, b: ColumnValues) -> Prediction:
     check_has_shared_posterior(fitted, "give a contrast")
-    schema, labels = fitted.preprocessor.schema, outcome_labels(fitted)
-    assert isinstance(schema, TableSchema)
+    schema, labels = fitted.pipeline.table_schema, outcome_labels(fitted)
     if not len(table):
         raise InputError(f"{table.name} has no rows to average over. Pass the table that was fitted on.")
     settings = [_checked(schema, table, each) for each in (a, b)]
@@ -43,7 +42,7 @@ def contrast(fitted: Fitted, table: Table, a: ColumnValues, b: ColumnValues) -> 
     drawn = differences(_DRAWS, torch_generator(0, Stream.DRAWS), mirrored=True)
     distribution = Total.of(drawn, drawn.mean(0), torch.ones_like(drawn[0]), Support())
     part = TotalPart(distribution, np.arange(drawn.shape[1])[None], (), Support(), differences)
-    named = pd.DataFrame({"class": labels} if fitted.preprocessor.classes else None, range(len(labels)))
+    named = pd.DataFrame({"class": labels} if fitted.pipeline.classes else None, range(len(labels)))
     return Prediction([part], PredictedRows(Table(named, "the contrast")))
 
 

@@ -1,4 +1,4 @@
-"""What a prior and all of its posteriors have in common."""
+"""A fitted model, which a prior and all of its posteriors have in common: stages, and then a predictor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,14 +8,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fewbayes.api.forecasting import Outlook
+from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.precision import full_precision
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.data.columns.content_inference import with_classes
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.labels import Classes
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
+from fewbayes.data.training_data import stated_classes
 from fewbayes.inference.calibration import Calibration
 from fewbayes.methods.base import Method, Model
 from fewbayes.training.run import Run
@@ -25,41 +26,41 @@ from fewbayes.training.run import Run
 class Fitted:
     method: Method
     model: Model
-    preprocessor: Preprocessor
+    pipeline: Pipeline
     run: Run  # for adapting: the seed, the device and, from a stated prior, the steps
     calibration: Calibration = field(default_factory=Calibration.none)
     summary: tuple[str, ...] = ()
     history: dict[str, Tensor] = field(default_factory=dict)  # columns, with a row for each training step
-    outlook: Outlook | None = None  # where rows after a task's last label are forecast
+    router: ForecastRouter | None = None  # where rows after a task's last label are forecast
     seen_tasks: Tensor | None = None  # the hashes of those learnt from, where `Prior.update` needs them
 
     @classmethod
-    def untrained(cls, method: Method, preprocessor: Preprocessor, run: Run) -> "Fitted":
+    def untrained(cls, method: Method, pipeline: Pipeline, run: Run) -> "Fitted":
         """A fresh model: a stated prior, or one that has yet to learn."""
-        problem = preprocessor.problem
+        problem = pipeline.problem
         with seeded_globally(run.seed), full_precision():
-            return cls(method, method._build(problem).to(run.device, problem.dtype), preprocessor, run)
+            return cls(method, method._build(problem).to(run.device, problem.dtype), pipeline, run)
 
     def overview(self, **more: object) -> pd.DataFrame:
         """One row, for a notebook."""
-        schema = self.preprocessor.schema
+        schema = self.pipeline.schema
         target = {"target": schema.target} if isinstance(schema, TableSchema) else {}
         return pd.DataFrame(
-            [{"method": self.method.name, **target, "kind": self.preprocessor.target.kind, **more}]
+            [{"method": self.method.name, **target, "kind": self.pipeline.target.kind, **more}]
         )
 
-    def using(self, preprocessor: Preprocessor) -> "Fitted":
-        return self if preprocessor is self.preprocessor else replace(self, preprocessor=preprocessor)
+    def using(self, pipeline: Pipeline) -> "Fitted":
+        return self if pipeline is self.pipeline else replace(self, pipeline=pipeline)
 
     def stating(self, classes: Sequence[Any] | Mapping[Any, str] | None) -> "Fitted":
         """For a text task with these classes, if any are given."""
         if classes is None:
             return self
-        return self.using(replace(self.preprocessor, schema=with_classes(self.preprocessor.schema, classes)))
+        return self.using(replace(self.pipeline, schema=with_classes(self.pipeline.schema, classes)))
 
     def names_of(self, classes: Classes) -> Tensor | None:
         """Their embedded names, where those are words and the method takes them as evidence."""
-        schema = self.preprocessor.schema
+        schema = self.pipeline.schema
         if not (
             self.method._traits.class_names and isinstance(schema, TableSchema) and schema.content_column
         ):
@@ -69,8 +70,8 @@ class Fitted:
 
     def check_examples(self, count: int, classes: Classes, whose: str) -> None:
         """Refuse examples that the method cannot adapt to."""
-        problem, traits, name = self.preprocessor.problem, self.method._traits, self.method.name
-        if (stated := self.preprocessor.stated_classes) and not traits.class_names:
+        problem, traits, name = self.pipeline.problem, self.method._traits, self.method.name
+        if (stated := stated_classes(self.pipeline.schema)) and not traits.class_names:
             raise InputError(f"{name} does not read the names of classes. Leave out classes, or use 'auto'.")
         if not (count or stated) and (problem.new_classes or not traits.no_examples):
             need = "new classes need" if problem.new_classes else f"{name} needs"

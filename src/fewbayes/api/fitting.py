@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from fewbayes.api import preparation
 from fewbayes.api.auto import choice as auto
+from fewbayes.api.examples import Examples
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook, series_of
+from fewbayes.api.forecasting import ForecastRouter
+from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
-from fewbayes.api.prior_learning import learn_prior, learning, with_outlook
+from fewbayes.api.prior_learning import learn_prior, learning, training_history, with_router
 from fewbayes.api.storage import HeadName, load_model
 from fewbayes.api.summary import kind_lines
 from fewbayes.core.arguments import whole_number
@@ -29,9 +30,8 @@ from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
-from fewbayes.data.preprocessor import Examples, Inputs
-from fewbayes.data.task_sources import groups_of
-from fewbayes.data.training_data import TrainingData, read_training_data
+from fewbayes.data.stages.pipeline import Inputs
+from fewbayes.data.training_data import TrainingData, own_classes, read_training_data, roles_among
 from fewbayes.inference.calibration import Calibration
 from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.base import Method
@@ -118,8 +118,23 @@ def fit(
             taken, `held_out_loss`. Training stops if it returns True.
         start: A prior whose weights to go on from. The data is read and scaled as its data was, and
             the method is its method unless another is given.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> import fewbayes
+        >>> table = pd.DataFrame({"patient": np.repeat(list("abcdefgh"), 5), "dose": [0, 1, 2, 4, 8] * 8})
+        >>> table["pulse"] = 70 - 2 * table["dose"] + np.random.default_rng(0).normal(0, 0.2, 40)
+        >>> prior = fewbayes.fit(table, task="patient", target="pulse")
+        >>> prior.fill(pd.DataFrame({"patient": ["z"], "dose": [5], "pulse": [None]}))["prediction"].round()
+        0    60.0
+        Name: prediction, dtype: float64
     """
-    history, earlier = History(callback), None if start is None else _opened(start)
+    if not isinstance(start, Prior | None):
+        raise InputError(
+            f"start is a {type(start).__name__}; pass a Prior, from `fewbayes.fit` or `fewbayes.load`."
+        )
+    history, earlier = History(callback), start._fitted if start else None
     run = Run(
         seed=whole_number(seed, "seed", 0),
         steps=_optional(steps, "steps", 0),
@@ -134,29 +149,10 @@ def fit(
     chosen = _resolved(method) or (earlier.method if earlier else None)
     if chosen and chosen._likelihood is not None:
         kind = kind or "regression"  # whole numbers are then counts or the like, not classes
-    roles = Roles(
-        target=target,
-        task=task,
-        time=time,
-        holidays=holidays,
-        absent=absent,
-        repeats=repeats,
-        text=text,
-        image=image,
-        encoder=encoder,
-        prompt=prompt,
-        ignore=ignore,
-        categories=categories,
-        kind=kind,
-        bounds=bounds,
-        exposure=exposure,
-        trials=trials,
-        censored=censored,
-        device=run.device,
-    )
+    roles = roles_among(locals() | {"device": run.device})
     shrinks = chosen is None or chosen._network is None  # a user's own expects an input for each feature
     rows = read_training_data(
-        data, roles, run.seed, True, shrinks, earlier.preprocessor.schema if earlier else None
+        data, roles, run.seed, True, shrinks, earlier.pipeline.schema if earlier else None
     )
     run = run.restricted_to(rows.permissions & (earlier.run.permissions if earlier else UNRESTRICTED))
     # A checkpoint or a callback follows one training run, so `auto` then tries no second method.
@@ -164,17 +160,9 @@ def fit(
     chosen = chosen or auto.for_tasks(rows)
     fitted = learn_prior(rows, chosen, run, _optional(ways, "ways", 2), earlier, may_replace)
     if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, roles):
-        fitted = with_outlook(fitted, rows)
+        fitted = with_router(fitted, rows)
     inform("\n".join(fitted.summary))
     return Prior(fitted)
-
-
-def _opened(start: object) -> Fitted:
-    if not isinstance(start, Prior):
-        raise InputError(
-            f"start is a {type(start).__name__}; pass a Prior, from `fewbayes.fit` or `fewbayes.load`."
-        )
-    return start._fitted
 
 
 def adapt(
@@ -210,65 +198,46 @@ def adapt(
         classes: The classes of a text task: names, or a dict from each name to its description.
             A class may have no examples, and with these `examples` may be left out.
         head: This task's name, for continual methods that give each task its own head.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import fewbayes
+        >>> examples = pd.DataFrame({"grams": [7, 140, 9, 160, 8, 150], "fruit": ["cherry", "apple"] * 3})
+        >>> fewbayes.adapt(examples, target="fruit").predict(pd.DataFrame({"grams": [145]})).label.tolist()
+        ['apple']
     """
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))
     chosen = _resolved(method)
-    roles = Roles(
-        target=target,
-        classes=classes,
-        time=time,
-        holidays=holidays,
-        absent=absent,
-        repeats=repeats,
-        text=text,
-        image=image,
-        encoder=encoder,
-        prompt=prompt,
-        ignore=ignore,
-        categories=categories,
-        kind=kind,
-        bounds=bounds,
-        exposure=exposure,
-        trials=trials,
-        censored=censored,
-        device=run.device,
-    )
+    roles = roles_among(locals() | {"device": run.device})
     rows = read_training_data(examples, roles, run.seed, related=False, shrinks=chosen is None)
     inform("\n".join(rows.schema.describe()))
-    return learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, roles))
+    return _learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, roles))
 
 
-def learn_one_task(
-    data: TrainingData, method: Method | None, run: Run, head: HeadName = None, forecasts: bool = False
+def _learn_one_task(
+    given: TrainingData, method: Method | None, run: Run, head: HeadName, forecasts: bool
 ) -> Posterior:
     """From a stated prior. Without a method, `auto` picks one."""
-    if data.is_qualified and (method is None or method._traits.models_tables):
-        return _with_qualified_labels(data, method or auto.for_tasks(data), run, head)
-    given, (data, preprocessor) = data, preparation.for_one_task(data, method, run.seed)
-    for line in kind_lines(preprocessor.target, data):
+    # Only the method for grouped tables has a likelihood for exposures, trials and limits.
+    method = method or (auto.for_tasks(given) if given.is_qualified else None)
+    pipeline, data = screened_pipeline(given, method, run.seed, is_related=False)
+    for line in kind_lines(pipeline.target, data):
         inform(line)
-    inputs = Inputs(preprocessor.training_inputs(data))
-    calibration = Calibration.none()
+    x, calibration = pipeline.training_inputs(data), Calibration.none()
     if method is None:
-        classes = preprocessor.own_classes(data.y) if preprocessor.problem.classes else ()
-        y = preprocessor.y(data.y, classes, inputs.x)
-        method, calibration = auto.for_one_task(preprocessor, Rows.of_one_task(inputs.x, y), run)
-    auto.check_suits(method, preprocessor.problem, related=False)
-    outlook = Outlook() if forecasts else None
-    fitted = replace(Fitted.untrained(method, preprocessor, run), calibration=calibration, outlook=outlook)
-    series = series_of(given, preprocessor) if forecasts else None
-    return condition(fitted, None, Examples(inputs, data.y, data.table), head, series)
-
-
-def _with_qualified_labels(data: TrainingData, method: Method, run: Run, head: HeadName) -> Posterior:
-    """Only the method for grouped tables has a likelihood for exposures, trials and limits."""
-    data, preprocessor = preparation.for_one_task(data, method, run.seed)
-    for line in kind_lines(preprocessor.target, data):
-        inform(line)
-    fitted, x = Fitted.untrained(method, preprocessor, run), preprocessor.training_inputs(data)
-    with learning(fitted.model, run):
-        fitted.model.learn_scales(groups_of(data, preprocessor, x), run)
-    return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head)
+        y = pipeline.labels.encode(
+            data.y, own_classes(data.schema, data.y) if pipeline.problem.classes else (), x
+        )
+        method, calibration = auto.for_one_task(pipeline, Rows.of_one_task(x, y), run)
+    if not given.is_qualified:
+        auto.check_suits(method, pipeline.problem, related=False)
+    fitted = Fitted.untrained(method, pipeline, run)
+    fitted = replace(fitted, calibration=calibration, router=ForecastRouter() if forecasts else None)
+    if given.is_qualified:
+        with learning(fitted.model, run):
+            fitted.model.learn_scales(pipeline.training_groups(data), run)
+    history = training_history(fitted, given) if forecasts else None
+    return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head, history=history)
 
 
 def check_can_forecast(table: Table, roles: Roles, method: str, horizon: int | None) -> None:
@@ -306,6 +275,14 @@ def load(
     Args:
         network: For a model made with your own module: a module of the same shape. It is not changed.
         likelihood: For a model made with your own likelihood: that function.
+
+    Examples:
+        >>> import tempfile
+        >>> import fewbayes
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fewbayes.adapt(([1.0, 2.0, 3.0], [2.1, 3.9, 6.0])).save(f"{folder}/line.fewbayes")
+        ...     fewbayes.load(f"{folder}/line.fewbayes")
+        <Posterior: streaming-gp, from 3 examples>
     """
     fitted, belief = load_model(path, network, likelihood, choose_device(device))
     return Posterior(fitted, belief) if belief else Prior(fitted)

@@ -1,83 +1,58 @@
 """Which rows are forecasts, and the forecaster that answers for them in place of the method."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fewbayes.core.threads import one_thread_in_numpy_too
-from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Inputs, Preprocessor
-from fewbayes.data.training_data import TrainingData
+from fewbayes.data.stages.pipeline import Pipeline
+from fewbayes.data.stages.timing import Timing
 from fewbayes.methods.forecasting import Forecaster, Mixture, Panel, SeriesTraits
-from fewbayes.methods.forecasting.storage import packed, unpacked
 
-# Labels that make a task's own past a better guide than the other tasks; and any guide, off a calendar.
-_LONG, _SHORT = 12, 4
-_FEWEST_TIMES = 2
-
-
-def panel_of(inputs: Inputs, task: NDArray[np.int64], values: NDArray[Any] | None = None) -> Panel:
-    assert inputs.times is not None
-    assert inputs.covariates is not None
-    y = np.full(len(task), np.nan) if values is None else np.asarray(values, float)
-    return Panel(task, inputs.times, y, inputs.covariates)
-
-
-def timed(panel: Panel) -> Panel:
-    return panel.take(~np.isnan(panel.time))
-
-
-def series_of(data: TrainingData, preprocessor: Preprocessor) -> Panel:
-    """With the method's outliers, which may be a step or a holiday. The forecaster tells spikes itself."""
-    assert data.table is not None
-    inputs = preprocessor.read(data.table)
-    copies = preprocessor.copies(data.table, inputs.x, data.y)
-    return timed(panel_of(inputs, data.task_numbers, data.y).take(~copies))
+# With fewer labels than this, the other tasks' values on that date predict a task better than its own past.
+_FEWEST_TO_PREFER_OWN_PAST = 12
+_FEWEST_WITHOUT_CALENDAR = (
+    4  # where no other task's dates help, so many labels show a level, a slope and noise
+)
+_MOST_TIMES_OF_A_CALENDAR = (
+    1.5  # over the longest task's; tasks that were each seen at their own times have more
+)
 
 
 @one_thread_in_numpy_too()
-def fit_forecaster(labelled: Panel, preprocessor: Preprocessor, seed: int) -> Forecaster | None:
-    """None unless some task has been seen at several times."""
-    seen = np.unique(np.stack([labelled.task, labelled.time], 1), axis=0)[:, 0]
-    if not (seen[_FEWEST_TIMES - 1 :] == seen[: 1 - _FEWEST_TIMES]).any():
+def fit_forecaster(labels: Panel | None, pipeline: Pipeline, seed: int) -> Forecaster | None:
+    """None unless some task has been seen at two times."""
+    schema, timing = pipeline.table_schema, pipeline.stage(Timing)
+    if not (labels and schema.time and timing):
         return None
-    return Forecaster.fit(labelled, _setting(preprocessor), seed)
-
-
-def _setting(preprocessor: Preprocessor) -> SeriesTraits:
-    schema = preprocessor.schema
-    assert isinstance(schema, TableSchema)
-    assert schema.time is not None
+    seen = np.unique(np.stack([labels.task, labels.time], 1), axis=0)[:, 0]
+    if not (seen[1:] == seen[:-1]).any():
+        return None
+    covariates = timing.covariates(schema)
     runs = (
-        np.flatnonzero(np.isin(preprocessor.covariates, range(start, start + width)))
-        for start, width in preprocessor.problem.categories
+        np.flatnonzero(np.isin(covariates, range(at, at + width)))
+        for at, width in pipeline.problem.categories
     )
     categories = [(int(run[0]), len(run)) for run in runs if len(run)]
-    return SeriesTraits(schema.time.is_date, preprocessor.target.possible, categories, schema.time.holidays)
-
-
-def _is_dated(preprocessor: Preprocessor) -> bool:
-    schema = preprocessor.schema
-    return isinstance(schema, TableSchema) and schema.time is not None and schema.time.is_date
+    traits = SeriesTraits(schema.time.is_date, pipeline.target.possible, categories, schema.time.holidays)
+    return Forecaster.fit(labels, traits, seed)
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ForecastRouter:
     """A method learns to fill gaps, and knows nothing of times later than its training rows."""
 
     forecaster: Forecaster | Mixture | None = None  # None for one task, whose own history then makes one
     has_calendar: bool = True  # whether tasks are seen at the same times
 
     @classmethod
-    def learn(cls, labelled: Panel, preprocessor: Preprocessor, seed: int) -> "Outlook | None":
-        if (forecaster := fit_forecaster(labelled, preprocessor, seed)) is None:
+    def learn(cls, labels: Panel | None, pipeline: Pipeline, seed: int) -> "ForecastRouter | None":
+        time = pipeline.table_schema.time
+        if not (labels and time and (forecaster := fit_forecaster(labels, pipeline, seed))):
             return None
-        is_grid = len(np.unique(labelled.time)) <= 1.5 * np.bincount(labelled.task).max()
-        return cls(forecaster, bool(is_grid) or _is_dated(preprocessor))
+        is_grid = len(np.unique(labels.time)) <= _MOST_TIMES_OF_A_CALENDAR * np.bincount(labels.task).max()
+        return cls(forecaster, bool(is_grid) or time.is_date)
 
     def covers(self, history: Panel, rows: Panel) -> NDArray[np.bool_]:
         """Which rows are to be forecast."""
@@ -85,17 +60,5 @@ class Outlook:
         last, labels = np.full(tasks, -np.inf), np.bincount(history.task, minlength=tasks)[rows.task]
         np.fmax.at(last, history.task, history.time)
         is_new_time = rows.time > (self.forecaster.end if self.forecaster else -np.inf)
-        needed = (
-            np.where(is_new_time, 1, _LONG) if self.has_calendar else np.where(is_new_time, _SHORT, np.inf)
-        )
-        return (rows.time > last[rows.task]) & (labels >= needed)
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        tensors: dict[str, Tensor] = {}
-        header = packed(self.forecaster, "forecaster", tensors)
-        return {"forecaster": header, "has_calendar": self.has_calendar}, tensors
-
-    @classmethod
-    def restore(cls, saved: Mapping[str, Any], tensors: dict[str, Tensor]) -> "Outlook":
-        kind = Mixture if "members" in (saved["forecaster"] or ()) else Forecaster
-        return cls(unpacked(kind, saved["forecaster"], tensors), bool(saved["has_calendar"]))
+        needed = (1, _FEWEST_TO_PREFER_OWN_PAST) if self.has_calendar else (_FEWEST_WITHOUT_CALENDAR, np.inf)
+        return (rows.time > last[rows.task]) & (labels >= np.where(is_new_time, *needed))

@@ -21,15 +21,13 @@ ColumnValues = Mapping[str, Any]  # a value for each of some columns
 
 def outcome_labels(fitted: Fitted) -> tuple[object, ...]:
     """The classes to report on, or None for a number. Of two, the first only mirrors the second."""
-    classes = fitted.preprocessor.classes
+    classes = fitted.pipeline.classes
     return classes[len(classes) == 2 :] or (None,)
 
 
 def with_own_notes(fitted: Fitted) -> Fitted:
     """A copy for made-up rows, so that a note about them does not silence one about the user's rows."""
-    schema = fitted.preprocessor.schema
-    assert isinstance(schema, TableSchema)
-    return fitted.using(replace(fitted.preprocessor, schema=schema.with_own_notes()))
+    return fitted.using(fitted.pipeline.reading(TableSchema.with_own_notes))
 
 
 def _with_cells(rows: Table, settings: Sequence[ColumnValues]) -> Table:
@@ -53,12 +51,12 @@ def population_means(
     fitted: Fitted, rows: Table, settings: Sequence[ColumnValues], shared: SharedNormals
 ) -> Tensor:
     """(settings, draws, outcomes). A draw has the same trend under every setting."""
-    preprocessor = with_own_notes(fitted).preprocessor
+    pipeline = with_own_notes(fitted).pipeline
     with silenced():
-        x = preprocessor.inputs(_with_cells(rows, settings))
+        x = pipeline.apply(_with_cells(rows, settings)).x
 
     def decode(coded: Tensor, own: Tensor) -> Tensor:
-        return torch.from_numpy(preprocessor.decode_functions(coded, own)).to(coded)
+        return torch.from_numpy(pipeline.labels.decode_functions(coded, own)).to(coded)
 
     means = []
     for own in x.split(len(rows)):

@@ -1,6 +1,7 @@
 """What is believed about one task, after its examples."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,40 +13,50 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbayes.api.adapted import Adapted
-from fewbayes.api.asking import ask_before_forecasting
 from fewbayes.api.coefficients import coefficient_table
+from fewbayes.api.examples import Examples, TaskRows, adapt_to
+from fewbayes.api.filling import blank_rows
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import fit_forecaster, panel_of, timed
-from fewbayes.api.parts import ForecastPart, MethodPart, Part
-from fewbayes.api.predicted_rows import PredictedRows
+from fewbayes.api.one_task import check_one_task, placed_in, read_one_task
+from fewbayes.api.predicting import LabelHistory, predict
 from fewbayes.api.prediction import Prediction
-from fewbayes.api.slips import note_slips, slips_for
 from fewbayes.api.storage import Belief, HeadName, save_model
 from fewbayes.api.suggestion import Chooser
 from fewbayes.core.arguments import share, whole_number
-from fewbayes.core.batches import Problem, Rows
+from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.packing import concatenated
 from fewbayes.core.precision import full_precision
-from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays
-from fewbayes.data.labels import Classes, classes_in, label_array
-from fewbayes.data.preprocessor import Examples, Inputs
+from fewbayes.data.columns.horizon import with_horizon
+from fewbayes.data.columns.regular_table import regularised
+from fewbayes.data.labels import Classes, label_array
+from fewbayes.data.stages.pipeline import Inputs
+from fewbayes.data.stages.scaling import Scaling
+from fewbayes.data.stages.timing import Timing
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.methods.base import Method, Traits
-from fewbayes.methods.forecasting import Forecaster, Mixture, Panel
+from fewbayes.methods.forecasting import Panel
 
-_LONGEST_HISTORY = 4000
+_LONGEST_HISTORY = 4000  # labels, as a budget of size, so that the posterior of a stream stops growing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Posterior:
-    """Made by `Prior.adapt`, `fewbayes.adapt` or `update`. It never changes.
+    """What is believed about one task, from `Prior.adapt`, `fewbayes.adapt` or `update`. It never changes.
 
     Where a method has one head per task, `head` names the task. It may be left out while there is one.
+
+    Examples:
+        >>> import fewbayes
+        >>> posterior = fewbayes.adapt(([[1.0], [2.0], [8.0], [9.0]], ["low", "low", "high", "high"]))
+        >>> posterior.predict([[1.5], [8.5]]).label.tolist()
+        ['low', 'high']
+        >>> posterior.update(([[5.0]], ["low"]))
+        <Posterior: logistic, from 5 examples>
     """
 
     _fitted: Fitted
@@ -66,74 +77,52 @@ class Posterior:
     @property
     def kind(self) -> str:
         """Of the target, as `Prior.kind`."""
-        return self._fitted.preprocessor.target.kind
+        return self._fitted.pipeline.target.kind
 
     def predict(self, rows: Any, *, head: HeadName = None) -> Prediction:
         """Predict each row: a table (any target column is ignored), an array, or a list of texts."""
-        return self._predict(self._fitted.preprocessor.open(rows, labelled=False), head, asks=True)
+        return self._predict(self._fitted.pipeline.open(rows, labelled=False), head)
 
-    @torch.no_grad()
-    def _predict(
-        self, opened: Table | Arrays, head: HeadName, labelled: Table | None = None, asks: bool = False
-    ) -> Prediction:
-        """With `asks`, a forecast from ambiguous rows is refused."""
-        preprocessor, history = self._fitted.preprocessor, self._belief.history
-        inputs, parts = self._read(opened), list[Part]()
-        is_forecast = np.zeros(len(inputs.x), bool)
-        if history and self._fitted.outlook:
-            asked = panel_of(inputs, np.zeros(len(inputs.x), np.int64))
-            is_forecast = self._fitted.outlook.covers(history, asked)
-            if asks:
-                end = history.time.max(initial=preprocessor.last_time or -np.inf)
-                ask_before_forecasting(preprocessor, asked.time, is_forecast, end)
-            if is_forecast.any() and self._forecaster:
-                later = np.flatnonzero(is_forecast)
-                parts.append(
-                    ForecastPart.of(self._fitted, self._forecaster, history, asked.take(later), later)
-                )
-        if not (parts and is_forecast.all()):
-            places = np.flatnonzero(~is_forecast) if parts else np.arange(len(inputs.x))
-            parts.append(MethodPart.of(self._adapted(head), inputs, places[None], self._classes(head)))
-        given = opened if isinstance(opened, Table) else opened.x
-        return Prediction(parts, PredictedRows(given, preprocessor, labelled or history))
+    def _predict(self, rows: Table | Arrays, head: HeadName) -> Prediction:
+        given, task = rows if isinstance(rows, Table) else rows.x, np.zeros(len(rows), np.int64)
+        prediction = predict({0: self._adapted(head)}, self._read(rows), task, given, self._history)
+        return prediction._beside(self._belief.history)
+
+    def _predict_blanks(self, table: Table, horizon: int | None = None, head: HeadName = None) -> Prediction:
+        """The table's labelled rows are not learnt from, and serve only for the picture."""
+        schema = self._fitted.pipeline.table_schema
+        table = table if horizon is None else with_horizon(schema, table, horizon)
+        blanks = table.take(blank_rows(schema.targets(table), table))
+        check_one_task(schema, blanks)
+        shown = regularised(schema, table).believed
+        return self._predict(blanks, head)._beside(
+            shown.take(schema.targets(shown).labelled) or self._belief.history
+        )
 
     @cached_property
-    def _forecaster(self) -> Forecaster | Mixture | None:
-        """The prior's; or, for a task that stands alone, one fitted when it is first needed."""
-        outlook, history = self._fitted.outlook, self._belief.history
-        assert outlook is not None
-        assert history is not None
-        return outlook.forecaster or fit_forecaster(history, self._fitted.preprocessor, self._fitted.run.seed)
+    def _history(self) -> LabelHistory:
+        labels, timing = self._belief.history, self._fitted.pipeline.stage(Timing)
+        end = labels.time.max(initial=timing.last_time or -np.inf) if labels and timing else None
+        return LabelHistory(self._fitted, labels, end)
 
     def _read(self, rows: Table | Arrays) -> Inputs:
-        preprocessor = self._fitted.preprocessor
-        if not isinstance(rows, Table):
-            return preprocessor.read(rows)
-        self._note_other_tasks(rows)
-        return preprocessor.read(preprocessor.placed_in(self._belief.task, rows))
-
-    def _note_other_tasks(self, rows: Table) -> None:
-        for column, own in self._belief.task.items():
-            names = rows.words(column).distinct if rows.has(column) else []
-            if others := [name for name in names if name and folded(name) != folded(own)]:
-                self._fitted.preprocessor.note(
-                    f"This posterior is about the {column} {own!r}, and {rows.name} has rows of another task "
-                    f"({listing(others, 3)}). They are taken as rows of {own!r}. For several tasks, give the "
-                    "whole table to the prior."
-                )
+        pipeline = self._fitted.pipeline
+        return pipeline.apply(
+            placed_in(self._belief.task, rows, pipeline) if isinstance(rows, Table) else rows
+        )
 
     def update(self, examples: Any, *, head: HeadName = None) -> "Posterior":
         """A new posterior, from these examples too. A new `head` starts a new task."""
         if head is None:
             head = self._head(None)
         _check_head(self.method, head)
-        history = self._belief.history
-        new = self._fitted.preprocessor.knowing(self._belief.heads.get(head, ())).examples(
-            examples, self._belief.task, history.time if history else None
-        )
-        if new.table:
-            self._note_other_tasks(new.table)
-        return condition(self._fitted, self._belief, new, head) if len(new.values) else self
+        belief, pipeline = self._belief, self._fitted.pipeline
+        if (classes := belief.heads.get(head)) and not pipeline.classes:  # their spelling and type prevail
+            pipeline = pipeline.reading(lambda schema: schema.knowing(classes))
+        new = read_one_task(pipeline, examples, belief.task, belief.history.time if belief.history else None)
+        if not len(new.examples.values):
+            return self
+        return condition(new.remembered_by(self._fitted), belief, new.examples, head, new.names)
 
     @torch.no_grad()
     def draw(self, rows: Any, n: int, seed: int = 0, *, head: HeadName = None) -> NDArray[np.float64]:
@@ -141,10 +130,9 @@ class Posterior:
 
         The same seed gives the same functions, at whatever rows they are asked for.
         """
-        preprocessor = self._fitted.preprocessor
-        x = self._read(preprocessor.open(rows, labelled=False)).x
+        x = self._read(self._fitted.pipeline.open(rows, labelled=False)).x
         drawn = self._adapted(head).functions(x, whole_number(n, "n"), whole_number(seed, "seed", 0))
-        return preprocessor.decode_functions(drawn, x)
+        return self._fitted.pipeline.labels.decode_functions(drawn, x)
 
     @torch.no_grad()
     def suggest(
@@ -156,7 +144,7 @@ class Posterior:
             strategy: "variance" (expected reduction of variance over the pool), "entropy", "bald",
                 "random", or "thompson" (the row likely to have the highest target).
         """
-        opened = self._fitted.preprocessor.open(pool, labelled=False)
+        opened = self._fitted.pipeline.open(pool, labelled=False)
         x = self._read(opened).x
         chooser = self._chooser(whole_number(seed, "seed", 0), head)
         positions, scores = chooser.choose(x, whole_number(n, "n"), strategy)
@@ -182,7 +170,7 @@ class Posterior:
         if found is None:
             raise InputError(f"{self.method.name} has no coefficients; method='logistic' has.")
         return coefficient_table(
-            *found, self._fitted.preprocessor, self._classes(None), share(level, "The level")
+            *found, self._fitted.pipeline, self._classes(None), share(level, "The level")
         )
 
     def weights(self, *, head: HeadName = None) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
@@ -231,15 +219,13 @@ class Posterior:
         return self._belief.heads[self._head(head)]
 
     def _adapted(self, head: HeadName = None) -> Adapted:
-        state = self._fitted.model.at_head(
-            self._belief.state, list(self._belief.heads).index(self._head(head))
-        )
-        belief = self._belief
+        belief, head = self._belief, self._head(head)
+        state = self._fitted.model.at_head(belief.state, list(belief.heads).index(head))
         examples = belief.examples and Rows.of_one_task(*belief.examples)
         if examples:
-            examples.mask[0, list(belief.slips)] = False
-        count = torch.tensor([belief.count - len(belief.slips)])
-        return Adapted(self._fitted, state, count, len(self._classes(head)), examples)
+            examples.mask[0, list(belief.outliers)] = False
+        count = torch.tensor([belief.count - len(belief.outliers)])
+        return Adapted(self._fitted, state, count, belief.heads[head], examples)
 
     def _chooser(self, seed: int, head: HeadName = None) -> Chooser:
         examples = self._belief.examples
@@ -247,10 +233,9 @@ class Posterior:
 
     def _predict_tensor(self, x: Tensor, head: HeadName = None) -> Predictive:
         """Calibrated and coded, for rows in an array's own units, and differentiable by them."""
-        features = self._fitted.preprocessor.features
-        if features:
-            x = (x - x.new_tensor(features.centre)) / x.new_tensor(features.scale)
-        return self._adapted(head).coded(x.to(self._fitted.preprocessor.problem.dtype)[None])
+        if scaling := self._fitted.pipeline.stage(Scaling):
+            x = (x - x.new_tensor(scaling.centre)) / x.new_tensor(scaling.scale)
+        return self._adapted(head).coded(x.to(self._fitted.pipeline.problem.dtype)[None])
 
 
 def _check_head(method: Method, head: HeadName) -> None:
@@ -262,78 +247,48 @@ def _check_head(method: Method, head: HeadName) -> None:
 
 @torch.no_grad()
 def condition(
-    fitted: Fitted, before: Belief | None, new: Examples, head: HeadName, series: Panel | None = None
+    fitted: Fitted,
+    before: Belief | None,
+    new: Examples,
+    head: HeadName = None,
+    task_names: Mapping[str, str] | None = None,
+    history: Panel | None = None,
 ) -> Posterior:
-    """The posterior after these examples too. `series` is the same by time, if outliers have left `new`."""
+    """The posterior after these examples too. A given `history` takes the place of theirs."""
     _check_head(fitted.method, head)
-    history = _joined(before.history if before else None, series or _series(new, fitted.preprocessor.problem))
-    if new.table:
-        task = np.zeros(len(new.values), np.int64)
-        new = new.rows(
-            ~slips_for(fitted.method, fitted.preprocessor, new.inputs.x, new.values, task, new.where)
-        )
-    x, values, sequential = new.inputs.x, new.values, fitted.method._traits.sequential
-    preprocessor = fitted.preprocessor.for_labels(values, x, new.where).remembering(new.ambiguities)
-    fitted = fitted.using(preprocessor)
     if new.table is not None:
         fitted = replace(fitted, run=fitted.run.restricted_to(new.table.permissions))
-    heads = dict(before.heads) if before else {}
-    earlier = classes = heads.get(head, preprocessor.classes)
-    if preprocessor.problem.kind == "classification" and not preprocessor.classes:
-        classes = (*earlier, *(label for label in preprocessor.own_classes(values) if label not in earlier))
-        # A refit must equal one `adapt` on all the rows, which sorts; a sequential state keeps its order.
-        classes = classes if sequential or not classes else classes_in(label_array(classes))
-    heads[head] = classes
-    count = len(x) + (before.count if before else 0)
-    fitted.check_examples(count, classes, "the examples")
-    if before and before.count:
-        fitted = replace(fitted, calibration=fitted.calibration.outgrown(before.count, count))
-    y = preprocessor.y(values, classes, x)
-    if before and before.examples:
-        old_x, old_y = before.examples
-        if classes != earlier:
-            moved = class_indices(label_array(earlier), classes)
-            old_y = torch.where(old_y < 0, old_y, moved[old_y])
-        x = torch.from_numpy(concatenated([old_x.numpy(), x.numpy()], preprocessor.problem.fields))
-        y = torch.cat([old_y, y])
-    rows, place = Rows.of_one_task(x, y), list(heads).index(head)
-    if sequential:
-        adapted, slips = (
-            Adapted.to(
-                fitted, rows, len(classes), place, before.state if before else None, fitted.names_of(classes)
-            ),
-            np.zeros(0, int),
-        )
-    else:
-        adapted = Adapted.without_slips(fitted, rows, classes, place)
-        slips = adapted.slips(rows)[0].nonzero()[0]
-    own_slips = slips[slips >= len(x) - len(values)] - (len(x) - len(values))
-    note_slips(preprocessor, own_slips, values, new.where)
-    is_value = preprocessor.problem.size_and_side(new.inputs.x)[1].numpy() == 0
-    believed = np.setdiff1d(np.flatnonzero(is_value), own_slips)
-    belief = Belief(
+    belief, rows = before or Belief({}, {}, 0, None), TaskRows(fitted, new)
+    known = belief.heads.get(head, fitted.pipeline.classes)
+    task = rows.coded(np.arange(len(new.values)), known, belief.count)
+    fitted, count, heads = task.fitted, belief.count + len(task.x), belief.heads | {head: task.classes}
+    if belief.count:
+        fitted = replace(fitted, calibration=fitted.calibration.outgrown(belief.count, count))
+    if belief.examples:
+        old_x, old_y = belief.examples
+        if task.classes != known:
+            old_y = torch.where(old_y < 0, old_y, class_indices(label_array(known), task.classes)[old_y])
+        x = torch.from_numpy(concatenated([old_x.numpy(), task.x.numpy()], fitted.pipeline.problem.fields))
+        positions = np.r_[np.full(len(old_x), -1), task.positions]
+        task = replace(task, x=x, y=torch.cat([old_y, task.y]), positions=positions)
+    is_sequential = fitted.method._traits.sequential
+    adapted = adapt_to([task], list(heads).index(head), before.state if before and is_sequential else None)
+    after = Belief(
         adapted.state,
         heads,
         count,
-        None if sequential else (x, y),
-        preprocessor.target.log_jacobian(values[believed]) + (before.log_jacobian if before else 0),
-        tuple(slips.tolist()),
-        {**new.task, **(before.task if before else {})},
-        history,
+        None if is_sequential else (task.x, task.y),
+        belief.log_jacobian
+        + fitted.pipeline.target.log_jacobian(new.values[rows.believed & (rows.sides == 0)]),
+        tuple(np.flatnonzero(~adapted.examples.mask[0].numpy()).tolist()) if adapted.examples else (),
+        {**(task_names or {}), **belief.task},
+        _joined(belief.history, history or rows.history),
     )
-    return Posterior(fitted, belief)
-
-
-def _series(examples: Examples, problem: Problem) -> Panel | None:
-    if examples.inputs.times is None or problem.kind != "regression":
-        return None
-    is_value = problem.size_and_side(examples.inputs.x)[1].numpy() == 0
-    task = np.zeros(len(examples.values), np.int64)
-    return timed(panel_of(examples.inputs, task, examples.values).take(is_value))
+    return Posterior(fitted, after)
 
 
 def _joined(earlier: Panel | None, later: Panel | None) -> Panel | None:
-    """The latest labels in order of time, so that a stream's posterior does not grow without end."""
+    """The latest labels, in order of time."""
     if later is None:
         return earlier
     panel = Panel._make(map(np.concatenate, zip(earlier, later, strict=True))) if earlier else later

@@ -15,7 +15,8 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
+from fewbayes.data.stages.shared_effects import SharedEffects
 from fewbayes.methods.forecasting import Panel
 
 GroupBy = str | Sequence[str] | ArrayLike | None
@@ -24,7 +25,7 @@ GroupBy = str | Sequence[str] | ArrayLike | None
 @dataclass(frozen=True)
 class PredictedRows:
     given: Table | NDArray[Any]
-    preprocessor: Preprocessor | None = None  # None for totals
+    pipeline: Pipeline | None = None  # None for totals
     labelled: Table | Panel | None = None  # of the same tasks, for pictures
     summed: "PredictedRows | None" = None  # the rows that these are totals of
 
@@ -33,7 +34,7 @@ class PredictedRows:
 
     @property
     def schema(self) -> TableSchema | None:
-        schema = self.preprocessor and self.preprocessor.schema
+        schema = self.pipeline and self.pipeline.schema
         return schema if isinstance(schema, TableSchema) else None
 
     @property
@@ -47,7 +48,7 @@ class PredictedRows:
         return pd.DataFrame(self.given if self.given.ndim == 2 else None, index=pd.RangeIndex(len(self)))
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-        """Standard normals (count, rows, ...). Rows of one date or item share the doubt of its effect."""
+        """Standard normals (count, rows, ...). Rows of one date or item share the error of its effect."""
         own, left = torch.randn(shape, generator=generator, dtype=torch.float64), np.ones(len(self))
         if not self._shares:
             return own
@@ -59,13 +60,10 @@ class PredictedRows:
 
     @cached_property
     def _shares(self) -> list[tuple[Indices, NDArray[Any]]]:
-        if not (
-            self.preprocessor and self.preprocessor.effects and isinstance(self.given, Table) and len(self)
-        ):
+        if not (self.pipeline and isinstance(self.given, Table) and len(self)):
             return []
-        levels, folds = self.preprocessor.levels(self.given)
-        shares = self.preprocessor.effects.noise_shares(levels, folds)
-        return [(pd.factorize(levels[name])[0], share) for name, share in shares.items()]
+        effects = self.pipeline.stage(SharedEffects)
+        return effects.noise_shares(self.pipeline.table_schema, self.given) if effects else []
 
     def groups(self, by: GroupBy) -> tuple[Indices, Table]:
         """Each row's group, numbered in sorted order, and a row that names each group."""
@@ -73,11 +71,11 @@ class PredictedRows:
             return np.zeros(len(self), np.int64), Table(pd.DataFrame(index=pd.RangeIndex(1)), "the total")
         names = [by] if isinstance(by, str) else list(np.ravel(by))
         table = self.given if isinstance(self.given, Table) else None
-        is_named = isinstance(by, str) or (len(names) != len(self) and all(isinstance(e, str) for e in names))
+        are_words = bool(names) and all(isinstance(each, str) for each in names)
         if (
             table is not None
-            and names
-            and (is_named or all(isinstance(e, str) and table.has(e) for e in names))
+            and are_words
+            and (isinstance(by, str) or len(names) != len(self) or all(map(table.has, names)))
         ):
             shown = pd.DataFrame({table.header(name): table.series(name).array for name in names})
             keys = [self._sortable(table, str(name)) for name in shown]

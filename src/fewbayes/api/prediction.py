@@ -1,6 +1,7 @@
 """A predicted distribution for each row, as NumPy arrays in the user's own units and labels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,27 +19,44 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
+from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import as_array
 from fewbayes.data.labels import label_array
-from fewbayes.likelihoods.base import NumericDistribution, mixed
+from fewbayes.likelihoods.base import Distribution, NumericDistribution, mixed
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
 from fewbayes.likelihoods.counted import WHOLE
 from fewbayes.likelihoods.support import Support
 from fewbayes.likelihoods.total import Total
+from fewbayes.methods.forecasting import Panel
+from fewbayes.metrics import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Floats = NDArray[np.float64]
 NONE_OF_THESE = "none of these"
-_VALUES_AT_ONCE, _VALUES_FOR_A_TOTAL = 4_000_000, 40_000_000
+_VALUES_AT_ONCE, _VALUES_FOR_A_TOTAL = 4_000_000, 40_000_000  # drawn; budgets of memory and of time
+# These many draws place the ends of a total's 90% interval to within 0.09 and 0.03 standard deviations.
+_FEWEST_DRAWS, _MOST_DRAWS = 500, 4000
 
 
 class Prediction:
-    """Made by `Posterior.predict` or `Prior.predict`. For a pixel map, read `rows` as (rows, *target shape).
+    """A distribution for each row, from `Posterior.predict` or `Prior.predict`.
 
+    For a pixel map, read `rows` as (rows, *target shape).
     Numbers have `mean`, `std`, `quantile`, `interval`, `cdf`, and `prob_above`. Classes have
     `classes`, `probs`, `label`, `entropy`, `label_set`, `novelty` and `none_of_these`. Both have the rest.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fewbayes
+        >>> x = np.linspace(0, 10, 20)
+        >>> y = 2 * x + np.random.default_rng(0).normal(size=20)
+        >>> prediction = fewbayes.adapt((x, y)).predict([5.0])
+        >>> lower, upper = prediction.interval(0.9)
+        >>> bool(lower[0] < 10 < upper[0])
+        True
+        >>> list(prediction.to_frame())
+        ['prediction', 'std', 'lower', 'upper']
     """
 
     def __init__(self, parts: Sequence[Part], rows: PredictedRows) -> None:
@@ -132,9 +150,8 @@ class Prediction:
                 "A total needs rows that are each predicted as one number, or as one of two classes."
             )
         group, names = self._rows.groups(by)
-
         draw_sums = partial(self._drawn_sums, group)
-        count = int(np.clip(_VALUES_FOR_A_TOTAL // len(self), 500, 4000))
+        count = int(np.clip(_VALUES_FOR_A_TOTAL // len(self), _FEWEST_DRAWS, _MOST_DRAWS))
         drawn = draw_sums(count, torch_generator(0, Stream.DRAWS))
         mean, noise = (_summed(torch.from_numpy(each), group) for each in self._means_and_noise())
         supports = {WHOLE if self._classes else part.support.of_sums() for part in self._parts}
@@ -258,16 +275,26 @@ class Prediction:
 
         return self._by_row(of_part)
 
-    def _scores(self, y: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
-        """See `Distribution.scores`. Every task must have all the classes in `y`."""
+    def _against(
+        self, y: NDArray[Any], measure: Callable[[Distribution, Tensor], dict[str, Tensor]]
+    ) -> dict[str, NDArray[Any]]:
+        """Measures of each row's distribution at its true target, which must be among its task's classes."""
         found = []
         for part in self._parts:
-            truth = class_indices(y, part.classes) if part.classes else torch.tensor(y)
-            found.append((part, part.distribution.scores(truth[part.places], level)))
-        return {
-            name: np.concatenate([part.real(scores[name]) for part, scores in found])[self._order]
-            for name in found[0][1]
-        }
+            own = y[np.where(part.places >= 0, part.places, part.places.max())]
+            truth = (
+                class_indices(own.ravel(), part.classes) if part.classes else torch.tensor(own.astype(float))
+            )
+            measures = measure(part.distribution, truth.view(own.shape))
+            found.append({name: part.real(values) for name, values in measures.items()})
+        return {name: np.concatenate([each[name] for each in found])[self._order] for name in found[0]}
+
+    def _scores(self, y: NDArray[Any], level: float) -> dict[str, NDArray[Any]]:
+        return self._against(y, lambda distribution, truth: distribution.scores(truth, level))
+
+    def _beside(self, labelled: Table | Panel | None) -> "Prediction":
+        """With labelled rows of the same tasks, for its picture."""
+        return Prediction(self._parts, replace(self._rows, labelled=labelled))
 
     def sample(self, n: int, seed: int = 0) -> NDArray[Any]:
         """(n, rows) observations, noise included. Rows of one task, or of one date, move together.

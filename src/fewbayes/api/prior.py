@@ -9,20 +9,20 @@ import pandas as pd
 
 from fewbayes.api.checking import checked_rows, note_suspects
 from fewbayes.api.contrast import contrast
-from fewbayes.api.filling import beside, extended, predict_tasks
+from fewbayes.api.filling import TableRows, beside
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.one_task import read_one_task
 from fewbayes.api.parts import ForecastPart
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.storage import save_model
-from fewbayes.api.table_tasks import TableTasks
 from fewbayes.api.updating import updated
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.terminal import escaped
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import regularised
-from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.methods.base import Method
 from fewbayes.training.history import COLUMNS, History
 
@@ -32,7 +32,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Prior:
-    """Made by `fewbayes.fit`. It never changes."""
+    """What related tasks have in common, from `fewbayes.fit`. It never changes.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fewbayes
+        >>> rng, x = np.random.default_rng(0), np.arange(6.0)
+        >>> prior = fewbayes.fit([(x, level + x + rng.normal(0, 0.1, 6)) for level in range(10)])
+        >>> posterior = prior.adapt(([0.0], [4.0]))  # one label of a new task
+        >>> posterior.predict([5.0]).mean.round()
+        array([9.])
+    """
 
     _fitted: Fitted
 
@@ -45,7 +55,7 @@ class Prior:
     @property
     def kind(self) -> str:
         """Of the target: "regression", "amount", "count", "bounded", "rating" or "classification"."""
-        return self._fitted.preprocessor.target.kind
+        return self._fitted.pipeline.target.kind
 
     @property
     def method(self) -> Method:
@@ -75,7 +85,8 @@ class Prior:
                 A class may have no examples.
         """
         fitted = self._fitted.stating(classes)
-        return condition(fitted, None, fitted.preprocessor.examples(examples), None)
+        new = read_one_task(fitted.pipeline, examples, {})
+        return condition(new.remembered_by(fitted), None, new.examples, None, new.names)
 
     def predict(self, table: Any, *, horizon: int | None = None) -> Prediction:
         """Predict the rows whose target is empty, each from the labelled rows of its own task.
@@ -83,12 +94,17 @@ class Prior:
         Args:
             horizon: Also predict this many steps after the table's last time, for every task.
         """
-        tasks = TableTasks.of_given(self._fitted, extended(self._fitted, self._table(table), horizon))
-        prediction = predict_tasks(tasks)
+        table, schema = self._table(table), self._fitted.pipeline.table_schema
+        rows = TableRows(
+            self._fitted, table if horizon is None else with_horizon(schema, table, horizon), as_given=True
+        )
+        prediction = rows.predict_blanks()
         # The method's view of a label says little about a forecast, which weighs the labels itself.
-        if not all(isinstance(part, ForecastPart) for part in prediction._parts):
-            note_suspects(tasks)
-        return prediction
+        are_forecasts = [isinstance(part, ForecastPart) for part in prediction._parts]
+        shown = rows.table.take(rows.counted if any(are_forecasts) else rows.believed)
+        if not all(are_forecasts):
+            note_suspects(rows)
+        return prediction._beside(shown)
 
     def fill(
         self,
@@ -133,12 +149,11 @@ class Prior:
         return explain(self._fitted, self._regular(table))
 
     def _regular(self, data: Any) -> Table:
-        table, schema = self._table(data), self._fitted.preprocessor.schema
-        assert isinstance(schema, TableSchema)
-        return regularised(schema, table).believed
+        table = self._table(data)
+        return regularised(self._fitted.pipeline.table_schema, table).believed
 
     def _table(self, data: Any) -> Table:
-        opened = self._fitted.preprocessor.open(data, labelled=True)
+        opened = self._fitted.pipeline.open(data, labelled=True)
         if not isinstance(opened, Table):
             raise InputError("This is for tables; with arrays, call `adapt` and `predict` for each task.")
         return opened

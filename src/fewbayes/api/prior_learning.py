@@ -8,34 +8,40 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from fewbayes.api import preparation, warm_start
+from fewbayes.api import warm_start
 from fewbayes.api.auto import choice as auto
 from fewbayes.api.auto.challenge import challenger
+from fewbayes.api.examples import Examples, TaskRows
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook, series_of
-from fewbayes.api.slips import note_slips
+from fewbayes.api.forecasting import ForecastRouter
+from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.storage import plain_settings, tensors_of
 from fewbayes.api.summary import held_out_lines, kind_lines
 from fewbayes.core.episodes import Tasks
+from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
 from fewbayes.core.tensor_file import digest
 from fewbayes.core.threads import one_thread_in_numpy_too
-from fewbayes.core.wording import counted
 from fewbayes.data.labels import classes_in
+from fewbayes.data.stages.screening import note_outliers
+from fewbayes.data.stages.target_coding import TargetCoding
 from fewbayes.data.task_sources import task_source
 from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration, Trial
 from fewbayes.methods.base import Method, Model
 from fewbayes.methods.episodic import TASKS_PER_STEP
-from fewbayes.methods.forecasting import Forecaster
+from fewbayes.methods.forecasting import Forecaster, Panel
 from fewbayes.training.history import History
 from fewbayes.training.interruption import make_interruptible
 from fewbayes.training.processes import join_team
 from fewbayes.training.run import Run
 
 _USUAL_ROWS = 10  # the most examples of an episode, and its queries, as most methods have them by default
-_SPREAD_LEFT = 0.9  # with less of the labels' spread left, slips have had a say in the kind and the scale
+# Where removing the outliers leaves less than this share of the labels' spread, they have swayed the choice
+# of kind and scale, and those are chosen again. A higher share would more often cost a second fit.
+_SPREAD_LEFT = 0.9
 
 
 class Trained(NamedTuple):
@@ -49,8 +55,14 @@ def learn_prior(
     data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None, may_replace: bool
 ) -> Fitted:
     """With `may_replace`, another method may prove better."""
+    if data.schema.kind == "regression" and data.task is None:
+        raise InputError(
+            "A numeric target needs related tasks: name the task column, or pass a list of (x, y) tasks. "
+            "For one task, use `adapt`."
+        )
     trained = _trained(data, method, run, ways, start)
-    if not start and slips_mattered(data, trained.data):
+    has_outliers = data.schema.kind == "regression" and len(trained.data.y) < len(data.y)
+    if not start and has_outliers and trained.data.y.std() < _SPREAD_LEFT * data.y.std():
         trained = _trained(trained.data, method, _afresh(run), ways, None)
     if may_replace and not data.is_qualified:
         with learning(trained.fitted.model, run):
@@ -68,14 +80,12 @@ def _afresh(run: Run) -> Run:
 
 
 def _trained(data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None) -> Trained:
-    data, preprocessor = preparation.for_related_tasks(data, method, ways, run.seed)
+    pipeline, data = screened_pipeline(data, method, run.seed, is_related=True, ways=ways)
     if start:
-        preprocessor = warm_start.preprocessor_of(start, method, preprocessor)
-    auto.check_suits(method, preprocessor.problem, related=True)
-    tasks = task_source(data, preprocessor, run.shots)
-    fitted = Fitted.untrained(
-        method, preprocessor, Run(run.seed, device=run.device, permissions=run.permissions)
-    )
+        pipeline = warm_start.pipeline_of(start, method, pipeline)
+    auto.check_suits(method, pipeline.problem, related=True)
+    tasks = task_source(data, pipeline, run.shots)
+    fitted = Fitted.untrained(method, pipeline, Run(run.seed, device=run.device, permissions=run.permissions))
     if start:
         fitted.model.start_from(start.model)
     make_interruptible(fitted.model)
@@ -84,22 +94,16 @@ def _trained(data: TrainingData, method: Method, run: Run, ways: int | None, sta
     with learning(fitted.model, run):
         trials = fitted.model.learn(tasks, run)
     fitted = replace(fitted, history=run.history.columns() if run.history else {})
-    return Trained(fitted, believed_rows(fitted, data), tasks, trials)
+    return Trained(fitted, data.rows(~noted_outliers(fitted, data)), tasks, trials)
 
 
-def believed_rows(fitted: Fitted, data: TrainingData) -> TrainingData:
-    """Without those that the model has just taken for slips, which are named."""
+def noted_outliers(fitted: Fitted, data: TrainingData) -> NDArray[np.bool_]:
+    """The rows that the model has just taken for outliers, each of which is named in a note."""
     if fitted.model.outlying_rows is None or data.family:
-        return data
-    wild = fitted.model.outlying_rows.numpy()
-    note_slips(fitted.preprocessor, np.flatnonzero(wild), data.y, data.where)
-    return data.rows(~wild)
-
-
-def slips_mattered(given: TrainingData, believed: TrainingData) -> bool:
-    """To how labels are coded, which was settled before the model could tell them."""
-    is_numeric = given.schema.kind == "regression"
-    return is_numeric and len(believed.y) < len(given.y) and believed.y.std() < _SPREAD_LEFT * given.y.std()
+        return np.zeros(len(data.y), bool)
+    is_outlier = fitted.model.outlying_rows.numpy()
+    note_outliers(data.schema, np.flatnonzero(is_outlier), data.y, data.where)
+    return is_outlier
 
 
 @contextmanager
@@ -119,44 +123,46 @@ def learning(model: Model, run: Run) -> Iterator[None]:
 def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Trial]) -> Fitted:
     calibration = Calibration.learn(trials, widen=not fitted.method._traits.self_calibrating)
     held_out = ((calibration.apply(each.predictive, each.shots), each.y, each.mask) for each in trials)
-    target = fitted.preprocessor.target
+    target = fitted.pipeline.target
     if not data.is_limit.any():  # which would hide how often a value occurs
         target = target.matching_frequencies(data.rates, int(data.task_numbers.max()) + 1, held_out)
-    unit = "a class" if fitted.preprocessor.problem.new_classes else "a task"
+    unit = "a class" if fitted.pipeline.problem.new_classes else "a task"
     summary = (
         *data.schema.describe(),
         *kind_lines(target, data),
-        f"Fitted {fitted.method.name} on {extent(data)}.",
+        f"Fitted {fitted.method.name} on {data.extent}.",
         *held_out_lines(trials, calibration, target, unit),
     )
-    preprocessor = replace(fitted.preprocessor, target=target)
-    return replace(fitted, preprocessor=preprocessor, calibration=calibration, summary=summary)
+    pipeline = fitted.pipeline.using(TargetCoding(target))
+    return replace(fitted, pipeline=pipeline, calibration=calibration, summary=summary)
 
 
-def with_outlook(fitted: Fitted, data: TrainingData) -> Fitted:
-    outlook = Outlook.learn(series_of(data, fitted.preprocessor), fitted.preprocessor, fitted.run.seed)
-    lines = outlook.forecaster.summary() if outlook and isinstance(outlook.forecaster, Forecaster) else ()
-    return replace(fitted, outlook=outlook, summary=(*fitted.summary, *lines))
+def with_router(fitted: Fitted, data: TrainingData) -> Fitted:
+    """With a forecaster for the rows that come after a task's labels."""
+    router = ForecastRouter.learn(training_history(fitted, data), fitted.pipeline, fitted.run.seed)
+    lines = router.forecaster.summary() if router and isinstance(router.forecaster, Forecaster) else ()
+    return replace(fitted, router=router, summary=(*fitted.summary, *lines))
+
+
+def training_history(fitted: Fitted, data: TrainingData) -> Panel | None:
+    assert data.table is not None
+    return TaskRows(
+        fitted, Examples(fitted.pipeline.apply(data.table), data.y, data.table, data.task)
+    ).history
 
 
 def _fingerprint(data: TrainingData, fitted: Fitted, run: Run) -> str:
     """Of all that decides the result of training; not of the device or the number of processes."""
-    method, preprocessor = fitted.method, fitted.preprocessor
+    method, pipeline, tensors = fitted.method, fitted.pipeline, tensors_of(fitted.model)
     numbers = [run.seed, run.steps, run.tasks_per_step, run.shots, run.queries]
-    text = json.dumps([method.name, plain_settings(method), preprocessor.stored()[0], numbers])
+    text = json.dumps([method.name, plain_settings(method), pipeline.stored({}), numbers])
     classes, x = (
         classes_in(data.y) if data.schema.kind == "classification" else (),
-        preprocessor.training_inputs(data),
+        pipeline.training_inputs(data),
     )
-    tensors = {"x": x, "y": preprocessor.y(data.y, classes, x)}
-    if data.task is not None:
-        tensors["task"] = torch.from_numpy(data.task)
-    return digest(text, tensors | tensors_of(fitted.model))
-
-
-def extent(data: TrainingData) -> str:
-    if data.family:
-        return "a family of tasks"
-    if data.task is None:
-        return f"{len(data.y):,} labelled rows of {len(classes_in(data.y)):,} classes"
-    return f"{len(data.y):,} labelled rows of {counted(int(data.task.max()) + 1, 'task')}"
+    rows = {
+        "x": x,
+        "y": pipeline.labels.encode(data.y, classes, x),
+        "task": torch.from_numpy(data.task_numbers),
+    }
+    return digest(text, rows | tensors)

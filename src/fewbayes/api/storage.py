@@ -11,22 +11,23 @@ from torch import Tensor, nn
 
 from fewbayes.api.adapted import Adapted
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.forecasting import Outlook
-from fewbayes.api.migration import upgraded
+from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.core.allocation import SizedLike
 from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import is_first_process
 from fewbayes.core.permissions import permissions_from
 from fewbayes.core.randomness import seeded_globally
+from fewbayes.core.records import restored, stored
 from fewbayes.core.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
 from fewbayes.data.labels import Classes
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.inference.calibration import Calibration
 from fewbayes.likelihoods.torch_family import LikelihoodFunction
 from fewbayes.methods.base import Method, State
 from fewbayes.methods.forecasting import Panel
 from fewbayes.methods.registry import stored_class, stored_name
+from fewbayes.migration.headers import upgraded
 from fewbayes.networks.frozen import frozen_digest, frozen_weights, left_out
 from fewbayes.training.run import Run
 
@@ -42,7 +43,7 @@ class Belief:
     count: int  # of examples seen
     examples: tuple[Tensor, Tensor] | None  # coded, for methods that refit
     log_jacobian: float = 0.0  # from the density of the coded examples to that of the user's
-    slips: tuple[int, ...] = ()  # the examples that were set aside
+    outliers: tuple[int, ...] = ()  # the examples that were set aside
     task: Mapping[str, str] = field(default_factory=dict)  # its name in each task column that was given
     history: Panel | None = None  # the labels by time, for forecasts
 
@@ -67,22 +68,19 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
         return
     frozen = frozen_weights(fitted.model, fitted.method._network)
     weights = {name: weight for name, weight in tensors_of(fitted.model).items() if name not in frozen}
-    coding, of_coding = fitted.preprocessor.stored()
-    outlook, of_outlook = fitted.outlook.stored() if fitted.outlook else (None, {})
+    tensors = prefixed("model", weights) | prefixed("calibration", vars(fitted.calibration))
+    tensors |= prefixed("history", {} if belief else fitted.history)
     header = {
         "method": stored_name(fitted.method),
         "settings": plain_settings(fitted.method),
-        "coding": coding,
-        "outlook": outlook,
+        "coding": fitted.pipeline.stored(tensors),
+        "router": stored(fitted.router, "router", tensors),
         "frozen": frozen_digest(fitted.model, frozen),
         "seed": fitted.run.seed,
         "steps": fitted.run.steps,
         "summary": fitted.summary,
         "posterior": belief and _plain_belief(belief),
     }
-    tensors = prefixed("model", weights) | prefixed("calibration", vars(fitted.calibration))
-    tensors |= prefixed("history", {} if belief else fitted.history)
-    tensors |= prefixed("coding", of_coding) | prefixed("outlook", of_outlook)
     if fitted.seen_tasks is not None and not belief:
         tensors["seen_tasks"] = fitted.seen_tasks
     if belief:
@@ -94,7 +92,7 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
 
 
 def _plain_belief(belief: Belief) -> dict[str, Any]:
-    plain = {name: getattr(belief, name) for name in ("count", "log_jacobian", "slips", "task")}
+    plain = {name: getattr(belief, name) for name in ("count", "log_jacobian", "outliers", "task")}
     return plain | {"heads": list(belief.heads.items())}
 
 
@@ -108,66 +106,45 @@ def load_model(
     try:
         header, tensors = upgraded(header, tensors)
         method = _method(header, network, likelihood)
-        preprocessor = Preprocessor.restore(header["coding"], under("coding", tensors)).on(device)
-        outlook = header["outlook"] and Outlook.restore(header["outlook"], under("outlook", tensors))
+        pipeline = Pipeline.restored(header["coding"], tensors).reading(lambda schema: schema.on(device))
         # The sizes that a header claims cost little until the file's tensors bear them out.
         held = sum(tensor.numel() for tensor in tensors.values())
         with seeded_globally(0), torch.device("cpu"), SizedLike(held) if network is None else nullcontext():
-            model = method._build(preprocessor.problem)
+            model = method._build(pipeline.problem)
         _put_in_place(model, under("model", tensors) | left_out(model, network, header.get("frozen")))
-        calibration = Calibration(**under("calibration", tensors))
-        run = Run(
-            seed=int(header["seed"]), steps=header["steps"], device=device, permissions=permissions_from(path)
-        )
-        summary, history = tuple(header["summary"]), under("history", tensors)
         fitted = Fitted(
             method,
             model.to(device),
-            preprocessor,
-            run,
-            calibration,
-            summary,
-            history,
-            outlook,
+            pipeline,
+            Run(int(header["seed"]), header["steps"], device=device, permissions=permissions_from(path)),
+            Calibration(**under("calibration", tensors)),
+            tuple(header["summary"]),
+            under("history", tensors),
+            restored(ForecastRouter, header["router"], tensors),
             tensors.get("seen_tasks"),
         )
         return fitted, header["posterior"] and _belief(header["posterior"], tensors, fitted)
     except InputError as error:
         raise InputError(f"Cannot open {path}: {error}") from None
-    except (
-        KeyError,
-        TypeError,
-        ValueError,
-        IndexError,
-        AttributeError,
-        RuntimeError,
-        OverflowError,
-    ) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, OverflowError) as error:
         raise InputError(f"{path} is damaged: it does not describe a model ({error!r}).") from error
 
 
 def _method(
     header: dict[str, Any], network: nn.Module | None, likelihood: LikelihoodFunction | None
 ) -> Method:
-    settings = header["settings"]
-    if settings.get("network") is None and network is not None:
-        raise InputError("it was made without a network of your own; leave out network=.")
-    if settings.get("network") is not None:
-        if network is None:
+    settings = dict(header["settings"])
+    for keyword, given, noun in [("network", network, "module"), ("likelihood", likelihood, "function")]:
+        name = settings.get(keyword)
+        if name is None and given is not None:
+            raise InputError(f"it was made without a {keyword} of your own; leave out {keyword}=.")
+        if name is not None and given is None:
             raise InputError(
-                f"it was made with your own module ({settings['network']}), whose code is never saved. "
-                "Build the module again, and call fewbayes.load(path, network=module)."
+                f"it was made with your own {keyword} ({name}), whose code is never saved. "
+                f"Pass it again: fewbayes.load(path, {keyword}={noun})."
             )
-        settings = settings | {"network": network}
-    if settings.get("likelihood") is None and likelihood is not None:
-        raise InputError("it was made without a likelihood of your own; leave out likelihood=.")
-    if settings.get("likelihood") is not None:
-        if likelihood is None:
-            raise InputError(
-                f"it was made with your own likelihood ({settings['likelihood']}), whose code is never "
-                "saved. Pass it again: fewbayes.load(path, likelihood=function)."
-            )
-        settings = settings | {"likelihood": likelihood}
+        if given is not None:
+            settings[keyword] = given
     return stored_class(header["method"])(**settings)
 
 
@@ -200,8 +177,8 @@ def _belief(saved: dict[str, Any], tensors: dict[str, Tensor], fitted: Fitted) -
     heads = {head: tuple(classes) for head, classes in saved["heads"]}
     if saved.get("is_stale"):  # an earlier format's state, which its examples give again
         rows = Rows.of_one_task(examples["x"], examples["y"])
-        rows.mask[0, list(saved["slips"])] = False
-        state = Adapted.to(fitted, rows, len(heads[None])).state
+        rows.mask[0, list(saved["outliers"])] = False
+        state = Adapted.to(fitted, rows, heads[None]).state
     history = {name: part.numpy() for name, part in under("series", tensors).items()}
     return Belief(
         state,
@@ -209,7 +186,7 @@ def _belief(saved: dict[str, Any], tensors: dict[str, Tensor], fitted: Fitted) -
         int(saved["count"]),
         (examples["x"], examples["y"]) if examples else None,
         float(saved["log_jacobian"]),
-        tuple(map(int, saved["slips"])),
+        tuple(map(int, saved["outliers"])),
         dict(saved["task"]),
         Panel(**history) if history else None,
     )

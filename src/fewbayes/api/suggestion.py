@@ -49,7 +49,7 @@ class Chooser:
 
     @property
     def elements(self) -> int:
-        return math.prod(self.adapted.fitted.preprocessor.problem.target_shape)
+        return math.prod(self.adapted.fitted.pipeline.problem.target_shape)
 
     def predict(self, x: Tensor) -> Predictive:
         return self.adapted.coded(x[None])
@@ -92,10 +92,10 @@ class Chooser:
         return Ranking(positions.numpy(), self._in_users_units(scores, x[positions], strategy), caveat)
 
     def _in_users_units(self, scores: Tensor, x: Tensor, strategy: str) -> Floats:
-        preprocessor = self.adapted.fitted.preprocessor
+        pipeline = self.adapted.fitted.pipeline
         if strategy == "thompson":
-            return preprocessor.decode_functions(scores, x)
-        unit = preprocessor.target.unit
+            return pipeline.labels.decode_functions(scores, x)
+        unit = pipeline.target.unit
         return {"variance": scores * unit**2, "entropy": scores + math.log(unit)}.get(
             strategy, scores
         ).numpy()
@@ -123,7 +123,7 @@ class Chooser:
         Such a classifier is nearly linear, so by its draws a label informs rows far away, and nothing is
         known of classes yet to be met. What a label really settles is its neighbours.
         """
-        problem, traits = self.adapted.fitted.preprocessor.problem, self.adapted.fitted.method._traits
+        problem, traits = self.adapted.fitted.pipeline.problem, self.adapted.fitted.method._traits
         is_wide = traits.new_classes and math.prod(problem.input_shape) >= _FEWEST_EMBEDDING_FEATURES
         embedded = len(problem.input_shape) == 1 and (problem.source in ("text", "image") or is_wide)
         return bool(self.classes) and embedded and self.examples is not None

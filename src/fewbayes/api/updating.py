@@ -9,8 +9,7 @@ import torch
 
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.population import check_has_shared_posterior
-from fewbayes.api.preparation import with_layout
-from fewbayes.api.prior_learning import believed_rows, extent, learning, with_outlook
+from fewbayes.api.prior_learning import learning, noted_outliers, with_router
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.wording import counted
@@ -21,53 +20,48 @@ from fewbayes.data.columns.features import Category
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import is_table, open_table
-from fewbayes.data.preprocessor import Preprocessor
-from fewbayes.data.task_sources import groups_of, task_source
+from fewbayes.data.stages.pipeline import Pipeline
+from fewbayes.data.stages.screening import Screening
+from fewbayes.data.stages.timing import Timing
+from fewbayes.data.task_sources import task_source
 from fewbayes.data.training_data import TrainingData, read_training_data
 from fewbayes.inference.calibration import Calibration
-from fewbayes.methods.base import Growth
 from fewbayes.training.history import History
 
 
 def updated(before: Fitted, tasks: Any) -> Fitted:
     check_has_shared_posterior(before, "take in further tasks")
-    preprocessor, growth, data = _read(before.preprocessor, tasks, before.run.seed)
-    seen = _with_new_tasks(before, data)
-    x = preprocessor.training_inputs(data)
-    preprocessor = preprocessor.for_labels(data.y, x, data.where)
-    source = task_source(data, preprocessor, None) if data.family else groups_of(data, preprocessor, x)
-    run = before.run.restricted_to(data.permissions)
-    fitted, history = Fitted.untrained(before.method, preprocessor, run), History()
-    with learning(fitted.model, run):
-        trials = fitted.model.learn_more(before.model, growth, source, replace(run, history=history))
+    data = _read(before.pipeline, tasks, before.run.seed)
+    earlier, seen = _task_hashes(before, data)
+    pipeline, growth = before.pipeline.updated(data)
+    pipeline = pipeline.for_labels(data.y, pipeline.training_inputs(data), data.where)
+    source = task_source(data, pipeline, None) if data.family else pipeline.training_groups(data)
+    fitted, history = (
+        Fitted.untrained(before.method, pipeline, before.run.restricted_to(data.permissions)),
+        History(),
+    )
+    with learning(fitted.model, fitted.run):
+        trials = fitted.model.learn_more(before.model, growth, source, replace(fitted.run, history=history))
         calibration = before.calibration.joined(Calibration.learn(trials, widen=False))
-    line = f"Updated with {extent(data)}."
-    believed_rows(fitted, data)  # which names the others
-    inform(line)
+    noted_outliers(fitted, data)
+    inform(line := f"Updated with {data.extent}.")
     fitted = replace(
-        before,
-        model=fitted.model,
-        preprocessor=_with_last_time(preprocessor, data),
-        run=run,
+        fitted,
         calibration=calibration,
         summary=(*before.summary, line),
         history=history.columns(),
-        seen_tasks=seen,
+        router=before.router,
+        seen_tasks=torch.cat([earlier, seen]),
     )
     # The forecaster cannot go on learning, so it is that of whichever brought more tasks.
-    if (
-        before.outlook
-        and before.seen_tasks is not None
-        and len(seen) > 2 * len(before.seen_tasks)
-        and not data.is_qualified
-    ):
-        refitted = with_outlook(fitted.using(replace(fitted.preprocessor, later_features=())), data)
-        return refitted if refitted.outlook else fitted
+    if before.router and len(seen) > len(earlier) and not data.is_qualified:
+        refitted = with_router(fitted.using(pipeline.using(Timing(pipeline.last_time))), data)
+        return refitted if refitted.router else fitted
     return fitted
 
 
-def _read(old: Preprocessor, tasks: Any, seed: int) -> tuple[Preprocessor, Growth, TrainingData]:
-    schema, same = old.schema, torch.arange(old.problem.features)
+def _read(old: Pipeline, tasks: Any, seed: int) -> TrainingData:
+    schema = old.schema
     if isinstance(schema, TableSchema) != is_table(tasks):
         form = "a table" if isinstance(schema, TableSchema) else "a list of (x, y) tasks"
         raise InputError(f"The prior was not fitted on data of this form; pass {form}.")
@@ -75,60 +69,32 @@ def _read(old: Preprocessor, tasks: Any, seed: int) -> tuple[Preprocessor, Growt
         data = read_training_data(tasks, Roles(kind=old.problem.kind), seed, related=True)
         if data.task is None or data.x.shape[1:] != old.problem.input_shape:
             raise InputError(f"Pass a list of (x, y) tasks whose x has {old.problem.features} columns.")
-        return old, Growth(same, same[:0], same[:0]), data
+        return data
     table = open_table(tasks)
     for name in schema.task_columns:
         table.header(name)  # which refuses a table without it
-    _note_unused_columns(schema, table)
-    labelled = table.take(schema.targets(table).labelled)
-    preprocessor, growth = _grown(old, schema, labelled) if len(labelled) else (old, Growth(same, same, same))
-    data = read_training_data(
-        table,
-        Roles(kind=None if old.may_count else schema.kind),
-        seed,
-        related=True,
-        known=preprocessor.schema,
-    )
-    assert data.table is not None
-    preprocessor = replace(preprocessor, schema=data.schema)
-    return preprocessor, growth, data.rows(~duplicate_rows(schema, data.table)) if old.screens else data
-
-
-def _grown(old: Preprocessor, before: TableSchema, table: Table) -> tuple[Preprocessor, Growth]:
-    """With a feature for each further level of a category. Beside an embedding, features stay as they are."""
-    if before.source != "table":
-        same = torch.arange(old.problem.features)
-        return old, Growth(same, same[:0], same[:0])
-    features = tuple(each.grown(table) if isinstance(each, Category) else each for each in before.features)
-    schema = replace(before, features=features, _noted=set())
-    moved, added, siblings = list[int](), list[int](), list[int]()
-    for was, now in zip(before.spans().values(), schema.spans().values(), strict=True):
-        moved += now[: len(was)]
-        added += now[len(was) :]
-        siblings += [was.start] * (len(now) - len(was))
-    problem = replace(old.problem, input_shape=(old.problem.input_shape[0] + len(added),))
-    preprocessor = replace(
-        old,
-        schema=schema,
-        problem=with_layout(problem, schema),
-        powers=old.powers and replace(old.powers, columns=[moved[at] for at in old.powers.columns]),
-        imputation=old.imputation and old.imputation.placed(moved, schema.width),
-        later_features=(*(moved[at] for at in old.later_features), *added),
-    )
-    return preprocessor, Growth(*(torch.tensor(each, dtype=torch.int64) for each in (moved, added, siblings)))
-
-
-def _note_unused_columns(schema: TableSchema, table: Table) -> None:
     for name, reason in schema.left_out:
         if reason == CONSTANT and table.has(name) and len(table.words(name).distinct) > 1:
             note(f"Column {name!r} never varied in the first fit, and is left out. To use it, fit again.")
+    roles = Roles(kind=None if old.may_count else schema.kind)
+    data = read_training_data(table, roles, seed, related=True, known=_with_further_levels(schema, table))
+    return data.rows(~duplicate_rows(schema, data.table)) if data.table and old.stage(Screening) else data
 
 
-def _with_new_tasks(before: Fitted, data: TrainingData) -> torch.Tensor:
-    """The hashes of all tasks, unless one would count twice."""
-    seen = torch.zeros(0, dtype=torch.int64) if before.seen_tasks is None else before.seen_tasks
-    hashes = seen[:0] if data.family else torch.from_numpy(data.task_hashes)
-    if (is_known := torch.isin(hashes, seen).numpy()).any():
+def _with_further_levels(schema: TableSchema, table: Table) -> TableSchema:
+    """With a feature for each further level of a category. Beside an embedding, features stay as they are."""
+    labelled = table.take(schema.targets(table).labelled)
+    if schema.source != "table" or not len(labelled):
+        return schema
+    features = tuple(each.grown(labelled) if isinstance(each, Category) else each for each in schema.features)
+    return replace(schema.with_own_notes(), features=features)
+
+
+def _task_hashes(before: Fitted, data: TrainingData) -> tuple[torch.Tensor, torch.Tensor]:
+    """Those of the earlier tasks and those of the further ones, unless one would count twice."""
+    earlier = torch.zeros(0, dtype=torch.int64) if before.seen_tasks is None else before.seen_tasks
+    hashes = earlier[:0] if data.family else torch.from_numpy(data.task_hashes)
+    if (is_known := torch.isin(hashes, earlier).numpy()).any():
         names = data.schema.tasks(data.table) if data.table and isinstance(data.schema, TableSchema) else None
         known = (np.arange(len(hashes)) if names is None else pd.unique(names))[is_known].tolist()
         raise InputError(
@@ -136,11 +102,4 @@ def _with_new_tasks(before: Fitted, data: TrainingData) -> torch.Tensor:
             "which would count twice. Leave out their rows or, if they are other tasks, rename them. "
             "Further rows of a known task belong in `adapt` or `predict`, or in a new fit."
         )
-    return torch.cat([seen, hashes])
-
-
-def _with_last_time(preprocessor: Preprocessor, data: TrainingData) -> Preprocessor:
-    if preprocessor.last_time is None or not (data.table and isinstance(data.schema, TableSchema)):
-        return preprocessor
-    latest = np.fmax.reduce(data.schema.times(data.table), initial=preprocessor.last_time)
-    return replace(preprocessor, last_time=float(latest))
+    return earlier, hashes

@@ -5,13 +5,14 @@ from dataclasses import replace
 from fewbayes.api.fitted import Fitted
 from fewbayes.core.errors import InputError
 from fewbayes.data.columns.arrays import ArraySchema
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
+from fewbayes.data.stages.scaling import Scaling
 from fewbayes.methods.base import Method
 
 
-def preprocessor_of(start: Fitted, method: Method, fresh: Preprocessor) -> Preprocessor:
-    """The start's, in place of the `fresh` one that the new data would get."""
-    old, before = start.preprocessor, start.method
+def pipeline_of(start: Fitted, method: Method, fresh: Pipeline) -> Pipeline:
+    """The start's stages, in place of the `fresh` ones that the new data would get."""
+    old, before = start.pipeline, start.method
     if method._traits.models_tables:  # whose fit is too quick to gain by a start
         return fresh
     if isinstance(old.schema, ArraySchema) and fresh.schema != old.schema:
@@ -19,17 +20,13 @@ def preprocessor_of(start: Fitted, method: Method, fresh: Preprocessor) -> Prepr
         raise InputError(f"start was made for other data. There: {there} Here: {here}")
     if (method._likelihood is None) != (before._likelihood is None):
         raise InputError("Only one of start and the method has a likelihood=, so their outputs differ.")
-    scales_otherwise = (fresh.features is None) != (old.features is None) or (
+    if (fresh.stage(Scaling) is None) != (old.stage(Scaling) is None) or (
         fresh.problem.kind == "regression" and method._scales_target != before._scales_target
-    )
-    if scales_otherwise:
+    ):
         raise InputError("start scaled its data otherwise. Give the method its network= and standardise=.")
     if fresh.problem.new_classes != old.problem.new_classes:
         raise InputError("Only one of start and this fit learns from a pool of classes; give both one form.")
     classes = fresh.problem.classes if fresh.problem.new_classes else old.problem.classes
-    schema = (
-        old.schema if isinstance(old.schema, ArraySchema) else fresh.schema
-    )  # with what its rows leave open
-    return replace(
-        old, schema=schema, problem=replace(old.problem, classes=classes, precision=fresh.problem.precision)
+    return Pipeline(
+        fresh.schema, replace(old.problem, classes=classes, precision=fresh.problem.precision), old.stages
     )

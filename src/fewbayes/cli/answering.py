@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from fewbayes.api.filling import beside, blanks_of, note_unread_labels
+from fewbayes.api.filling import beside, note_unread_labels
 from fewbayes.api.posterior import Posterior
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.prior import Prior
@@ -15,7 +15,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.data.cells.table import Table
 
 
-class Answer(NamedTuple):
+class ResultRows(NamedTuple):
     rows: pd.DataFrame  # those predicted, or the groups that were summed
     added: pd.DataFrame  # with the same index
 
@@ -24,7 +24,7 @@ def predict_blanks(
     model: Prior | Posterior, table: Table, horizon: int | None, head: str | None
 ) -> Prediction:
     if isinstance(model, Posterior):
-        return blanks_of(model, table, horizon, head)
+        return model._predict_blanks(table, horizon, head)
     if head is not None:
         raise InputError(f"{model.method.name} has no heads; leave out --head.")
     return model.predict(table, horizon=horizon)
@@ -41,7 +41,7 @@ def from_saved(
     return predict_blanks(model, table, horizon, head)
 
 
-def answer(prediction: Prediction, questions: Questions) -> Answer:
+def answer(prediction: Prediction, questions: Questions) -> ResultRows:
     if questions.sums:
         prediction = prediction.total(questions.total_by)
     if questions.above is not None and hasattr(prediction, "classes"):
@@ -53,10 +53,10 @@ def answer(prediction: Prediction, questions: Questions) -> Answer:
         added["p_above"] = prediction.prob_above(questions.above)
     rows = prediction.rows
     index = rows.index if questions.total_by is None else pd.MultiIndex.from_frame(rows)
-    return Answer(rows.set_axis(index), added.set_axis(index))
+    return ResultRows(rows.set_axis(index), added.set_axis(index))
 
 
-def side_by_side(answers: list[Answer], targets: list[str | None], questions: Questions) -> pd.DataFrame:
+def side_by_side(answers: list[ResultRows], targets: list[str | None], questions: Questions) -> pd.DataFrame:
     """With several targets: the rows that lack any, and each target's columns where it was predicted."""
     if len(answers) == 1:
         return beside(*answers[0])

@@ -95,9 +95,7 @@ def _listed(values: list[str] | None) -> list[str] | None:
 def _print(verdict: str, ranking: "TextTable") -> None:
     from rich import box, console, table
 
-    shown = table.Table(
-        box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False, collapse_padding=True
-    )
+    shown = table.Table(box=box.SIMPLE_HEAD, caption=ranking.caption, pad_edge=False, collapse_padding=True)
     shown.add_column("Method", no_wrap=True)
     for heading in ranking.columns:
         shown.add_column(heading, justify="right", max_width=13, overflow="fold")

@@ -26,7 +26,7 @@ from fewbayes.labelling.answers import with_answers, with_column
 
 
 def schema_of(model: Prior | Posterior) -> TableSchema:
-    schema = model._fitted.preprocessor.schema
+    schema = model._fitted.pipeline.schema
     if not isinstance(schema, TableSchema):
         raise InputError("The model was made from arrays, so it cannot read files; use it from Python.")
     return schema
@@ -66,7 +66,7 @@ def open_model(
 def _made_with(model: Prior | Posterior) -> dict[str, Any]:
     """The keywords that would make such a model."""
     schema, content = schema_of(model), schema_of(model).content_column
-    ends = tuple(map(float, model._fitted.preprocessor.target.possible.ends))
+    ends = tuple(map(float, model._fitted.pipeline.target.possible.ends))
     stored = {
         "target": schema.target,
         "task": list(schema.task_columns),

@@ -29,8 +29,8 @@ def inform(message: str) -> None:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. The bar shows on a terminal, and is then erased."""
-    if not (sys.stderr and sys.stderr.isatty() and is_first_process()):
+    """Yield a function that advances a bar. It shows on a terminal, for several steps, and is then erased."""
+    if not (total > 1 and sys.stderr and sys.stderr.isatty() and is_first_process()):
         yield lambda _: None
         return
     from rich.console import Console

@@ -25,7 +25,7 @@ def refuse_outside(target: Target, values: NDArray[Any], where: Callable[[int], 
 
 
 def refuse_above_trials(successes: NDArray[Any], trials: NDArray[Any], where: Callable[[int], str]) -> None:
-    if (refused := successes > trials * (1 + 1e-6)).any():
+    if (refused := successes > trials * (1 + 1e-6)).any():  # beyond the rounding of float32
         first = int(refused.argmax())
         raise InputError(
             f"{where(first)}: {successes[first]:g} successes are more than its {trials[first]:g} trials. "

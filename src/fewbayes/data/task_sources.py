@@ -3,35 +3,26 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from fewbayes.core.batches import Rows
-from fewbayes.core.episodes import Family, Groups, Indices, Pool, Tasks
+from fewbayes.core.episodes import Family, Pool, Tasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.data.columns.arrays import Arrays
 from fewbayes.data.columns.schema import Schema
-from fewbayes.data.labels import classes_in
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.data.training_data import TaskFamily, TrainingData
-from fewbayes.likelihoods.categorical import class_indices
+
+_FEW_TASKS = 5  # with fewer, the spread between tasks has a standard error of over a third of itself
 
 
-def pool_classes(data: TrainingData) -> Indices:
-    """Each row's class in a pool. The same label in two tasks is two classes."""
-    classes = classes_in(data.y)
-    labels = class_indices(data.y, classes).numpy()
-    return labels if data.task is None else pd.factorize(data.task * len(classes) + labels, sort=True)[0]
-
-
-def task_source(data: TrainingData, preprocessor: Preprocessor, shots: tuple[int, int] | None) -> Tasks:
+def task_source(data: TrainingData, pipeline: Pipeline, shots: tuple[int, int] | None) -> Tasks:
     if data.family:
-        return _family(data.family, preprocessor)
-    x = preprocessor.training_inputs(data)
-    if preprocessor.problem.new_classes:
-        return _pool(data, x, preprocessor.problem.classes, shots)
-    groups = groups_of(data, preprocessor, x)
+        return _family(data.family, pipeline)
+    if pipeline.problem.new_classes:
+        return _pool(data, pipeline.training_inputs(data), pipeline.problem.classes, shots)
+    groups = pipeline.training_groups(data)
     if len(groups) < 2:
         raise InputError(
             f"All labelled rows of {data.name} belong to a single task, and a prior is learnt from several. "
@@ -47,19 +38,13 @@ def task_source(data: TrainingData, preprocessor: Preprocessor, shots: tuple[int
             f"shots={shots[0]} needs tasks of at least {shots[0] + 1} labelled rows, and the largest in "
             f"{data.name} has {groups.sizes.max()}. Ask for fewer shots."
         )
-    if len(groups) < 5:
+    if len(groups) < _FEW_TASKS:
         note(f"{len(groups)} tasks say little about how tasks differ, so take the uncertainty as rough.")
     return groups
 
 
-def groups_of(data: TrainingData, preprocessor: Preprocessor, x: torch.Tensor) -> Groups:
-    """With the coded inputs `x`. However few the tasks are."""
-    y, time = preprocessor.y(data.y, preprocessor.classes, x), preprocessor.problem.time
-    return Groups.by(x, y, data.task_numbers, None if time is None else x[:, time].numpy())
-
-
 def _pool(data: TrainingData, x: torch.Tensor, ways: int, shots: tuple[int, int] | None) -> Pool:
-    pool = Pool.by(x, torch.from_numpy(data.task_numbers), pool_classes(data))
+    pool = Pool.by(x, torch.from_numpy(data.task_numbers), data.pool_classes)
     if len(pool) < max(ways, 2):
         raise InputError(
             f"Episodes of {max(ways, 2)} classes cannot be drawn from the {len(pool)} in {data.name}. "
@@ -80,16 +65,16 @@ def _pool(data: TrainingData, x: torch.Tensor, ways: int, shots: tuple[int, int]
     return pool
 
 
-def _family(draw: TaskFamily, preprocessor: Preprocessor) -> Family:
-    reader: Schema = preprocessor.schema
+def _family(draw: TaskFamily, pipeline: Pipeline) -> Family:
+    reader: Schema = pipeline.schema
 
     def sample(rng: np.random.Generator, count: int) -> Rows:
         rows, sizes = Arrays.stacked([draw(rng) for _ in range(count)], "the task family")
         values, labelled = reader.targets(rows)
         if min(sizes) < 2 or not labelled.all():
             raise InputError("Each task of a family needs at least two rows, and a finite y for each.")
-        x = preprocessor.inputs(rows)
-        y = preprocessor.y(values, preprocessor.classes, x)
+        x = pipeline.apply(rows).x
+        y = pipeline.labels.encode(values, pipeline.classes, x)
         if min(sizes) < max(sizes):
             return Rows.padded(x.split(sizes), y.split(sizes))
         shape = count, sizes[0]

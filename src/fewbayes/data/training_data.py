@@ -1,33 +1,43 @@
 """Training data in any of its forms: its schema, its labelled rows and its tasks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import nn
 
-from fewbayes.core.batches import Kind
-from fewbayes.core.errors import InputError
+from fewbayes.core.batches import Kind, Problem
+from fewbayes.core.errors import InputError, listing
+from fewbayes.core.feedback import note
 from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.randomness import Stream, numpy_generator
+from fewbayes.core.wording import counted
 from fewbayes.data.cells.spelling import name_hash
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.ambiguity import ambiguities, remembering
 from fewbayes.data.columns.arrays import Arrays, ArraySchema, is_pair
+from fewbayes.data.columns.features import WEEKDAYS, Category, Date
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import is_table, open_table
+from fewbayes.data.labels import Classes, classes_in, label_array
+from fewbayes.likelihoods.categorical import class_indices
 from fewbayes.likelihoods.kinds import KINDS, checked_bounds
 from fewbayes.likelihoods.support import is_whole
 
+AnySchema = TableSchema | ArraySchema
 TaskFamily = Callable[[np.random.Generator], Any]
-_TASKS_TO_SAMPLE = 200
+_TASKS_TO_SAMPLE = 200  # of a family, which give each centre to within 1 / √200 = 7% of the tasks' spread
+# A column looks like trials if, over enough rows to rule out chance, the target reaches this share of it and
+# has this correlation with it. They are judgements, and decide only whether a note is given.
 _FEWEST_TO_SEE_A_CEILING, _NEAR, _RISES_WITH = 20, 0.6, 0.2
 
 
@@ -36,7 +46,7 @@ class TrainingData:
     """The labelled rows of the data."""
 
     name: str
-    schema: TableSchema | ArraySchema
+    schema: AnySchema
     x: NDArray[Any]
     y: NDArray[Any]  # as the user gave it
     task: NDArray[np.int64] | None  # 0, 1, 2, ...
@@ -123,8 +133,79 @@ class TrainingData:
         """The feature that holds the time."""
         return time_features(self.schema)[0] if self.table and time_features(self.schema) else None
 
+    @property
+    def last_time(self) -> float:
+        assert isinstance(self.schema, TableSchema)
+        assert self.table is not None
+        return float(np.fmax.reduce(self.schema.times(self.table)))
 
-def time_features(schema: TableSchema | ArraySchema) -> list[int]:
+    @property
+    def pool_classes(self) -> NDArray[np.int64]:
+        """Each row's class in a pool. The same label in two tasks is two classes."""
+        classes = classes_in(self.y)
+        labels = class_indices(self.y, classes).numpy()
+        return labels if self.task is None else pd.factorize(self.task * len(classes) + labels, sort=True)[0]
+
+    @property
+    def extent(self) -> str:
+        if self.family:
+            return "a family of tasks"
+        if self.task is None:
+            return f"{len(self.y):,} labelled rows of {len(classes_in(self.y)):,} classes"
+        return f"{len(self.y):,} labelled rows of {counted(int(self.task.max()) + 1, 'task')}"
+
+    def problem(self, network: nn.Module | None) -> Problem:
+        """What a method would get from the schema alone, at the precision of the user's `network`."""
+        schema, weights = self.schema, [] if network is None else network.parameters()
+        dtype = next((each.dtype for each in weights if each.is_floating_point()), torch.get_default_dtype())
+        problem = Problem(schema.kind, schema.source, self.x.shape[1:], self.y.shape[1:])
+        problem = replace(problem, precision="float64") if dtype == torch.float64 else problem
+        if isinstance(schema, TableSchema):
+            return with_layout(problem, schema) if self.table and schema.source == "table" else problem
+        if schema.fields and network is None:
+            raise InputError("A dict as x needs the module that takes it, as in Laplace(network=module).")
+        return replace(problem, fields=schema.fields)
+
+
+def with_layout(problem: Problem, schema: TableSchema) -> Problem:
+    """Knowing which features are the time, which belong to one category, and which are cycles."""
+    categories, cycles = [], []
+    for feature, span in zip(schema.features, schema.spans().values(), strict=True):
+        if isinstance(feature, Category):
+            categories.append((span.start, len(span)))
+        elif isinstance(feature, Date):
+            at = span.start + 1 + feature.has_empties
+            cycles += [at + 2 * place for place, cycle in enumerate(feature.cycles) if cycle != "weekday"]
+            categories += [(span.stop - len(WEEKDAYS), len(WEEKDAYS))] * ("weekday" in feature.cycles)
+    time = next(iter(time_features(schema)), None)
+    return replace(problem, time=time, categories=tuple(categories), cycles=tuple(cycles))
+
+
+def note_once(schema: AnySchema, message: str) -> None:
+    """For a table, a note is given once, however many times a loop predicts."""
+    (schema.note_once if isinstance(schema, TableSchema) else note)(message)
+
+
+def stated_classes(schema: AnySchema) -> Classes:
+    return schema.stated_classes if isinstance(schema, TableSchema) else ()
+
+
+def own_classes(schema: AnySchema, values: NDArray[Any]) -> Classes:
+    """The classes of a task with these labels, along with any that the user stated."""
+    found, stated = classes_in(values), stated_classes(schema)
+    if stated and (others := [label for label in found if label not in stated]):
+        note_once(
+            schema, f"The labels {listing(others)} are not among the classes that were named, and are added."
+        )
+    return classes_in(label_array((*stated, *found))) if stated else found
+
+
+def roles_among(keywords: Mapping[str, Any]) -> Roles:
+    """Those keywords of `fit`, `adapt` or `compare` that speak of columns."""
+    return Roles(**{each.name: keywords[each.name] for each in fields(Roles) if each.name in keywords})
+
+
+def time_features(schema: AnySchema) -> list[int]:
     """Those made from the time column, its own value first."""
     if not isinstance(schema, TableSchema) or schema.time is None or schema.source != "table":
         return []
@@ -146,7 +227,7 @@ def read_training_data(
     seed: int,
     related: bool,
     shrinks: bool = True,
-    known: TableSchema | ArraySchema | None = None,
+    known: AnySchema | None = None,
 ) -> TrainingData:
     """`related` says whether the data is to be many tasks (or a pool of classes), or one task.
 
@@ -212,13 +293,13 @@ def _of_tasks(
 
 def _labelled(
     rows: Table | Arrays,
-    schema: TableSchema | ArraySchema,
+    schema: AnySchema,
     task: NDArray[Any] | None,
     family: TaskFamily | None = None,
 ) -> TrainingData:
     reader: Schema = schema
     values, labelled = reader.targets(rows)
-    if not (labelled.any() or (isinstance(schema, TableSchema) and schema.stated_classes)):
+    if not (labelled.any() or stated_classes(schema)):
         raise InputError(f"There are no labelled rows in {rows.name}; give at least one row a target.")
     numbers = None if task is None else pd.factorize(task[labelled])[0].astype(np.int64)
     table = rows.take(labelled) if isinstance(rows, Table) else None

@@ -46,7 +46,7 @@ def attack(
         step_size: For PGD; by default 2.5 · epsilon / steps.
         bounds: The lowest and highest value that a feature may take.
         loss: Attack the "mean" prediction, or the "expected" log loss of the posterior's samples.
-        evade: The weight of a second aim, low entropy, so as to slip past a detector.
+        evade: The weight of a second aim, low entropy, so that a detector misses the attack.
     """
     clean = _checked_rows(posterior, x)
     steps = whole_number(steps, "steps")
@@ -134,19 +134,19 @@ def _aim(predictive: Categoricals, y: Tensor, loss: str, evade: float) -> Tensor
 
 
 def _checked_rows(posterior: Posterior, x: ArrayLike) -> Tensor:
-    preprocessor = posterior._fitted.preprocessor
-    if preprocessor.problem.kind != "classification":
+    pipeline = posterior._fitted.pipeline
+    if pipeline.problem.kind != "classification":
         raise InputError("This posterior predicts numbers; attacks are on posteriors that predict classes.")
-    if preprocessor.problem.source != "array":
+    if pipeline.problem.source != "array":
         raise InputError("This posterior was made from a table; attacks need one made from arrays, (x, y).")
-    rows: Any = preprocessor.open(x, labelled=False)
-    if not len(preprocessor.inputs(rows)):
+    rows: Any = pipeline.open(x, labelled=False)
+    if not len(pipeline.apply(rows).x):
         raise InputError("There are no rows to attack; pass at least one.")
     return torch.tensor(np.ascontiguousarray(rows.x), dtype=torch.float64)
 
 
 def _checked_labels(posterior: Posterior, y: ArrayLike, rows: int) -> NDArray[Any]:
-    labels, shape = np.asarray(y), (rows, *posterior._fitted.preprocessor.problem.target_shape)
+    labels, shape = np.asarray(y), (rows, *posterior._fitted.pipeline.problem.target_shape)
     if labels.shape != shape:
         raise InputError(f"y has shape {labels.shape}; pass labels of shape {shape}, to go with the rows.")
     return labels

@@ -18,7 +18,7 @@ from fewbayes.core.note_filters import each_note_once
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.terminal import escaped, escaped_lines
-from fewbayes.data.columns.roles import Roles
+from fewbayes.data.training_data import roles_among
 from fewbayes.evaluation.protocol.backtests import Backtests
 from fewbayes.evaluation.protocol.candidates import Methods, asked_for, candidates_for
 from fewbayes.evaluation.protocol.dataset import open_dataset
@@ -162,26 +162,7 @@ def compare(
     asked_for(methods)  # a mistyped method is refused before the data is read
     experiment = Experiment(float(budget), options)
     rng = np.random.default_rng([seed, _STREAM])
-    roles = Roles(
-        target=target,
-        task=task,
-        time=time,
-        holidays=holidays,
-        absent=absent,
-        repeats=repeats,
-        text=text,
-        image=image,
-        encoder=encoder,
-        prompt=prompt,
-        ignore=ignore,
-        categories=categories,
-        kind=kind,
-        bounds=bounds,
-        exposure=exposure,
-        trials=trials,
-        censored=censored,
-        device=chosen_device,
-    )
+    roles = roles_among(locals() | {"device": chosen_device})
     with each_note_once():
         dataset = open_dataset(
             data, roles, counts[-1] if counts else 0, experiment.after, rng, split == "future"

@@ -12,10 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fewbayes.api import preparation
 from fewbayes.api.auto import choice as auto
+from fewbayes.api.examples import Examples
 from fewbayes.api.filling import note_unread_labels
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.one_task import check_one_task
+from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
 from fewbayes.api.storage import HeadName
@@ -27,7 +29,7 @@ from fewbayes.data.columns.roles import Roles, as_names
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.labels import Classes, Label, label_array
-from fewbayes.data.preprocessor import Examples, Inputs
+from fewbayes.data.stages.pipeline import Inputs
 from fewbayes.data.training_data import TrainingData
 from fewbayes.labelling.answers import filled
 from fewbayes.labelling.refitting import Background, quickly_updated
@@ -82,8 +84,7 @@ class FromModel(Learner):
         self, model: Prior | Posterior, head: HeadName = None, classes: StatedClasses = None
     ) -> None:
         self.model, self._fitted = model, model._fitted.stating(classes)
-        assert isinstance(self._fitted.preprocessor.schema, TableSchema)
-        self.schema = self._fitted.preprocessor.schema
+        self.schema = self._fitted.pipeline.table_schema
         if isinstance(model, Posterior):
             self.head, self.reads_labels = model._head(head), False
         elif head is not None:
@@ -91,35 +92,35 @@ class FromModel(Learner):
 
     def check(self, table: Table) -> None:
         if isinstance(self.model, Posterior):
-            self._fitted.preprocessor.check_one_task(table)
+            check_one_task(self.schema, table)
             note_unread_labels(self.schema.targets(table))
 
     @property
     def classes(self) -> Classes:
         if isinstance(self.model, Posterior):
             return self.model._classes(self.head)
-        return self._fitted.preprocessor.classes or self.schema.stated_classes
+        return self._fitted.pipeline.classes or self.schema.stated_classes
 
     @property
     def takes_new_classes(self) -> bool:
-        return not self._fitted.preprocessor.classes
+        return not self._fitted.pipeline.classes
 
     def target_for(self, numbers: NDArray[np.float64]) -> Target:
-        return self._fitted.preprocessor.target
+        return self._fitted.pipeline.target
 
     def inputs(self, table: Table) -> Inputs:
-        return self._fitted.preprocessor.read(table, labelled=self.reads_labels)
+        return self._fitted.pipeline.apply(table, has_labels=self.reads_labels)
 
     def posterior(self, examples: Examples) -> Posterior | None:
         count = len(examples.values)
         if isinstance(self.model, Posterior):
             return condition(self._fitted, self.model._belief, examples, self.head) if count else self.model
         needs_examples = (
-            self._fitted.preprocessor.problem.new_classes or not self.model.method._traits.no_examples
+            self._fitted.pipeline.problem.new_classes or not self.model.method._traits.no_examples
         )
         if needs_examples and not (count or self.schema.stated_classes):
             return None
-        return condition(self._fitted, None, examples, None)
+        return condition(self._fitted, None, examples)
 
 
 class FromTasks(FromModel):
@@ -158,7 +159,7 @@ class FromTasks(FromModel):
 
     @property
     def _known(self) -> dict[str, Label]:
-        return {spelling(label): label for label in self._fitted.preprocessor.classes}
+        return {spelling(label): label for label in self._fitted.pipeline.classes}
 
 
 class _Fit(NamedTuple):
@@ -201,10 +202,10 @@ class FromScratch(Learner):
         return Inputs(torch.tensor(x, dtype=torch.float32))
 
     def _untrained(self, data: TrainingData) -> Fitted:
-        preprocessor = preparation.for_one_task(data, self.method, self.run.seed).preprocessor
-        method = self.method or auto.quickest(preprocessor.problem)
-        auto.check_suits(method, preprocessor.problem, related=False)
-        return Fitted.untrained(method, preprocessor, self.run)
+        pipeline, _ = screened_pipeline(data, self.method, self.run.seed, is_related=False)
+        method = self.method or auto.quickest(pipeline.problem)
+        auto.check_suits(method, pipeline.problem, related=False)
+        return Fitted.untrained(method, pipeline, self.run)
 
     def posterior(self, examples: Examples) -> Posterior | None:
         x, labels = examples.inputs.x, examples.values
@@ -226,7 +227,7 @@ class FromScratch(Learner):
         data = TrainingData(
             "the labels", self.schema, x.numpy(), labels, None, kind=self._kind, bounds=self._bounds
         )
-        return _Fit(x, labels, condition(self._untrained(data), None, Examples(Inputs(x), labels), None))
+        return _Fit(x, labels, condition(self._untrained(data), None, Examples(Inputs(x), labels)))
 
 
 def has_related_tasks(table: Table, target: str, task: str | Sequence[str] | None) -> bool:

@@ -8,11 +8,12 @@ from typing import Any, Generic, TypeVar
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewbayes.api.examples import Examples
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
-from fewbayes.data.preprocessor import Examples, Inputs
+from fewbayes.data.stages.pipeline import Inputs
 from fewbayes.methods.gp.streaming import StreamingGP
 from fewbayes.methods.single_task.logistic import WIDE_INTERCEPT, Logistic
 
@@ -48,7 +49,7 @@ class Background(Generic[Result]):
 def quickly_updated(posterior: Posterior, x: Tensor, labels: NDArray[Any]) -> Posterior | None:
     """After these further rows, with the hyperparameters as they are. None if the method has no such way."""
     fitted, belief, method = posterior._fitted, posterior._belief, posterior.method
-    if fitted.preprocessor.target.refuses(labels).any():
+    if fitted.pipeline.target.refuses(labels).any():
         return None  # the ends of a scale were guessed from fewer labels
     if isinstance(method, StreamingGP):
         fitted = replace(fitted, run=replace(fitted.run, steps=0))
@@ -60,7 +61,7 @@ def quickly_updated(posterior: Posterior, x: Tensor, labels: NDArray[Any]) -> Po
             prior_precision=float(belief.state["prior_precision"]),
             intercept_precision=method.intercept_precision or WIDE_INTERCEPT,
         )
-        fitted = Fitted.untrained(settled, fitted.preprocessor, fitted.run)
+        fitted = Fitted.untrained(settled, fitted.pipeline, fitted.run)
     else:
         return None
-    return condition(fitted, belief, Examples(Inputs(x), labels), None)
+    return condition(fitted, belief, Examples(Inputs(x), labels))

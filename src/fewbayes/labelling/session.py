@@ -207,7 +207,7 @@ class Session:
             return _Item(row, answers, hint="Guesses begin after the first few answers.")
         prediction = posterior.predict(self._table.take([row]), head=self._worklist.learner.head)
         if self._numeric:
-            guess = _numeric_guess(prediction, posterior._fitted.preprocessor.target.possible)
+            guess = _numeric_guess(prediction, posterior._fitted.pipeline.target.possible)
             return _Item(
                 row, answers, {name: self.record.numbers.spelt(each) for name, each in guess.items()}
             )

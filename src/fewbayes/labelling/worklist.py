@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fewbayes.api.filling import predict_blanks
+from fewbayes.api.examples import Examples, rows_by_task
+from fewbayes.api.filling import TableRows
 from fewbayes.api.posterior import Posterior
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.episodes import Indices
@@ -16,7 +17,7 @@ from fewbayes.core.feedback import note
 from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.data.cells.table import Table
 from fewbayes.data.labels import Label
-from fewbayes.data.preprocessor import Examples, Inputs
+from fewbayes.data.stages.pipeline import Inputs
 from fewbayes.inference.acquisition.strategies import at_random, cover
 from fewbayes.labelling.learners import Answers, FromModel, Learner
 
@@ -55,7 +56,7 @@ class Worklist:
         self._inputs = self._coded()
         names = learner.schema.tasks(table)
         self.task = np.zeros(len(table), np.intp) if names is None else pd.factorize(names)[0]
-        self._rows = np.split(np.argsort(self.task, kind="stable"), np.bincount(self.task).cumsum()[:-1])
+        self._rows = rows_by_task(self.task)
         self._promising = self._tasks_by_promise()
         # Each task's latest, with what it was made from: an answer changes only its own task's.
         self._last_picks: dict[int, tuple[object, list[Pick]]] = {}
@@ -158,7 +159,7 @@ class Worklist:
         can_predict = (has_examples | needs_none)[self.task] & self.readable
         promise = np.full(len(self.table), np.inf)
         if (can_predict & ~self.labelled).any():
-            prediction = predict_blanks(fitted, self.table.take(can_predict))
+            prediction = TableRows(fitted, self.table.take(can_predict)).predict_blanks()
             promise[can_predict & ~self.labelled] = self._row_promise(prediction)
         return promise[blanks]
 

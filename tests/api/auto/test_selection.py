@@ -10,7 +10,7 @@ from fewbayes.api.auto import selection
 from fewbayes.api.auto.cross_validation import CrossValidation
 from fewbayes.core.batches import Problem
 from fewbayes.data.columns.arrays import ArraySchema
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.likelihoods.categorical import Classification
 from fewbayes.methods import Logistic
 from fewbayes.training.run import Run
@@ -119,7 +119,7 @@ def test_a_large_table_is_judged_on_a_sample(monkeypatch, caplog):
 def test_folds_score_each_row_once_and_share_out_a_rare_class():
     y = torch.tensor([1] * 5 + [0] * 18)
     trials = CrossValidation(
-        Preprocessor(
+        Pipeline(
             ArraySchema("classification", (1,), ()),
             Problem("classification", "array", (1,), classes=2),
             Classification(),

@@ -21,6 +21,7 @@ from fewbayes.methods.registry import resolve
 from fewbayes.training.loop import in_parts
 from fewbayes.training.run import Run
 
+# These are budgets of time: the trial is short, and takes place only where tasks are enough for a network.
 FEWEST_TASKS, TRIAL_STEPS = 1000, 500
 _EPISODES, _AT_ONCE = 512, 64
 _OPEN_SHARE = 1 / 3  # of the uncertainty; where the rest is noise, no prior can gain much
@@ -28,7 +29,7 @@ _OPEN_SHARE = 1 / 3  # of the uncertainty; where the rest is noise, no prior can
 
 def challenger(default: Fitted, tasks: Tasks, trials: Sequence[Trial], run: Run) -> Method | None:
     """The neural process, if it is worth a trial and leads in it by two standard errors."""
-    problem = default.preprocessor.problem
+    problem = default.pipeline.problem
     is_plain = (
         len(problem.input_shape) == 1 and problem.time is None and not (problem.groupings or problem.counting)
     )
@@ -40,7 +41,7 @@ def challenger(default: Fitted, tasks: Tasks, trials: Sequence[Trial], run: Run)
     inform(f"With so many tasks, {method.name} gets a short trial against {default.method.name}.")
     shape, rng = EpisodeShape(run.shots or (0, 10), 10), numpy_generator(run.seed, Stream.HELD_OUT)
     training, held_out = tasks.split(rng, shape)
-    rival = Fitted.untrained(method, default.preprocessor, default.run)
+    rival = Fitted.untrained(method, default.pipeline, default.run)
     rival.model.learn(training, replace(run, steps=TRIAL_STEPS))
     episodes = held_out.draw(rng, _EPISODES, shape)
     gains = _losses(default, episodes) - _losses(rival, episodes)

@@ -2,7 +2,7 @@
 
 from fewbayes.core.batches import Problem, Rows
 from fewbayes.core.errors import InputError, listing
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration
 from fewbayes.methods.base import Method, Traits
@@ -17,13 +17,13 @@ def for_tasks(data: TrainingData) -> Method:
     return resolve("hierarchical-gp" if vectors and data.y.ndim == 1 else "versa")
 
 
-def for_one_task(preprocessor: Preprocessor, examples: Rows, run: Run) -> tuple[Method, Calibration]:
+def for_one_task(pipeline: Pipeline, examples: Rows, run: Run) -> tuple[Method, Calibration]:
     """By cross-validation on the examples."""
-    if _is_embedded(preprocessor.problem):
-        return quickest(preprocessor.problem), Calibration.none()
+    if _is_embedded(pipeline.problem):
+        return quickest(pipeline.problem), Calibration.none()
     from fewbayes.api.auto.selection import choose_method  # imports every candidate
 
-    return choose_method(preprocessor, examples.to(run.device), run)
+    return choose_method(pipeline, examples.to(run.device), run)
 
 
 def quickest(problem: Problem) -> Method:

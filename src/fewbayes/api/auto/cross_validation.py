@@ -14,7 +14,7 @@ from fewbayes.api.fitted import Fitted
 from fewbayes.core.batches import Rows
 from fewbayes.core.folds import assign_folds
 from fewbayes.core.randomness import Stream, torch_generator
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.methods.base import Method
 from fewbayes.training.run import Run
 
@@ -31,8 +31,8 @@ class CrossValidation:
     After the first `FOLDS`, further folds repeat the procedure on another shuffle.
     """
 
-    def __init__(self, preprocessor: Preprocessor, x: Tensor, y: Tensor, run: Run) -> None:
-        self.preprocessor, self.problem = preprocessor, preprocessor.problem
+    def __init__(self, pipeline: Pipeline, x: Tensor, y: Tensor, run: Run) -> None:
+        self.pipeline, self.problem = pipeline, pipeline.problem
         self.x, self.y, self.run = x, y, run
         self.folds = min(FOLDS, len(x))
         self.enough_folds = min(self.folds, math.ceil(_ENOUGH_SCORED * self.folds / len(x)))
@@ -77,14 +77,14 @@ class CrossValidation:
         if (method, fold) in self._scores:
             return self._scores[method, fold]
         learnt, scored = self.split(fold)
-        fitted, y = Fitted.untrained(method, self.preprocessor, self.run), self.y[None, scored]
+        fitted, y = Fitted.untrained(method, self.pipeline, self.run), self.y[None, scored]
         # Temperature acts only on predictions, so candidates that differ in it alone share a fit.
         untempered: dict[str, Any] = {"temperature": 1.0} if hasattr(method, "temperature") else {}
         key = replace(method, **untempered), fold
         if key not in self._states:
             self._states = {other: state for other, state in self._states.items() if other[0] == key[0]}
             rows = Rows.of_one_task(self.x[learnt], self.y[learnt])
-            self._states[key] = Adapted.to(fitted, rows, self.problem.classes)
+            self._states[key] = Adapted.to(fitted, rows, tuple(range(self.problem.classes)))
         predictive = replace(self._states[key], fitted=fitted).coded(self.x[None, scored])
         self._scores[method, fold] = torch.cat(
             [-predictive.log_prob(y), predictive.nonconformity(y)]

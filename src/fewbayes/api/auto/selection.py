@@ -14,7 +14,7 @@ from fewbayes.api.auto.cross_validation import CrossValidation
 from fewbayes.core.batches import Problem, Rows
 from fewbayes.core.feedback import inform
 from fewbayes.core.randomness import Stream, torch_generator
-from fewbayes.data.preprocessor import Preprocessor
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.inference.calibration import Calibration
 from fewbayes.methods.base import Method
 from fewbayes.methods.gp.streaming import StreamingGP
@@ -57,13 +57,13 @@ class _Challenge(NamedTuple):
     won: bool
 
 
-def choose_method(preprocessor: Preprocessor, examples: Rows, run: Run) -> tuple[Method, Calibration]:
+def choose_method(pipeline: Pipeline, examples: Rows, run: Run) -> tuple[Method, Calibration]:
     """Settings for these standardised examples, and how far to widen numbers. Says which, and why."""
-    (x, y), problem = real_rows(examples), preprocessor.problem
+    (x, y), problem = real_rows(examples), pipeline.problem
     if forced := _forced_choice(problem, y):
         inform(f"auto chose {_described(forced[0])}: {forced[1]}.")
         return forced[0], Calibration.none() if problem.classes else Calibration.of_one_task(len(x))
-    validation = _validation(preprocessor, x, y, run)
+    validation = _validation(pipeline, x, y, run)
     incumbent = _tuned_logistic(validation) if problem.classes else _plain_regression(validation, len(x))
     challenges = [_challenge(validation, variants, incumbent) for variants in _challengers(problem, len(x))]
     winners = [each for each in challenges if each.won]
@@ -93,16 +93,16 @@ def _forced_choice(problem: Problem, y: Tensor) -> tuple[Method, str] | None:
     return None
 
 
-def _validation(preprocessor: Preprocessor, x: Tensor, y: Tensor, run: Run) -> CrossValidation:
+def _validation(pipeline: Pipeline, x: Tensor, y: Tensor, run: Run) -> CrossValidation:
     """A large table is sampled, and wide rows get shorter training."""
     features = max(1, x[0].numel())
-    most = max(_LEAST_SAMPLE, min(MOST_ROWS, _MOST_WORK // (features * max(1, preprocessor.problem.classes))))
+    most = max(_LEAST_SAMPLE, min(MOST_ROWS, _MOST_WORK // (features * max(1, pipeline.problem.classes))))
     if len(x) > most:
         sample = torch.randperm(len(x), generator=torch_generator(run.seed, Stream.SPLIT))[:most]
         x, y = x[sample], y[sample]
     if run.steps is None and features > _WIDE:
         run = replace(run, steps=max(_FEWEST_STEPS, _STEPS_TIMES_FEATURES // features))
-    return CrossValidation(preprocessor, x, y, run)
+    return CrossValidation(pipeline, x, y, run)
 
 
 def _challengers(problem: Problem, rows: int) -> list[list[Method]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fewbayes.api.filling import predict_blanks
+from fewbayes.api.filling import TableRows
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.population import outcome_labels, with_own_notes
 from fewbayes.api.prediction import Prediction
@@ -39,8 +39,8 @@ class Counterfactuals:
         values, labelled = schema.targets(table)
         self.schema, self.table = schema, table.take(labelled)
         # Without its forecaster the method answers for every row, even one moved to a late date.
-        self.fitted = replace(with_own_notes(fitted), outlook=None)
-        self.classes, self.labels = fitted.preprocessor.classes, outcome_labels(fitted)
+        self.fitted = replace(with_own_notes(fitted), router=None)
+        self.classes, self.labels = fitted.pipeline.classes, outcome_labels(fitted)
         used = [*(feature.name for feature in schema.features), *schema.grouping_columns]
         self.columns = [name for name in used if name not in schema.task_columns]
         self.y: Floats = values[labelled, None]  # (rows, outputs)
@@ -109,7 +109,7 @@ class Counterfactuals:
         for name, cells in columns.items():  # a date index gives way to a column of its name
             table.cells[self.table.column(name)] = cells
         with silenced():  # notes would be about rows that the user never wrote
-            return predict_blanks(self.fitted, table)
+            return TableRows(self.fitted, table).predict_blanks()
 
 
 def _split_in_halves(task: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from fewbayes.api import preparation
 from fewbayes.api.explanation.counterfactuals import Counterfactuals
 from fewbayes.api.explanation.intervals import LEVEL, from_draws
 from fewbayes.api.fitted import Fitted
@@ -20,7 +19,7 @@ from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Boolean, Date, Feature, Number
 from fewbayes.data.columns.roles import Roles
-from fewbayes.data.task_sources import groups_of
+from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.data.training_data import read_training_data
 from fewbayes.methods.gp.hierarchical import HierarchicalGP
 from fewbayes.metrics import Floats
@@ -100,12 +99,10 @@ def with_shared_posterior(probe: Counterfactuals) -> Fitted:
         data = read_training_data(
             probe.table, Roles(), fitted.run.seed, True, known=probe.schema.with_own_notes()
         )
-        data, preprocessor = preparation.for_shared_classes(
-            data, method, fitted.preprocessor.classes, fitted.run.seed
-        )
-        default = Fitted.untrained(method, preprocessor, fitted.run)
+        pipeline, data = Pipeline.learn(data, method, fitted.run.seed, True, classes=probe.classes)
+        default = Fitted.untrained(method, pipeline, fitted.run)
         with learning(default.model, fitted.run):
-            tasks = groups_of(data, preprocessor, preprocessor.training_inputs(data))
+            tasks = pipeline.training_groups(data)
             default.model.learn(tasks, Run(fitted.run.seed, device=fitted.run.device))
     return default
 

@@ -100,10 +100,10 @@ class Explanation:
 
 
 def explain(fitted: Fitted, table: Table) -> Explanation:
-    schema = fitted.preprocessor.schema
+    schema = fitted.pipeline.schema
     if not isinstance(schema, TableSchema):
         raise InputError("`explain` is for priors fitted on a table, whose columns have names.")
-    if fitted.preprocessor.problem.new_classes:
+    if fitted.pipeline.problem.new_classes:
         raise InputError(
             "This prior adapts to new classes, which have no effects in common to explain. "
             "Fit one on tasks that share their classes, by naming the task column."

@@ -24,7 +24,7 @@ def pairs_acting_together(
 ) -> list[Pair]:
     """The best supported pair comes first."""
     by_name, strongest = {grid.name: grid for grid in grids if len(grid.cells) > 1}, {}
-    first = fitted.preprocessor.problem.features - probe.schema.width  # an embedding comes before them
+    first = fitted.pipeline.problem.features - probe.schema.width  # an embedding comes before them
     column_of = {first + at: name for name, span in probe.schema.spans().items() for at in span}
     evidence = fitted.model.pair_evidence()
     for features, log_factor in sorted(evidence.items(), key=lambda each: -each[1]):

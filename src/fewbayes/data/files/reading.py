@@ -119,6 +119,18 @@ def read(
         header_row: The row of column names, counted from 1.
         wide: Whether columns headed by times (2021, Jan 2024, week 3) become rows, as the columns `time`
             and `value`. These are then the default time and target.
+
+    Examples:
+        >>> import pathlib
+        >>> import tempfile
+        >>> import fewbayes
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "prices.csv")
+        ...     _ = path.write_text("item;price\\n007;1,50\\n012;2,25\\n")
+        ...     fewbayes.read(path)
+          item  price
+        0  007   1.50
+        1  012   2.25
     """
     options = ReadOptions(decimal, date_order, missing, delimiter, encoding, sheet, header_row, wide)
     table = open_table(path, options)

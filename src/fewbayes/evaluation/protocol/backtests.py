@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fewbayes.api.filling import blanks_of, predict_blanks
+from fewbayes.api.filling import TableRows
 from fewbayes.api.fitting import adapt, fit
+from fewbayes.api.posterior import Posterior
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
@@ -32,16 +33,17 @@ from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import Method
 from fewbayes.metrics import Floats
 
-_LONGEST_PANEL, _EXAMPLES, _HISTORY_SHOWN = 400, 4, 4
+_LONGEST_PANEL = 400  # steps that a baseline sees, which hold a year of days
+_EXAMPLES, _HISTORY_SHOWN = 4, 4  # the tasks that the report draws, and their history in horizons
 
 
-class Forecaster(NamedTuple):
+class FittedAtOrigin(NamedTuple):
     fold: int
     scores: Callable[[], pd.DataFrame]  # of the origin's future rows
     prediction: Callable[[], Prediction] | None = None  # of a method
 
 
-class Backtests(ScoringPlan[Forecaster]):
+class Backtests(ScoringPlan[FittedAtOrigin]):
     def __init__(self, dataset: Dataset, horizon: int | None) -> None:
         data, schema, table = dataset.data, dataset.data.schema, dataset.table
         if table is None or not isinstance(schema, TableSchema) or schema.time is None:
@@ -76,7 +78,7 @@ class Backtests(ScoringPlan[Forecaster]):
         if not self._period:
             self.remarks.append("No season shows in the history, so there is no seasonal baseline.")
 
-    def fit_baseline(self, baseline: Baseline, fold: int, rng: np.random.Generator) -> Forecaster:
+    def fit_baseline(self, baseline: Baseline, fold: int, rng: np.random.Generator) -> FittedAtOrigin:
         origin, target = self._origins[fold], self._scale(fold)
         panel, scatter = self._panel(fold, target)
         cells = self._task[origin.future], origin.step[origin.future] - 1
@@ -86,27 +88,26 @@ class Backtests(ScoringPlan[Forecaster]):
         )
         y = torch.tensor(self.dataset.data.y[None, origin.future])
         predictive = Gaussians.of_samples(means, variances + scatter)
-        return Forecaster(fold, lambda: finite(score_rows(target.decode(predictive), y)))
+        return FittedAtOrigin(fold, lambda: finite(score_rows(target.decode(predictive), y)))
 
-    def fit_method(self, method: Method, fold: int, options: Mapping[str, Any]) -> Forecaster:
+    def fit_method(self, method: Method, fold: int, options: Mapping[str, Any]) -> FittedAtOrigin:
         origin, dataset = self._origins[fold], self.dataset
         rows = self._table.take(np.r_[origin.past, origin.future]).blanked(dataset.target, len(origin.past))
         past, keywords = dataset.for_fit(origin.past), {**dataset.keywords(origin.past), **options}
         del keywords["shots"]
-        if self.has_related_tasks:
-            predict = partial(predict_blanks, fit(past, method=method, **keywords)._fitted)
-        else:
-            predict = partial(blanks_of, adapt(past, method=method, **keywords))
+        model = (fit if self.has_related_tasks else adapt)(past, method=method, **keywords)
 
         @cache
         def prediction() -> Prediction:
             with silenced():  # notes would be about the shortened history
-                return predict(rows)
+                if isinstance(model, Posterior):
+                    return model._predict_blanks(rows)
+                return TableRows(model._fitted, rows).predict_blanks()
 
         y = dataset.data.y[origin.future]
-        return Forecaster(fold, lambda: finite(prediction()._scores(y, LEVEL)), prediction)
+        return FittedAtOrigin(fold, lambda: finite(prediction()._scores(y, LEVEL)), prediction)
 
-    def score(self, model: Forecaster, ends: float) -> tuple[pd.DataFrame, dict[int, float]]:
+    def score(self, model: FittedAtOrigin, ends: float) -> tuple[pd.DataFrame, dict[int, float]]:
         origin, started = self._origins[model.fold], time.monotonic()
         rows, task = model.scores(), self._task[origin.future]
         seconds = (time.monotonic() - started) / len(np.unique(task))
@@ -128,7 +129,7 @@ class Backtests(ScoringPlan[Forecaster]):
         )
 
     def examples(
-        self, model: Forecaster, rng: np.random.Generator
+        self, model: FittedAtOrigin, rng: np.random.Generator
     ) -> tuple[list[ExampleTask], list[ExampleRow]]:
         assert model.prediction is not None
         origin, y, names = self._origins[model.fold], self.dataset.data.y, self.dataset.task_names

@@ -12,7 +12,7 @@ from fewbayes.data.columns.features import Date, Number
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.training_data import TrainingData
 from fewbayes.evaluation.protocol.fold_models import FoldModel
-from fewbayes.evaluation.protocol.table_episodes import pool_labels
+from fewbayes.evaluation.protocol.method_episodes import pool_labels
 from fewbayes.evaluation.results.findings import ExampleRow, ExampleTask
 from fewbayes.evaluation.results.scoring import LEVEL
 from fewbayes.likelihoods.base import Distribution, NumericDistribution
@@ -57,7 +57,7 @@ def _example(model: FoldModel, episode: int, shots: int, rng: np.random.Generato
         x_label, places = "Rows, in order of prediction", order.argsort() + 1
         grid, points = x[order], np.sort(places)
     y_label, band = dataset.target, None
-    draws = adapted.fitted.preprocessor.decode_functions(
+    draws = adapted.fitted.pipeline.labels.decode_functions(
         adapted.functions(grid, _CURVES_PER_TASK, seed=0), grid
     )
     if dataset.numeric:

@@ -1,4 +1,4 @@
-"""Methods and baselines behind one face: fitted on a fold's training rows, they answer its episodes."""
+"""Methods and baselines behind one interface: fitted on a fold's training rows, they answer its episodes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,23 +10,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fewbayes.api.adapted import Adapted
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.fitting import fit
 from fewbayes.api.posterior import Posterior
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Groups, Indices, Pool
-from fewbayes.data.preprocessor import Scaling
+from fewbayes.data.stages.scaling import Scaling
 from fewbayes.evaluation.baselines.catalogue import Baseline
-from fewbayes.evaluation.protocol import table_episodes
+from fewbayes.evaluation.protocol import method_episodes
 from fewbayes.evaluation.protocol.episodes import Fold, Splits
 from fewbayes.evaluation.results.scoring import RowScores, finite, score_rows
-from fewbayes.likelihoods.base import Distribution, Target
+from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.categorical import Classification
 from fewbayes.methods.base import Method
 
-_EPISODES_AT_ONCE = 40
-_MOST_VALUES = 50_000_000  # of features that a baseline learns from
+_EPISODES_AT_ONCE = 40  # few enough that a comparison stops soon after its time is up
+_MOST_VALUES = 50_000_000  # of features that a baseline learns from, which take 400 MB
 
 # From the groups (episodes, ways), examples and queries (episodes, rows) of some episodes.
 Scorer = Callable[[Indices, Indices, Indices], RowScores]
@@ -59,7 +58,7 @@ class FoldModel:
     def posterior(self, groups: Indices, examples: Indices) -> Posterior:
         """A method's, for one episode of `groups` (ways,)."""
         assert self.fitted is not None
-        return table_episodes.posterior_of(self.fitted, self.splits, groups, examples)
+        return method_episodes.posterior_of(self.fitted, self.splits, groups, examples)
 
 
 def fit_baseline(baseline: Baseline, splits: Splits, fold: Fold, rng: np.random.Generator) -> FoldModel:
@@ -70,7 +69,7 @@ def fit_baseline(baseline: Baseline, splits: Splits, fold: Fold, rng: np.random.
     if data.schema.source in ("text", "image") or data.x.ndim > 2:
         # The geometry of an embedding or an image is kept: all of its features share one scale.
         features = Scaling(features.centre, np.sqrt(flat[rows].var(0).mean()) or np.array(1.0))
-    x, held_out = (torch.from_numpy(features.apply(flat[part])) for part in (rows, fold.held_out))
+    x, held_out = (torch.from_numpy(features.standardised(flat[part])) for part in (rows, fold.held_out))
     group, y = np.unique(splits.group[rows], return_inverse=True)[1], splits.grouped.y[rows].numpy()
     target: Target = splits.dataset.baseline_scale(rows) if splits.dataset.numeric else Classification()
     if splits.dataset.is_pool:
@@ -80,11 +79,13 @@ def fit_baseline(baseline: Baseline, splits: Splits, fold: Fold, rng: np.random.
         tasks = Groups.by(x, target.encode(y, range(splits.classes), torch.float64), group)
     learnt = baseline.learn(tasks, splits.classes, rng)
 
-    def predict(examples: Rows, x: Tensor) -> Distribution:
-        coded = target.encode(examples.y.numpy(), range(splits.classes), torch.float64)
-        return target.decode(learnt(examples._replace(y=coded), x))
+    @torch.no_grad()
+    def scorer(groups: Indices, examples: Indices, query: Indices) -> RowScores:
+        y = target.encode(splits.targets(groups, examples).numpy(), range(splits.classes), torch.float64)
+        given = Rows(held_out[fold.places_of(examples)], y, torch.ones(examples.shape, dtype=torch.bool))
+        predictive = target.decode(learnt(given, held_out[fold.places_of(query)]))
+        return score_rows(predictive, splits.targets(groups, query))
 
-    scorer = _of_coded_rows(predict, splits, fold, held_out)
     # Some tune themselves on first meeting a number of shots, and that time belongs to fitting.
     for shots in filter(None, splits.shots):
         scorer(fold.groups[:1], fold.examples(shots)[:1], fold.query[:1])
@@ -97,31 +98,7 @@ def fit_method(method: Method, splits: Splits, fold: Fold, options: Mapping[str,
     prior = fit(
         dataset.for_fit(fold.training), **dataset.keywords(fold.training), method=method, ways=ways, **options
     )
-    fitted, classes = prior._fitted, tuple(range(splits.classes))
-
-    def predict(examples: Rows, x: Tensor) -> Distribution:
-        coded = examples._replace(y=fitted.preprocessor.y(examples.y.numpy(), classes, examples.x))
-        return Adapted.to(fitted, coded, len(classes)).predict(x)
-
-    x = fitted.preprocessor.inputs(dataset.rows(fold.held_out))
-    scorer: Scorer
-    if dataset.table is None:  # arrays have no empty cells, times or outliers to set aside
-        scorer = _of_coded_rows(predict, splits, fold, x)
-    else:
-        of_table = table_episodes.scores_of_classes if dataset.is_pool else table_episodes.scores_of_tasks
-        scorer = partial(of_table, fitted, splits)
-    return FoldModel(splits, fold, x, scorer, not method._traits.no_examples, fitted)
-
-
-def _of_coded_rows(
-    predict: Callable[[Rows, Tensor], Distribution], splits: Splits, fold: Fold, x: Tensor
-) -> Scorer:
-    """`predict` takes and gives targets in the user's units, and `x` is of the fold's held-out rows."""
-
-    @torch.no_grad()
-    def scorer(groups: Indices, examples: Indices, query: Indices) -> RowScores:
-        y, mask = splits.targets(groups, examples), torch.ones(examples.shape, dtype=torch.bool)
-        predictive = predict(Rows(x[fold.places_of(examples)], y, mask), x[fold.places_of(query)])
-        return score_rows(predictive, splits.targets(groups, query))
-
-    return scorer
+    fitted = prior._fitted
+    scorer = method_episodes.scores_of_classes if dataset.is_pool else method_episodes.scores_of_tasks
+    x = fitted.pipeline.apply(dataset.rows(fold.held_out)).x
+    return FoldModel(splits, fold, x, partial(scorer, fitted, splits), not method._traits.no_examples, fitted)

@@ -2,19 +2,26 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fewbayes.core.batches import Rows
+from fewbayes.data.stages.base import Draft, Stage, StagedRows
+from fewbayes.data.training_data import TrainingData
+from fewbayes.methods.base import Growth
 
-_DIRECTIONS, _SAMPLE = 8, 2000
+# A row is predicted once for each version, so the number of directions trades accuracy for time.
+_DIRECTIONS = 8
 VERSIONS = 2 * _DIRECTIONS
+_SAMPLE = 2000  # rows, which give a correlation to within 1 / √2000 = 0.02
 
 
 @dataclass(frozen=True)
-class Imputation:
-    """Each feature is a trend in time, its task's level and a deviation. The model file holds the fields."""
+class Imputation(Stage):
+    """Each feature is a trend in time, its task's level and a deviation."""
 
     clock: Tensor  # (features,); 1 for the time, if there is one
     trend: Tensor  # (features,)
@@ -24,7 +31,14 @@ class Imputation:
     pattern: Tensor  # (VERSIONS, features); mean 0 and variance 1, correlated as the deviations are
 
     @classmethod
-    def learn(cls, x: Tensor, task: Tensor, time: int | None) -> "Imputation":
+    def learn(cls, draft: Draft) -> Draft:
+        if not (draft.plain_schema and draft.problem.features):
+            return draft
+        x = draft.rows.tensor(draft.problem)[:, : draft.problem.features]
+        return draft.adding(cls.of(x, torch.from_numpy(draft.data.task_numbers), draft.data.time))
+
+    @classmethod
+    def of(cls, x: Tensor, task: Tensor, time: int | None) -> "Imputation":
         sizes = task.bincount().clamp(min=1)[:, None]
         levels = x.new_zeros(len(sizes), x.shape[1]).index_add_(0, task, x) / sizes
         deviations = x - levels[task]
@@ -39,6 +53,13 @@ class Imputation:
         pattern = _sigma_points(sample / (sample.std(0, correction=0) + 1e-12))
         return cls(clock, trend, mean, between, within, pattern)
 
+    def apply(self, rows: StagedRows) -> StagedRows:
+        if rows.unknown is None or not rows.unknown.any():
+            return rows
+        return rows._replace(
+            imputed=np.pad(rows.unknown, [(0, 0), (0, rows.x.shape[1] - rows.unknown.shape[1])])
+        )
+
     def versions(self, x: Tensor, unknown: Tensor, examples: Rows | None) -> Tensor:
         """(tasks, rows × VERSIONS, features). `examples` show each task's own level."""
         features = len(self.mean)  # any further columns are always known
@@ -48,22 +69,20 @@ class Imputation:
             counts = examples.mask.sum(1, keepdim=True)
             seen = (examples.x[..., :features] * examples.mask[..., None]).sum(1) / counts.clamp(min=1)
         signal = counts * self.between
-        trust = signal / (signal + self.within).clamp(min=1e-12)
-        level = self.mean + trust * (seen - self._drift(seen) - self.mean)
-        guesses = level[:, None] + (self.within + self.between * (1 - trust)).sqrt()[:, None] * self.pattern
+        reliability = signal / (signal + self.within).clamp(min=1e-12)
+        level = self.mean + reliability * (seen - self._drift(seen) - self.mean)
+        guesses = (
+            level[:, None] + (self.within + self.between * (1 - reliability)).sqrt()[:, None] * self.pattern
+        )
         guesses = guesses[:, None] + self._drift(x)[:, :, None]
         filled = torch.where(unknown[:, :, None], guesses, x[:, :, None]).flatten(1, 2)
         return torch.cat([filled, further.repeat_interleave(VERSIONS, 1)], -1)
 
-    def placed(self, places: list[int], features: int) -> "Imputation":
-        """Among so many features, of which the further ones are taken to be 0."""
-        at = torch.tensor(places, dtype=torch.int64)
-        return Imputation(
-            *(
-                part.new_zeros(*part.shape[:-1], features).index_copy(-1, at, part)
-                for part in vars(self).values()
-            )
-        )
+    def updated(self, growth: Growth, data: TrainingData) -> Self:
+        """The further features are taken to be 0."""
+        features = len(growth.moved) + len(growth.added)
+        parts = ((part.new_zeros(*part.shape[:-1], features), part) for part in vars(self).values())
+        return type(self)(*(zeros.index_copy(-1, growth.moved, part) for zeros, part in parts))
 
     def _drift(self, x: Tensor) -> Tensor:
         return (x @ self.clock)[..., None] * self.trend

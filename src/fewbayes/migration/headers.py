@@ -1,15 +1,16 @@
-"""Model files of earlier formats, rewritten in memory as the current format has them."""
+"""From each format's header and tensors to those of the next."""
 
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from fewbayes.api.earlier_forecasters import as_forecaster
-from fewbayes.api.forecasting import Outlook
-from fewbayes.api.network_priors import as_process_prior
+from fewbayes.core.records import stored
 from fewbayes.core.tensor_file import prefixed, under
-from fewbayes.data.shared_effects import stored_level
+from fewbayes.data.stages.shared_effects import stored_level
+from fewbayes.migration.forecasters import as_forecaster
+from fewbayes.migration.network_priors import as_process_prior
 
 Stored = tuple[dict[str, Any], dict[str, Tensor]]
 
@@ -30,31 +31,64 @@ def upgraded(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
 
 
 def _from_format_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
-    """Shared effects named their levels, and new classes were all taken as equally common."""
-    effects = header["coding"]["effects"] and [
-        each | {"levels": list(map(stored_level, each["levels"]))} for each in header["coding"]["effects"]
-    ]
-    shares = {"equal_shares": True} if header["method"] in _CLASS_SCORERS else {}
-    problem = dict(header["coding"]["problem"])
-    effect_count = problem.pop("shared_effects", 0)
-    coding = header["coding"] | {"effects": effects, "problem": problem, "later_features": []}
-    header = header | {"coding": coding, "settings": header["settings"] | shares}
-    if (outlook := header["outlook"]) and outlook["forecaster"]:
-        forecaster = as_forecaster(outlook["forecaster"], under("outlook", tensors))
-        outlook, arrays = Outlook(forecaster, outlook["has_calendar"]).stored()
-        header = header | {"outlook": outlook}
-        kept = {name: tensor for name, tensor in tensors.items() if not name.startswith("outlook.")}
-        tensors = kept | prefixed("outlook", arrays)
+    """There were no stages, and new classes were all taken as equally common."""
+    old, outlook, posterior = header["coding"], header["outlook"], header["posterior"]
+    arrays = {name: tensor for name, tensor in tensors.items() if not name.startswith("outlook.")}
+    forecaster = (
+        outlook and outlook["forecaster"] and as_forecaster(outlook["forecaster"], under("outlook", tensors))
+    )
+    header, tensors = (
+        header
+        | {
+            "coding": _as_stages(old, arrays),
+            "router": outlook and outlook | {"forecaster": stored(forecaster, "router.forecaster", arrays)},
+            "posterior": posterior and posterior | {"outliers": posterior["slips"]},
+            "settings": header["settings"]
+            | ({"equal_shares": True} if header["method"] in _CLASS_SCORERS else {}),
+        },
+        arrays,
+    )
+    problem = old["problem"]
     if header["method"] != "hierarchical-gp":
         return header, tensors
     time = problem.get("time") if problem["kind"] == "regression" else None
     model = as_process_prior(
-        under("model", tensors), effect_count, time, coding["slip_threshold"] is not None
+        under("model", tensors), problem.get("shared_effects", 0), time, old["slip_threshold"] is not None
     )
     kept = {name: tensor for name, tensor in tensors.items() if not name.startswith(("model.", "state."))}
     posterior = header["posterior"] and header["posterior"] | {"is_stale": True}
     settings = {"standardise": header["settings"].get("standardise")}  # the others were its network's
     return header | {"posterior": posterior, "settings": settings}, kept | prefixed("model", model)
+
+
+def _as_stages(old: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """The arrays of shared effects and imputation keep their names. Shared effects named their levels."""
+    problem = {name: value for name, value in old["problem"].items() if name != "shared_effects"}
+    is_numeric, source = problem["kind"] == "regression", problem["source"]
+    scaling = {
+        name: torch.tensor(part, dtype=torch.float64) for name, part in (old["features"] or {}).items()
+    }
+    imputation = {name: f"coding.imputation.{name}" for name in under("coding.imputation", tensors)}
+    effects = [
+        each | {"levels": list(map(stored_level, each["levels"])), "by_fold": f"coding.effects.{at}"}
+        for at, each in enumerate(old["effects"] or ())
+    ]
+    stages = {
+        "screening": {} if old["screens"] else None,
+        "timing": {"last_time": old["last_time"]}
+        if source == "table" and old["layout"].get("time")
+        else None,
+        "scaling": {name: stored(part, f"coding.scaling.{name}", tensors) for name, part in scaling.items()}
+        or None,
+        "target": old["target"],
+        "powers": old["powers"],
+        "qualifiers": {"are_taken": False} if is_numeric and source != "array" else None,
+        "effects": {"effects": effects, "task_folds": "coding.effects.tasks"} if effects else None,
+        "imputation": imputation or None,
+        "classes": None if is_numeric else {"shared": old["classes"]},
+    }
+    present = {name: stage for name, stage in stages.items() if stage is not None}
+    return {"layout": old["layout"], "problem": problem, **present}
 
 
 def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:

@@ -1,6 +1,6 @@
-"""Episodes of a table, answered from the user's own cells by the very calls that `predict` makes.
+"""A method's episodes, answered from the user's own rows by the calls that `predict` makes.
 
-So empty cells, wild labels, rows to forecast and the names of classes count as they would there.
+So empty cells, outliers, rows to forecast and the names of classes count as they would there.
 """
 
 from dataclasses import replace
@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewbayes.api.filling import predict_blanks
+from fewbayes.api.examples import Examples, TaskRows
+from fewbayes.api.filling import TableRows
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.posterior import Posterior, condition
+from fewbayes.api.predicting import predict_rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.note_filters import silenced
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.preprocessor import Examples
 from fewbayes.evaluation.protocol.episodes import Splits
 from fewbayes.evaluation.results.scoring import LEVEL, RowScores
 
@@ -25,16 +25,20 @@ from fewbayes.evaluation.results.scoring import LEVEL, RowScores
 def scores_of_tasks(
     fitted: Fitted, splits: Splits, groups: Indices, examples: Indices, query: Indices
 ) -> RowScores:
-    """As `Prior.predict` fills one table that holds each episode as a task."""
-    schema, table = fitted.preprocessor.schema, splits.dataset.table
-    assert isinstance(schema, TableSchema)
-    assert table is not None
-    rows = table.take(np.r_[examples.ravel(), query.ravel()])
+    """As `Prior.predict` fills one table, or one set of arrays, that holds each episode as a task."""
+    positions = np.r_[examples.ravel(), query.ravel()]
+    rows, is_example = splits.dataset.rows(positions), np.arange(len(positions)) < examples.size
     episode = np.concatenate([np.arange(len(groups)).repeat(each.shape[1]) for each in (examples, query)])
     with silenced():  # notes would be about tables that the user never made
-        truth = schema.targets(rows).values[examples.size :]
-        blanked = _as_tasks(rows, schema.task_columns[-1], episode).blanked(schema.target, examples.size)
-        scores = predict_blanks(fitted, blanked)._scores(truth, LEVEL)
+        if isinstance(rows, Table):
+            schema = fitted.pipeline.table_schema
+            truth, rows = schema.targets(rows).values, _as_tasks(rows, schema.task_columns[-1], episode)
+            prediction = TableRows(fitted, rows.blanked(schema.target, examples.size)).predict_blanks()
+        else:
+            truth, inputs = splits.dataset.data.y[positions], fitted.pipeline.apply(rows)
+            given = TaskRows(fitted, Examples(inputs, truth, None, episode, is_example))
+            prediction = predict_rows(given, np.flatnonzero(~is_example), query.ravel())
+        scores = prediction._scores(truth[~is_example], LEVEL)
     return {name: values.reshape(query.shape) for name, values in scores.items()}
 
 
@@ -59,15 +63,13 @@ def scores_of_classes(
 
 def posterior_of(fitted: Fitted, splits: Splits, groups: Indices, examples: Indices) -> Posterior:
     """For one episode of `groups` (ways,), of a table or of arrays."""
-    preprocessor, rows = fitted.preprocessor, splits.dataset.rows(examples)
+    rows = splits.dataset.rows(examples)
     values = (
         pool_labels(splits, groups, examples) if splits.dataset.is_pool else splits.dataset.data.y[examples]
     )
     with silenced():
-        given = Examples(preprocessor.read(rows), values)
-        if isinstance(rows, Table) and len(rows):
-            given = given._replace(table=rows).rows(~preprocessor.copies(rows, given.inputs.x, values))
-        return condition(fitted, None, given, None)
+        table = rows if isinstance(rows, Table) and len(rows) else None
+        return condition(fitted, None, Examples(fitted.pipeline.apply(rows), values, table))
 
 
 def pool_labels(splits: Splits, groups: Indices, rows: Indices) -> NDArray[Any]:

@@ -1,0 +1,1 @@
+"""Model files of earlier formats, rewritten in memory as the current format has them."""
