@@ -35,7 +35,7 @@ except ImportError as error:
 
 __all__ = ["FewBayesClassifier", "FewBayesRegressor"]
 
-Columns = str | int | Sequence[str | int] | None
+ColumnNames = str | int | Sequence[str | int] | None
 _COLUMNS = ("task", "time", "text", "image", "ignore", "categories", "exposure", "trials", "censored")
 _NOT_SAVED = ("network", "likelihood")
 _FOR_RELATED_TASKS = ("tasks_per_step", "shots", "queries", "compile", "checkpoint", "callback", "start")
@@ -43,14 +43,14 @@ _FOR_RELATED_TASKS = ("tasks_per_step", "shots", "queries", "compile", "checkpoi
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    task: Columns = None
+    task: ColumnNames = None
     time: str | int | None = None
     text: str | int | None = None
     image: str | int | None = None
     encoder: str | None = None
     prompt: str | None = None
-    ignore: Columns = None
-    categories: Columns = None
+    ignore: ColumnNames = None
+    categories: ColumnNames = None
     method: str | Method = "auto"
     seed: int = 0
     steps: int | None = None

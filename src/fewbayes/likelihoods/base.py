@@ -197,7 +197,7 @@ class NumericDistribution(Distribution):
             "coverage": (low <= y) & (y <= high),
             "width": high - low,
             "level_needed": 1 - self.p_value(y),
-            "doubt": self.std,
+            "uncertainty": self.std,
         }
 
 

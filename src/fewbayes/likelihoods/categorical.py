@@ -125,7 +125,7 @@ class Categoricals(Predictive):
             "coverage": (in_set & (order == y[..., None])).any(-1),
             "width": in_set.sum(-1),
             "confidence": ranked[..., 0],
-            "doubt": 1 - ranked[..., 0],
+            "uncertainty": 1 - ranked[..., 0],
         }
 
     def map_rows(self, change: Callable[..., Tensor], *others: "Categoricals") -> "Categoricals":

@@ -68,5 +68,7 @@ def test_a_large_task_counts_no_more_than_a_small_one():
 
 def test_setting_aside_drops_the_most_uncertain_rows_and_splits_ties():
     rows = pd.DataFrame({"unit": 0, "mae": [1.0] * 8 + [6.0] * 2})
-    np.testing.assert_allclose(errors_when_set_aside(rows.assign(doubt=rows["mae"]))[:3], [2, 14 / 9, 1])
-    np.testing.assert_allclose(errors_when_set_aside(rows.assign(doubt=1.0)), 2)
+    np.testing.assert_allclose(
+        errors_when_set_aside(rows.assign(uncertainty=rows["mae"]))[:3], [2, 14 / 9, 1]
+    )
+    np.testing.assert_allclose(errors_when_set_aside(rows.assign(uncertainty=1.0)), 2)

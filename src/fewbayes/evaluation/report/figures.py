@@ -174,7 +174,7 @@ def errors_when_set_aside(rows: pd.DataFrame) -> Floats:
     Rows that are equally uncertain are set aside in equal part.
     """
     weights = row_weights(rows)
-    _, rank = np.unique(rows["doubt"].to_numpy(np.float32), return_inverse=True)
+    _, rank = np.unique(rows["uncertainty"].to_numpy(np.float32), return_inverse=True)
     share, error = (np.r_[0, np.bincount(rank, each).cumsum()] for each in (weights, weights * errors(rows)))
     kept = share[-1] * (1 - _ASIDE)
     return np.interp(kept, share, error) / kept

@@ -39,7 +39,7 @@ def test_empty_cells_outliers_and_rows_to_forecast_are_treated_as_in_predict(met
         rows, truth = table.loc[asked].assign(pressure=np.nan), table["pressure"][asked]
         expected = prior.predict(pd.concat([table.loc[shown], rows]))
         scores = model.row_scores(fold.groups[:1], shown[None], asked[None])
-        np.testing.assert_allclose(scores["doubt"][0], expected.std, rtol=1e-5)
+        np.testing.assert_allclose(scores["uncertainty"][0], expected.std, rtol=1e-5)
         np.testing.assert_allclose(scores["mae"][0], abs(expected.mean - truth), rtol=1e-5)
     assert f"index {examples[0]}" in caplog.text
     assert "Column 'pulse' is empty" in caplog.text
