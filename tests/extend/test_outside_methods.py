@@ -91,7 +91,9 @@ def test_an_installed_method_reaches_the_shell_loading_and_compare(install, tmp_
     assert CliRunner().invoke(app, [*command, "-o", str(tmp_path / "model")]).exit_code == 0
     registry._REGISTERED.clear()
     assert type(fewbayes.load(tmp_path / "model").method).__module__ == "outside"
-    comparison = fewbayes.compare(TABLE, target="y", task="task", methods=["shrinkage"], shots=[2])
+    comparison = fewbayes.compare(
+        [(np.arange(8.0), levels) for levels in LEVELS], methods=["shrinkage"], shots=[2]
+    )
     assert "shrinkage" in comparison.table.to_string()
 
 

@@ -18,9 +18,9 @@ def task(rng, rows=20):
     "method",
     [
         VI(hidden=(), learning_rate=0.05),
-        Dropout(hidden=(16,), dropout=0.01, samples=5, held_out=0.3),
-        Ensemble(hidden=(), members=2, held_out=0.3, varying_noise=False),
-        Ensemble(hidden=(), members=2, held_out=0.3),
+        Dropout(hidden=(16,), dropout=0.01, samples=5, held_out=0.3, learning_rate=0.05),
+        Ensemble(hidden=(), members=2, held_out=0.3, varying_noise=False, learning_rate=0.05),
+        Ensemble(hidden=(), members=2, held_out=0.3, learning_rate=0.05),
         VERSA(hidden=(8,), width=8, calibrate=False, learning_rate=0.02),
     ],
     ids=lambda method: method.name,
@@ -30,5 +30,5 @@ def test_each_output_has_its_own_noise(method):
     if isinstance(method, VERSA):
         posterior = fewbayes.fit(task, method=method, steps=100).adapt(examples)
     else:
-        posterior = fewbayes.adapt(examples, method=method, steps=500)
+        posterior = fewbayes.adapt(examples, method=method, steps=500 if isinstance(method, VI) else 150)
     np.testing.assert_allclose(np.sqrt(posterior.predict(examples[0]).aleatoric.mean(0)), NOISE, rtol=0.3)

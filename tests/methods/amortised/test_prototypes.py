@@ -29,7 +29,9 @@ def test_a_fixed_class_with_no_example_stays_possible():
 def test_on_good_embeddings_it_is_as_accurate_as_the_nearest_class_mean():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(25, 1, 100)) + 2 * rng.normal(size=(25, 40, 100))
-    prior = fewbayes.fit((x[:20].reshape(-1, 100), np.repeat(np.arange(20), 40)), method="prototypes")
+    prior = fewbayes.fit(
+        (x[:20].reshape(-1, 100), np.repeat(np.arange(20), 40)), method="prototypes", shots=3
+    )
     seen, rows, truth = x[20:, :3], x[20:, 3:].reshape(-1, 100), np.repeat(np.arange(5), 37)
     posterior = prior.adapt((seen.reshape(-1, 100), np.repeat(np.arange(5), 3)))
     nearest = np.square(rows[:, None] - seen.mean(1)).sum(2).argmin(1)
