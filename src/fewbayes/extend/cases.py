@@ -88,8 +88,8 @@ class Case:
         return _tasks(self.problem, count).copy()
 
     def fit(self, table: pd.DataFrame, method: Method | None = None, **options: Any) -> Prior:
-        options = {"steps": 3, "tasks_per_step": 4, "shots": (1, 2), "queries": 3} | options
-        method = method or self.small()
+        brief: dict[str, Any] = {"steps": 3, "tasks_per_step": 4, "shots": (1, 2), "queries": 3}
+        method, options = method or self.small(), brief | options
         if self.as_arrays:
             return fit([self.given(task) for _, task in table.groupby("task")], method=method, **options)
         roles: dict[str, Any] = {"ways": 3} if self.problem == "new-classes" else {"task": "task"}
