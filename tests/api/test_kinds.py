@@ -114,6 +114,15 @@ def test_tiny_amounts_are_not_taken_for_ratings_of_zero(noise):
     assert brief_fit(table, steps=1).kind in ("amount", "regression")
 
 
+@pytest.mark.parametrize("size", [1e-7, 1e-10])
+def test_tiny_shares_with_stated_bounds_are_predicted(size):
+    rng, (task, _) = np.random.default_rng(0), grid(8, 5)
+    table = pd.DataFrame({"line": task, "share": size * (1 + task) * rng.lognormal(0, 0.05, len(task))})
+    posterior = brief_fit(table, bounds=(0, 1)).adapt(table[task == 3])
+    assert posterior.kind == "bounded"
+    np.testing.assert_allclose(posterior.predict(table[task == 3]).mean, 4 * size, rtol=0.1)
+
+
 def test_stated_regression_is_unrestricted():
     table = fading_counts(20, 0)
     prior = brief_fit(table, kind="regression")

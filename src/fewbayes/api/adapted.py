@@ -39,7 +39,7 @@ class Adapted:
         """
         model, context = fitted.model, Context(fitted.run, len(classes), head, fitted.names_of(classes))
         rows = examples.to(fitted.run.device)
-        with _lightly(model, examples.mask.numel()):
+        with _inferring(model, examples.mask.numel()):
             state = model.adapt(rows, context) if before is None else model.update(before, rows, context)
         # Attacks differentiate through a state, which tensors made in inference mode would not allow.
         state = {name: part.clone() if part.is_inference() else part for name, part in state.items()}
@@ -49,7 +49,7 @@ class Adapted:
 
     @property
     def shots(self) -> Tensor:
-        """Numbers of examples as calibration counts them."""
+        """Each task's number of examples; or, for new classes, its number for each class."""
         return self.counts / (len(self.classes) if self.fitted.pipeline.problem.new_classes else 1)
 
     def coded(self, x: Tensor) -> Predictive:
@@ -67,7 +67,7 @@ class Adapted:
         """Each example's prediction from its task's other examples, in the user's units."""
         assert self.examples is not None
         fitted = self.fitted
-        with _lightly(fitted.model, self.examples.mask.numel()):
+        with _inferring(fitted.model, self.examples.mask.numel()):
             found = fitted.model.leave_one_out(self.state, self.examples.to(fitted.run.device))
             calibrated = fitted.calibration.apply(found, (self.shots - 1).clamp(min=0))
         return fitted.pipeline.labels.decode(calibrated, self.examples.x)
@@ -76,7 +76,7 @@ class Adapted:
     def predict(self, x: Tensor, imputed: Tensor | None = None) -> Distribution:
         """As `coded`, but in the user's units, in float64 on the CPU, and averaged over `imputed` cells."""
         pipeline = self.fitted.pipeline
-        with _lightly(self.fitted.model, len(x) * x.shape[1]):
+        with _inferring(self.fitted.model, len(x) * x.shape[1]):
             if imputed is not None and imputed.any() and (imputation := pipeline.stage(Imputation)):
                 parts = zip(x.split(_ROWS_TO_IMPUTE, 1), imputed.split(_ROWS_TO_IMPUTE, 1), strict=True)
                 first, *rest = (
@@ -133,14 +133,14 @@ class Adapted:
 
 @contextmanager
 def _computing(model: Model, rows: int) -> Iterator[None]:
-    """At full precision, and on one thread unless the work is large."""
+    """Compute at full precision, and on one thread unless the work is large."""
     is_small = rows <= model.few_rows or not model.gains_by_threads(rows)
     with full_precision(), one_thread() if is_small else nullcontext():
         yield
 
 
 @contextmanager
-def _lightly(model: Model, rows: int) -> Iterator[None]:
-    """For a few rows, whose cost is all overhead, autograd also keeps no records."""
+def _inferring(model: Model, rows: int) -> Iterator[None]:
+    """As `_computing`. For a few rows, whose cost is all overhead, it also turns autograd off."""
     with _computing(model, rows), torch.inference_mode() if rows <= model.few_rows else nullcontext():
         yield

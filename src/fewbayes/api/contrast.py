@@ -16,8 +16,7 @@ from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.randomness import SharedNormals, Stream, numpy_generator, torch_generator
-from fewbayes.core.wording import joined, number, percent
-from fewbayes.data.cells.spelling import folded, spelling
+from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.features import Category, Feature
 from fewbayes.data.columns.groups import level_names
@@ -95,32 +94,3 @@ def _check_number(schema: TableSchema, feature: Feature | None, cell: Table, nam
             return
     value = cell.values(name)[0]
     raise InputError(f"Column {name!r} cannot hold {value!r}. Write a value as its cells are written.")
-
-
-def in_words(prediction: Prediction, target: str, a: ColumnValues, b: ColumnValues, level: float) -> str:
-    """A sentence for each row of a contrast, and a caution about causes."""
-    common = {name: value for name, value in a.items() if b.get(name) == value}
-
-    def values(setting: ColumnValues) -> str:
-        equations = [f"{name} = {spelling(value)}" for name, value in setting.items()]
-        return joined(equations or ["the table's values"])
-
-    first, second = ({name: value for name, value in each.items() if name not in common} for each in (a, b))
-    where = f", at {values(common)}" if common else ""
-    opening, lines = f"With {values(first)} rather than {values(second)}{where}", []
-    labels, estimates = prediction.rows.get("class", [None]), prediction.to_frame(level).to_numpy()
-    for label, (mean, _, lower, upper) in zip(labels, estimates, strict=True):
-        subject = target if label is None else f"the chance that {target} is {label}"
-        factor, unit = (1, "") if label is None else (100, " percentage points")
-        size, low, high = (
-            number(factor * each, factor * max(-lower, upper)) for each in (abs(mean), lower, upper)
-        )
-        verdict = "" if lower > 0 or upper < 0 else ", so the data do not show which way it goes"
-        lines.append(
-            f"{opening}, {subject} is {size}{unit} {'higher' if mean > 0 else 'lower'} on average. "
-            f"The {percent(level)} interval of the difference runs from {low} to {high}{verdict}."
-        )
-    changed = list(first | second)
-    verb = "were" if changed[1:] else "was"
-    cause = f"This is an association, unless {joined(changed)} {verb} assigned at random."
-    return "\n".join([*lines, cause])

@@ -31,8 +31,8 @@ class Fitted:
     calibration: Calibration = field(default_factory=Calibration.none)
     summary: tuple[str, ...] = ()
     history: dict[str, Tensor] = field(default_factory=dict)  # columns, with a row for each training step
-    router: ForecastRouter | None = None  # where rows after a task's last label are forecast
-    seen_tasks: Tensor | None = None  # the hashes of those learnt from, where `Prior.update` needs them
+    router: ForecastRouter | None = None  # if the rows after a task's last label are to be forecast
+    seen_tasks: Tensor | None = None  # hashes of the training tasks, for `Prior.update`
 
     @classmethod
     def untrained(cls, method: Method, pipeline: Pipeline, run: Run) -> "Fitted":
@@ -42,7 +42,7 @@ class Fitted:
             return cls(method, method._build(problem).to(run.device, problem.dtype), pipeline, run)
 
     def overview(self, **more: object) -> pd.DataFrame:
-        """One row, for a notebook."""
+        """A table of one row, which a notebook shows."""
         schema = self.pipeline.schema
         target = {"target": schema.target} if isinstance(schema, TableSchema) else {}
         return pd.DataFrame(
@@ -53,13 +53,13 @@ class Fitted:
         return self if pipeline is self.pipeline else replace(self, pipeline=pipeline)
 
     def stating(self, classes: Sequence[Any] | Mapping[Any, str] | None) -> "Fitted":
-        """For a text task with these classes, if any are given."""
+        """The model for a text task with these classes, if any are given."""
         if classes is None:
             return self
         return self.using(replace(self.pipeline, schema=with_classes(self.pipeline.schema, classes)))
 
     def names_of(self, classes: Classes) -> Tensor | None:
-        """Their embedded names, where those are words and the method takes them as evidence."""
+        """The classes' embedded names, if those are words and the method takes them as evidence."""
         schema = self.pipeline.schema
         if not (
             self.method._traits.class_names and isinstance(schema, TableSchema) and schema.content_column

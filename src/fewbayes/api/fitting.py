@@ -217,7 +217,7 @@ def adapt(
 def _learn_one_task(
     given: TrainingData, method: Method | None, run: Run, head: HeadName, forecasts: bool
 ) -> Posterior:
-    """From a stated prior. Without a method, `auto` picks one."""
+    """The posterior from a stated prior. Without a method, `auto` picks one."""
     # Only the method for grouped tables has a likelihood for exposures, trials and limits.
     method = method or (auto.for_tasks(given) if given.is_qualified else None)
     pipeline, data = screened_pipeline(given, method, run.seed, is_related=False)
@@ -243,7 +243,7 @@ def _learn_one_task(
 def check_can_forecast(table: Table, roles: Roles, method: str, horizon: int | None) -> None:
     """Refuse an ambiguous table before the fitting, where its rows to predict are plainly forecasts."""
     is_table_of_numbers = not (roles.text or roles.image or roles.classes or table.is_image_folder)
-    if not (is_table_of_numbers and (method == "auto" or _speaks_of_time(roles))):
+    if not (is_table_of_numbers and (method == "auto" or _has_time_keywords(roles))):
         return
     schema = infer_schema(table, roles, shrink=True)
     regular = regularised(schema, table)
@@ -253,14 +253,14 @@ def check_can_forecast(table: Table, roles: Roles, method: str, horizon: int | N
         refuse_if_ambiguous(schema, regular, roles.may_count)
 
 
-def _speaks_of_time(roles: Roles) -> bool:
+def _has_time_keywords(roles: Roles) -> bool:
     return roles.time is not None or bool(roles.about_time)
 
 
 def _forecasts(data: TrainingData, is_default_method: bool, roles: Roles) -> bool:
-    """Whoever names a method gets that method's predictions, unless they also speak of the time."""
+    """A user who names a method gets no forecaster, unless they also give a keyword about the time."""
     is_plain_series = data.time is not None and data.schema.kind == "regression" and not data.is_qualified
-    return is_plain_series and (is_default_method or _speaks_of_time(roles))
+    return is_plain_series and (is_default_method or _has_time_keywords(roles))
 
 
 def load(

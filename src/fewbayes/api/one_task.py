@@ -1,7 +1,6 @@
 """Reading rows that are all of one task, for a posterior."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,4 +76,4 @@ def placed_in(names: Mapping[str, str], rows: Table, pipeline: Pipeline) -> Tabl
             )
     has_effects = pipeline.stage(SharedEffects) or pipeline.problem.groupings
     absent = {column: own for column, own in names.items() if has_effects and not rows.has(column)}
-    return replace(rows, cells=rows.cells.assign(**absent)) if absent else rows
+    return rows.with_columns(absent) if absent else rows

@@ -46,7 +46,7 @@ class Part(ABC):
         """Joint draws (count, real rows, ...), given standard normals of that shape for the rows' noise."""
 
     def conformal_threshold(self, level: float) -> Tensor | None:
-        """(tasks,); None where held-out tasks have no say in the intervals."""
+        """(tasks,); None where the intervals do not come from held-out tasks."""
         return None
 
     def novelty_threshold(self, rate: float) -> Tensor:
@@ -75,10 +75,8 @@ class MethodPart(Part):
     @classmethod
     def of(cls, adapted: Adapted, inputs: Inputs, places: Indices, leave_out: bool = False) -> "MethodPart":
         """`inputs` holds a row for each place."""
-        padded, support = (
-            Inputs(inputs.x, inputs.imputed).rows(places),
-            adapted.fitted.pipeline.labels.possible,
-        )
+        padded = Inputs(inputs.x, inputs.imputed).rows(places)
+        support = adapted.fitted.pipeline.labels.possible
         distribution = adapted.left_out() if leave_out else adapted.predict(padded.x, padded.imputed)
         return cls(distribution, places, adapted.classes, support, adapted, padded, len(places) == 1)
 
@@ -108,8 +106,10 @@ class MethodPart(Part):
         def latent() -> Tensor:
             if joint is not None:
                 return joint.cpu()
-            weights = torch.randn(len(noise), len(self._movements), generator=generator, dtype=torch.float64)
-            return (weights @ self._movements.flatten(1)).view(noise.shape)
+            weights = torch.randn(
+                len(noise), len(self._error_directions), generator=generator, dtype=torch.float64
+            )
+            return (weights @ self._error_directions.flatten(1)).view(noise.shape)
 
         common = fitted.model.shared_width(state)
         own = torch.randn(len(noise), generator=generator, dtype=torch.float64)
@@ -117,12 +117,12 @@ class MethodPart(Part):
         return self.distribution.sample(len(noise), generator, _LazyNormals(noise, width, latent))
 
     @cached_property
-    def _movements(self) -> Tensor:
-        """(ways, rows, ...); independent ways in which the function may err, of length 1 at each row."""
+    def _error_directions(self) -> Tensor:
+        """(draws, rows, ...); drawn functions less their mean, scaled to a length of 1 at each row."""
         drawn = self.adapted.functions(self.inputs.x[0], _FUNCTIONS, 0).cpu().double()
-        ways = drawn - drawn.mean(0)
-        lengths = ways.norm(dim=0)
-        return torch.where(lengths > 0, ways / lengths, 1 / math.sqrt(len(ways)))
+        errors = drawn - drawn.mean(0)
+        lengths = errors.norm(dim=0)
+        return torch.where(lengths > 0, errors / lengths, 1 / math.sqrt(len(errors)))
 
     @cached_property
     def _by_task(self) -> list["MethodPart"]:

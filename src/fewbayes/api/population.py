@@ -1,7 +1,6 @@
 """The average target over the population of tasks, for a table's rows with some of their cells set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,17 +31,15 @@ def with_own_notes(fitted: Fitted) -> Fitted:
 
 def _with_cells(rows: Table, settings: Sequence[ColumnValues]) -> Table:
     """A copy of the rows for each setting, one after another."""
-    copies = rows.take(np.tile(np.arange(len(rows)), len(settings)))
-    cells = copies.cells.copy(deep=False)
+    copies, columns = rows.take(np.tile(np.arange(len(rows)), len(settings))), {}
     for name in dict.fromkeys(name for setting in settings for name in setting):
-        column = np.full(len(cells), None, object)
+        columns[name] = column = np.full(len(copies), None, object)
         if rows.has(name):
             column[:] = copies.series(name).astype(object)
         for own, setting in zip(np.split(column, len(settings)), settings, strict=True):
             if name in setting:
                 own[:] = [setting[name]] * len(rows)
-        cells[rows.column(name) if rows.has(name) else name] = column
-    return replace(copies, cells=cells)
+    return copies.with_columns(columns)
 
 
 @torch.no_grad()

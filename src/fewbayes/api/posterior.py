@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
 from fewbayes.api.adapted import Adapted
 from fewbayes.api.coefficients import coefficient_table
@@ -34,12 +33,11 @@ from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.labels import Classes, label_array
 from fewbayes.data.stages.pipeline import Inputs
-from fewbayes.data.stages.scaling import Scaling
 from fewbayes.data.stages.timing import Timing
-from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import class_indices
-from fewbayes.methods.base import Method, Traits
+from fewbayes.methods.base import Method
 from fewbayes.methods.forecasting import Panel
+from fewbayes.metrics import Floats
 
 _LONGEST_HISTORY = 4000  # labels, as a budget of size, so that the posterior of a stream stops growing
 
@@ -76,7 +74,7 @@ class Posterior:
 
     @property
     def kind(self) -> str:
-        """Of the target, as `Prior.kind`."""
+        """The kind of the target, as in `Prior.kind`."""
         return self._fitted.pipeline.target.kind
 
     def predict(self, rows: Any, *, head: HeadName = None) -> Prediction:
@@ -95,9 +93,8 @@ class Posterior:
         blanks = table.take(blank_rows(schema.targets(table), table))
         check_one_task(schema, blanks)
         shown = regularised(schema, table).believed
-        return self._predict(blanks, head)._beside(
-            shown.take(schema.targets(shown).labelled) or self._belief.history
-        )
+        shown = shown.take(schema.targets(shown).labelled)
+        return self._predict(blanks, head)._beside(shown or self._belief.history)
 
     @cached_property
     def _history(self) -> LabelHistory:
@@ -106,10 +103,8 @@ class Posterior:
         return LabelHistory(self._fitted, labels, end)
 
     def _read(self, rows: Table | Arrays) -> Inputs:
-        pipeline = self._fitted.pipeline
-        return pipeline.apply(
-            placed_in(self._belief.task, rows, pipeline) if isinstance(rows, Table) else rows
-        )
+        pipeline, names = self._fitted.pipeline, self._belief.task
+        return pipeline.apply(placed_in(names, rows, pipeline) if isinstance(rows, Table) else rows)
 
     def update(self, examples: Any, *, head: HeadName = None) -> "Posterior":
         """A new posterior, from these examples too. A new `head` starts a new task."""
@@ -125,7 +120,7 @@ class Posterior:
         return condition(new.remembered_by(self._fitted), belief, new.examples, head, new.names)
 
     @torch.no_grad()
-    def draw(self, rows: Any, n: int, seed: int = 0, *, head: HeadName = None) -> NDArray[np.float64]:
+    def draw(self, rows: Any, n: int, seed: int = 0, *, head: HeadName = None) -> Floats:
         """`n` whole functions, without noise: values (n, rows), or probabilities (n, rows, classes).
 
         The same seed gives the same functions, at whatever rows they are asked for.
@@ -173,7 +168,7 @@ class Posterior:
             *found, self._fitted.pipeline, self._classes(None), share(level, "The level")
         )
 
-    def weights(self, *, head: HeadName = None) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    def weights(self, *, head: HeadName = None) -> dict[str, tuple[Floats, Floats]]:
         """For `vi` and `vcl`: the mean and standard deviation of each of the network's parameters, by name.
 
         They are the network's own, so they act on inputs and targets after any standardising.
@@ -202,10 +197,6 @@ class Posterior:
         """Write one file, which `fewbayes.load` opens. It holds the coded examples if `update` refits."""
         save_model(path, self._fitted, self._belief)
 
-    @property
-    def _traits(self) -> Traits:
-        return self.method._traits
-
     def _head(self, head: HeadName) -> HeadName:
         heads = self._belief.heads
         if head is None and len(heads) == 1:
@@ -229,13 +220,7 @@ class Posterior:
 
     def _chooser(self, seed: int, head: HeadName = None) -> Chooser:
         examples = self._belief.examples
-        return Chooser(self._adapted(head), self._classes(head), examples[0] if examples else None, seed)
-
-    def _predict_tensor(self, x: Tensor, head: HeadName = None) -> Predictive:
-        """Calibrated and coded, for rows in an array's own units, and differentiable by them."""
-        if scaling := self._fitted.pipeline.stage(Scaling):
-            x = (x - x.new_tensor(scaling.centre)) / x.new_tensor(scaling.scale)
-        return self._adapted(head).coded(x.to(self._fitted.pipeline.problem.dtype)[None])
+        return Chooser(self._adapted(head), examples[0] if examples else None, seed)
 
 
 def _check_head(method: Method, head: HeadName) -> None:
@@ -273,13 +258,13 @@ def condition(
         task = replace(task, x=x, y=torch.cat([old_y, task.y]), positions=positions)
     is_sequential = fitted.method._traits.sequential
     adapted = adapt_to([task], list(heads).index(head), before.state if before and is_sequential else None)
+    exact = new.values[rows.believed & (rows.sides == 0)]
     after = Belief(
         adapted.state,
         heads,
         count,
         None if is_sequential else (task.x, task.y),
-        belief.log_jacobian
-        + fitted.pipeline.target.log_jacobian(new.values[rows.believed & (rows.sides == 0)]),
+        belief.log_jacobian + fitted.pipeline.target.log_jacobian(exact),
         tuple(np.flatnonzero(~adapted.examples.mask[0].numpy()).tolist()) if adapted.examples else (),
         {**(task_names or {}), **belief.task},
         _joined(belief.history, history or rows.history),

@@ -94,15 +94,16 @@ class Prediction:
 
     @property
     def mean(self) -> Floats:
+        """The expected value of each row's target."""
         return self._numbers(lambda each: each.mean)
 
     @property
     def std(self) -> Floats:
-        """Of a new observation, so noise is included."""
+        """The standard deviation of a new observation, which includes the noise."""
         return self._numbers(lambda each: each.std)
 
     def quantile(self, levels: ArrayLike) -> Floats:
-        """(rows, levels), or (rows,) for a single number."""
+        """Each row's quantiles, with the shape (rows, levels), or (rows,) for a single level."""
         shares = [share(level, "A level") for level in np.ravel(levels).tolist()]
         found = self._numbers(lambda each: each.quantile(torch.tensor(shares, dtype=torch.float64)))
         return found if np.ndim(levels) else found[..., 0]
@@ -179,7 +180,7 @@ class Prediction:
 
     @property
     def probs(self) -> Floats:
-        """(rows, classes)."""
+        """The probability of each class, with the shape (rows, classes)."""
 
         def of_all_classes(part: Part) -> Tensor:
             own = _categorical(part).log_mean.exp()
@@ -198,12 +199,12 @@ class Prediction:
 
     @property
     def entropy(self) -> Floats:
-        """In nats."""
+        """The entropy of each row's class probabilities, in nats."""
         return self._categories(lambda each: each.entropy)
 
     @property
     def novelty(self) -> Floats:
-        """Higher where a row more likely belongs to none of the classes."""
+        """A score that is higher for rows that are more likely to belong to none of the classes."""
         return self._categories(lambda each: each.novelty)
 
     def none_of_these(self, rate: float = 0.05) -> NDArray[np.bool_]:
@@ -297,7 +298,7 @@ class Prediction:
         return Prediction(self._parts, replace(self._rows, labelled=labelled))
 
     def sample(self, n: int, seed: int = 0) -> NDArray[Any]:
-        """(n, rows) observations, noise included. Rows of one task, or of one date, move together.
+        """Draw (n, rows) observations, with noise. Rows of one task, or of one date, move together.
 
         For whole functions without noise, see `Posterior.draw`.
         """

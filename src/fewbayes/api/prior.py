@@ -54,7 +54,7 @@ class Prior:
 
     @property
     def kind(self) -> str:
-        """Of the target: "regression", "amount", "count", "bounded", "rating" or "classification"."""
+        """The target's kind: "regression", "amount", "count", "bounded", "rating" or "classification"."""
         return self._fitted.pipeline.target.kind
 
     @property
@@ -117,7 +117,7 @@ class Prior:
     ) -> pd.DataFrame:
         """The rows of `predict`, in order, followed by the columns of `Prediction.to_frame`.
 
-        Those two explain the keywords.
+        The keywords are those of `predict` and `to_frame`.
         """
         prediction = self.predict(table, horizon=horizon)
         return beside(prediction.rows, prediction.to_frame(level, conformal=conformal, reject=reject))

@@ -54,7 +54,7 @@ class Trained(NamedTuple):
 def learn_prior(
     data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None, may_replace: bool
 ) -> Fitted:
-    """With `may_replace`, another method may prove better."""
+    """With `may_replace`, another method takes its place if that proves better on held-out tasks."""
     if data.schema.kind == "regression" and data.task is None:
         raise InputError(
             "A numeric target needs related tasks: name the task column, or pass a list of (x, y) tasks. "
@@ -108,7 +108,7 @@ def noted_outliers(fitted: Fitted, data: TrainingData) -> NDArray[np.bool_]:
 
 @contextmanager
 def learning(model: Model, run: Run) -> Iterator[None]:
-    """With the threads and the precision that suit this model's steps."""
+    """Sets the threads and the precision that suit this model's steps."""
     rows = (run.shots[1] if run.shots else _USUAL_ROWS) + (run.queries or _USUAL_ROWS)
     ways = model.problem.classes if model.problem.new_classes else 1
     is_large = model.gains_by_threads(rows * ways * (run.tasks_per_step or TASKS_PER_STEP))
@@ -124,7 +124,7 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
     calibration = Calibration.learn(trials, widen=not fitted.method._traits.self_calibrating)
     held_out = ((calibration.apply(each.predictive, each.shots), each.y, each.mask) for each in trials)
     target = fitted.pipeline.target
-    if not data.is_limit.any():  # which would hide how often a value occurs
+    if not data.is_limit.any():  # Limits would hide how often a value occurs
         target = target.matching_frequencies(data.rates, int(data.task_numbers.max()) + 1, held_out)
     unit = "a class" if fitted.pipeline.problem.new_classes else "a task"
     summary = (
@@ -146,23 +146,15 @@ def with_router(fitted: Fitted, data: TrainingData) -> Fitted:
 
 def training_history(fitted: Fitted, data: TrainingData) -> Panel | None:
     assert data.table is not None
-    return TaskRows(
-        fitted, Examples(fitted.pipeline.apply(data.table), data.y, data.table, data.task)
-    ).history
+    examples = Examples(fitted.pipeline.apply(data.table), data.y, data.table, data.task)
+    return TaskRows(fitted, examples).history
 
 
 def _fingerprint(data: TrainingData, fitted: Fitted, run: Run) -> str:
-    """Of all that decides the result of training; not of the device or the number of processes."""
+    """A hash of all that decides the result of training, which the device and the processes do not."""
     method, pipeline, tensors = fitted.method, fitted.pipeline, tensors_of(fitted.model)
     numbers = [run.seed, run.steps, run.tasks_per_step, run.shots, run.queries]
     text = json.dumps([method.name, plain_settings(method), pipeline.stored({}), numbers])
-    classes, x = (
-        classes_in(data.y) if data.schema.kind == "classification" else (),
-        pipeline.training_inputs(data),
-    )
-    rows = {
-        "x": x,
-        "y": pipeline.labels.encode(data.y, classes, x),
-        "task": torch.from_numpy(data.task_numbers),
-    }
-    return digest(text, rows | tensors)
+    x, task = pipeline.training_inputs(data), torch.from_numpy(data.task_numbers)
+    y = pipeline.labels.encode(data.y, classes_in(data.y) if pipeline.problem.classes else (), x)
+    return digest(text, {"x": x, "y": y, "task": task} | tensors)

@@ -12,7 +12,6 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.core.feedback import note
 from fewbayes.core.precision import full_precision
-from fewbayes.data.labels import Classes
 from fewbayes.inference.acquisition.strategies import STRATEGIES, acquire, cover
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.metrics import Floats
@@ -39,13 +38,12 @@ class Chooser:
     """One task's posterior, as the strategies see it."""
 
     adapted: Adapted
-    labels: Classes
     examples: Tensor | None  # coded inputs, where the posterior keeps them
     seed: int
 
     @property
     def classes(self) -> int:
-        return len(self.labels)
+        return len(self.adapted.classes)
 
     @property
     def elements(self) -> int:
@@ -96,16 +94,16 @@ class Chooser:
         if strategy == "thompson":
             return pipeline.labels.decode_functions(scores, x)
         unit = pipeline.target.unit
-        return {"variance": scores * unit**2, "entropy": scores + math.log(unit)}.get(
-            strategy, scores
-        ).numpy()
+        converted = {"variance": scores * unit**2, "entropy": scores + math.log(unit)}
+        return converted.get(strategy, scores).numpy()
 
     def _thompson_caveat(self) -> str | None:
         method = self.adapted.fitted.method
         if method._traits.point_estimate:
             return f"{method.name} is a point estimate, so 'thompson' takes its best guess."
         if self.classes > 2:
-            return f"With {self.classes} classes, 'thompson' looks for rows of the last, {self.labels[-1]!r}."
+            last = self.adapted.classes[-1]
+            return f"With {self.classes} classes, 'thompson' looks for rows of the last, {last!r}."
         return None
 
     def _is_point_estimate(self, x: Tensor) -> bool:

@@ -116,7 +116,7 @@ def contrast(
     """
     share(level, "--level")
     a, b = (_setting([*each, *(at or ())]) for each in (first, against))
-    from fewbayes.api.contrast import in_words
+    from fewbayes.cli.contrast_words import in_words
     from fewbayes.cli.opening import learn_prior, open_with_prior, schema_of
 
     table, saved = open_with_prior("contrast", data, model, columns, learning, reading)

@@ -49,6 +49,6 @@ def classes_in(values: NDArray[Any]) -> Classes:
 
 
 def label_array(classes: Sequence[Label]) -> NDArray[Any]:
-    """Labels as an array that keeps their types."""
+    """The labels as an array that keeps their types."""
     numeric = len({type(label) for label in classes}) == 1 and not isinstance(classes[0], str)
     return np.array(classes, dtype=None if numeric else object)

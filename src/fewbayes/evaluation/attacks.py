@@ -13,14 +13,19 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from fewbayes.api.adapted import Adapted
 from fewbayes.api.posterior import Posterior
 from fewbayes.api.storage import HeadName
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Stream, torch_generator
+from fewbayes.data.stages.scaling import Scaling
 from fewbayes.likelihoods.base import mixed
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
 from fewbayes.metrics import auroc
+
+_REACH = 2.5  # in epsilons, over all steps; more than 2, so that they can cross the allowed box
+_BACKWARD_MEMORY = 4  # roughly how many times a forward pass's memory a backward pass needs
 
 
 def attack(
@@ -62,19 +67,19 @@ def attack(
             "Give the lowest and highest value in the units of x."
         )
     labels = posterior.predict(x, head=head).label if y is None else _checked_labels(posterior, y, len(clean))
-    target = class_indices(labels, posterior._classes(head))
+    adapted = posterior._adapted(head)
+    target = class_indices(labels, adapted.classes)
     low, high = (clean - epsilon).clamp(min=lowest), (clean + epsilon).clamp(max=highest)
     moved = clean
     if steps > 1:
         generator = torch_generator(whole_number(seed, "seed", 0), Stream.NOISE)
         moved = low + (high - low) * torch.rand(clean.shape, generator=generator, dtype=clean.dtype)
-    stride = min(1, 2.5 / steps) * epsilon if step_size is None or steps == 1 else step_size
-    # A backward pass keeps what a forward pass drops.
-    size = max(1, posterior._fitted.model.rows_at_once(posterior._adapted(head).state) // 4)
+    stride = min(1, _REACH / steps) * epsilon if step_size is None or steps == 1 else step_size
+    size = max(1, adapted.fitted.model.rows_at_once(adapted.state) // _BACKWARD_MEMORY)
 
     def slope(rows: Tensor, classes: Tensor) -> Tensor:
         with torch.enable_grad():
-            predictive = cast(Categoricals, posterior._predict_tensor(rows.requires_grad_(), head))
+            predictive = _differentiable(adapted, rows.requires_grad_())
             aim = _aim(predictive, classes[None].to(predictive.log_probs.device), loss, evade)
             gradient = torch.autograd.grad(aim, rows, allow_unused=True)[0] if aim.requires_grad else None
         if gradient is None:
@@ -83,7 +88,7 @@ def attack(
             )
         return gradient
 
-    for _ in range(steps if len(posterior._classes(head)) > 1 else 0):
+    for _ in range(steps if len(adapted.classes) > 1 else 0):
         slopes = torch.cat(
             [slope(*part) for part in zip(moved.clone().split(size), target.split(size), strict=True)]
         )
@@ -121,6 +126,14 @@ def detection_auroc(
         return math.nan
     scores = np.concatenate([getattr(before, score).ravel(), getattr(after, score)[fooled]])
     return auroc(scores, np.arange(len(scores)) >= fooled.size)
+
+
+def _differentiable(adapted: Adapted, x: Tensor) -> Categoricals:
+    """The calibrated predictions for rows in their array's own units, with gradients by those rows."""
+    pipeline = adapted.fitted.pipeline
+    if scaling := pipeline.stage(Scaling):
+        x = (x - x.new_tensor(scaling.centre)) / x.new_tensor(scaling.scale)
+    return cast(Categoricals, adapted.coded(x.to(pipeline.problem.dtype)[None]))
 
 
 def _aim(predictive: Categoricals, y: Tensor, loss: str, evade: float) -> Tensor:

@@ -27,7 +27,6 @@ _NEARLY_AS_GOOD = 0.025  # how far the logarithm's score may trail the best
 _MOST_OVERSTATEMENT = 1.2
 # The others are judgements, or budgets of time.
 _FEWEST_ROWS = 10
-_ROUNDING = 1e-6  # of coded labels, which are standardised
 _MOST_ROWS, _MOST_IN_A_TASK = 3000, 150
 _FOLDS = 4
 _MOST_LEFT_OUT_SINGLY = 6  # up to so many tasks, each is a fold of its own
@@ -52,11 +51,9 @@ def best_target(
     events: Events | None = None,
 ) -> Target:
     """`design_for` codes some of the rows for a candidate. `events` is for a method that can count."""
-    usable = [each for each in candidates if _tells_apart(each, y)]
-    candidates = usable or candidates
     plain = [each for each in candidates if not each.scale_name] or candidates[:1]
     uncontested = max(plain, key=lambda each: each.precedence)
-    if len(usable) < 2 or len(y) < _FEWEST_ROWS:
+    if len(candidates) == 1 or len(y) < _FEWEST_ROWS or y.min() == y.max():
         return events if events and events.stated else uncontested
     rng = numpy_generator(seed, Stream.CODING)
     rows = _sample(task, rng)
@@ -99,13 +96,6 @@ def best_target(
     # The stand-in cannot count, so a logarithm speaks for the log link, unless the noise is Poisson's.
     with_log = min(score(each) for each in candidates if each.column_power == 0)
     return events if dispersion < _POISSON_LIKE or with_log < score(best) + _NEARLY_AS_GOOD else best
-
-
-def _tells_apart(target: Target, y: Floats) -> bool:
-    """Whether the coded labels differ by more than rounding, as 1e-15 and 2e-15 do not on a scale of 5."""
-    return (
-        len(y) > 0 and np.ptp(target.encode(np.r_[y.min(), y.max()], (), torch.float64).numpy()) > _ROUNDING
-    )
 
 
 def _overstatement(y: Floats, task: Indices) -> float:

@@ -26,7 +26,8 @@ from fewbayes.core.feedback import inform, note
 from fewbayes.core.permissions import UNRESTRICTED, permissions_from
 from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.spelling import folded, spelling
-from fewbayes.data.cells.table import Table, Words
+from fewbayes.data.cells.table import Table
+from fewbayes.data.cells.words import Words
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class RowTexts:
 
 def with_column(table: Table, target: str) -> Table:
     """`table` with an empty target column, if it has none yet."""
-    return table if table.has(target) else replace(table, cells=table.cells.assign(**{target: None}))
+    return table if table.has(target) else table.with_columns({target: None})
 
 
 def place(answers: Sequence[Answer], cells: RowTexts, target: str) -> dict[int, int]:

@@ -39,12 +39,13 @@ from fewbayes.methods.base import Method
 from fewbayes.methods.registry import resolve
 from fewbayes.training.run import Run
 
-# A prior is learnt from the data itself once this many tasks have two labels each.
+# A prior is learnt from the data itself once this many tasks have two labels each. `fit` warns of fewer.
 _FEWEST_TASKS = 5
-# Hyperparameters are refitted once the labels have grown by this factor; and at once while they are so few.
+# Hyperparameters are refitted once the labels have grown by this factor, which keeps the number of refits
+# logarithmic. With fewer labels than `_FEW_LABELS` a fit is quick, and follows every answer.
 _GROWTH_BETWEEN_REFITS, _FEW_LABELS = 1.2, 8
 
-# By row, beyond the table's own labels. None is a row passed over.
+# The answers given on the page, by row. None marks a row that was skipped.
 Answers = Mapping[int, Label | None]
 StatedClasses = Sequence[str] | Mapping[str, str] | None
 
@@ -52,11 +53,11 @@ StatedClasses = Sequence[str] | Mapping[str, str] | None
 class Learner(ABC):
     schema: TableSchema
     head: HeadName = None
-    reads_labels = True  # the table's own, as well as answers
+    reads_labels = True  # whether it learns from the table's own labels, as well as from answers
 
     @property
     def classes(self) -> Classes:
-        """Those that are known before any label is read."""
+        """The classes that are known before any label is read."""
         return ()
 
     @property
@@ -64,7 +65,7 @@ class Learner(ABC):
         return True
 
     def has_changed(self, answers: Answers) -> bool:
-        """Told of all answers before each choice. True if inputs and posteriors must be made afresh."""
+        """Whether inputs and posteriors must be made afresh. It is given all answers before each choice."""
         return False
 
     @abstractmethod
@@ -76,7 +77,7 @@ class Learner(ABC):
 
     @abstractmethod
     def posterior(self, examples: Examples) -> Posterior | None:
-        """From one task's examples; None while they are too few to predict from."""
+        """The posterior after one task's examples, or None while they are too few to predict from."""
 
 
 class FromModel(Learner):
@@ -124,7 +125,7 @@ class FromModel(Learner):
 
 
 class FromTasks(FromModel):
-    """A prior learnt from the data's own tasks. When classes come or go, it is learnt again meanwhile."""
+    """A prior learnt from the data's own tasks. It is refitted in the background if the classes change."""
 
     def __init__(self, learn: Callable[[Answers], Prior], first: Prior) -> None:
         super().__init__(first)
@@ -176,7 +177,7 @@ class FromScratch(Learner):
     """A method with a stated prior. Columns are coded once, from all rows, labelled or not."""
 
     def __init__(self, schema: TableSchema, roles: Roles, method: Method | None, run: Run) -> None:
-        """Without a method, the quickest that suits."""
+        """Without a method, it takes the quickest that suits."""
         self.schema, self.method, self.run = schema, method, run
         self._kind, self._bounds = roles.kind, checked_bounds(roles.kind, roles.bounds)
         self._last: _Fit | None = None
@@ -240,7 +241,7 @@ def has_related_tasks(table: Table, target: str, task: str | Sequence[str] | Non
 
 
 def from_scratch(table: Table, roles: Roles, method: str, run: Run) -> FromScratch:
-    """For data with too few related tasks to learn a prior from, and perhaps with no labels at all."""
+    """The learner for data that has too few related tasks for a prior, and perhaps no labels at all."""
     target = roles.target
     assert target is not None
     has_content = bool(roles.text or roles.image or table.is_image_folder)

@@ -32,7 +32,7 @@ class Background(Generic[Result]):
         return self._job is None
 
     def start(self, job: Callable[[], Result]) -> None:
-        """Unless one is under way, or waits to be collected."""
+        """Start the job, unless one is under way or waits to be collected."""
         self._job = self._job or self._worker.submit(job)
 
     def collect(self) -> Result | None:
@@ -47,7 +47,7 @@ class Background(Generic[Result]):
 
 
 def quickly_updated(posterior: Posterior, x: Tensor, labels: NDArray[Any]) -> Posterior | None:
-    """After these further rows, with the hyperparameters as they are. None if the method has no such way."""
+    """The posterior after these rows too, with its hyperparameters fixed; None if it cannot do that."""
     fitted, belief, method = posterior._fitted, posterior._belief, posterior.method
     if fitted.pipeline.target.refuses(labels).any():
         return None  # the ends of a scale were guessed from fewer labels

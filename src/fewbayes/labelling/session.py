@@ -218,7 +218,7 @@ class Session:
             return _Item(row, answers, hint="Guesses go on once the model has learnt the new names.")
         likeliest = max(chances, key=chances.__getitem__)
         hint = None
-        if posterior._traits.new_classes and (
+        if posterior.method._traits.new_classes and (
             len(chances) == 1 or prediction.novelty[0] > _NOVELTY_FOR_A_HINT
         ):
             hint = "This may be a new class."

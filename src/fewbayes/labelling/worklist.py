@@ -22,6 +22,7 @@ from fewbayes.inference.acquisition.strategies import at_random, cover
 from fewbayes.labelling.learners import Answers, FromModel, Learner
 
 # Of more tasks than this, only those whose predictions look most promising are examined row by row.
+# It is a budget of time.
 _TASKS_EXAMINED = 100
 
 
@@ -58,7 +59,7 @@ class Worklist:
         self.task = np.zeros(len(table), np.intp) if names is None else pd.factorize(names)[0]
         self._rows = rows_by_task(self.task)
         self._promising = self._tasks_by_promise()
-        # Each task's latest, with what it was made from: an answer changes only its own task's.
+        # Each task's latest result is kept with its inputs, since an answer changes only its own task.
         self._last_picks: dict[int, tuple[object, list[Pick]]] = {}
         self._last_posteriors: dict[int, tuple[object, Posterior | None]] = {}
 
@@ -77,7 +78,7 @@ class Worklist:
         return sorted(picks, key=lambda pick: (not pick.is_urgent, -pick.score))[:n]
 
     def posterior_at(self, row: int, answers: Answers) -> Posterior | None:
-        """That of the row's task; None while it has too few labels."""
+        """The posterior of the row's task, or None while that has too few labels."""
         task = int(self.task[row])
         return self._posterior(task, {at: each for at, each in answers.items() if self.task[at] == task})
 

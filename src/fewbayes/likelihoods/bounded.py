@@ -57,12 +57,17 @@ class Bounded(WarpedTarget):
         return "" if self.margin == STRAIGHT else "logit"
 
     def warp(self, values: Tensor) -> Tensor:
-        return torch.logit(
-            ((values - self.low) / (self.high - self.low) + self.margin) / (1 + 2 * self.margin)
-        )
+        # The logit of p, as 2·atanh(2p − 1), in which a wide margin does not round small labels away.
+        return 2 * torch.atanh((2 * (values - self.low) / (self.high - self.low) - 1) / (1 + 2 * self.margin))
+
+    def _slope(self, value: float) -> float:
+        """In closed form, since rounding would swallow a difference at labels far smaller than the range."""
+        stretch = (self.high - self.low) * (1 + 2 * self.margin)
+        share = float(self.warp(torch.tensor(value, dtype=torch.float64).clamp(*self.domain)).sigmoid())
+        return 1 / (stretch * share * (1 - share))
 
     def unwarp(self, warped: Tensor) -> Tensor:
-        return self.low + (self.high - self.low) * (warped.sigmoid() * (1 + 2 * self.margin) - self.margin)
+        return self.low + (self.high - self.low) * ((warped / 2).tanh() * (1 + 2 * self.margin) + 1) / 2
 
 
 def _stated_support(values: Floats) -> Support:

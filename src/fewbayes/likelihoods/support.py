@@ -63,4 +63,5 @@ class Support:
 
 
 def is_whole(values: NDArray[np.float64]) -> bool:
-    return not Support(step=1).excludes(values).any()
+    """Whether they are whole up to rounding. Tiny numbers that all round to 0 are not."""
+    return not Support(step=1).excludes(values).any() and bool(values.round().any() == values.any())

@@ -33,7 +33,9 @@ def challenger(default: Fitted, tasks: Tasks, trials: Sequence[Trial], run: Run)
     is_plain = (
         len(problem.input_shape) == 1 and problem.time is None and not (problem.groupings or problem.counting)
     )
-    if not (is_plain and (run.steps is None or run.steps >= TRIAL_STEPS) and _has_room(tasks, trials)):
+    if not (
+        is_plain and (run.steps is None or run.steps >= TRIAL_STEPS) and _is_worth_a_trial(tasks, trials)
+    ):
         return None
     method = resolve("neural-process")
     if objection(method._traits, problem, related=True):
@@ -51,8 +53,8 @@ def challenger(default: Fitted, tasks: Tasks, trials: Sequence[Trial], run: Run)
     return method if wins else None
 
 
-def _has_room(tasks: Tasks, trials: Sequence[Trial]) -> bool:
-    """Endless tasks; or many, whose functions are still uncertain after about five examples."""
+def _is_worth_a_trial(tasks: Tasks, trials: Sequence[Trial]) -> bool:
+    """Whether tasks are endless, or are many and still uncertain after about five examples."""
     if isinstance(tasks, Family):
         return True
     if not (isinstance(tasks, Groups) and len(tasks) >= FEWEST_TASKS and trials):

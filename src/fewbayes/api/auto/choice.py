@@ -18,7 +18,7 @@ def for_tasks(data: TrainingData) -> Method:
 
 
 def for_one_task(pipeline: Pipeline, examples: Rows, run: Run) -> tuple[Method, Calibration]:
-    """By cross-validation on the examples."""
+    """The method that cross-validation on the examples favours, and how far to widen it."""
     if _is_embedded(pipeline.problem):
         return quickest(pipeline.problem), Calibration.none()
     from fewbayes.api.auto.selection import choose_method  # imports every candidate
@@ -27,14 +27,14 @@ def for_one_task(pipeline: Pipeline, examples: Rows, run: Run) -> tuple[Method, 
 
 
 def quickest(problem: Problem) -> Method:
-    """Of the methods for one task, for refitting after every label."""
+    """The quickest method for one task, which can be refitted after every label."""
     if _is_embedded(problem):
         return resolve("class-blend")
     return resolve("streaming-gp" if problem.kind == "regression" else "logistic")
 
 
 def _is_embedded(problem: Problem) -> bool:
-    """Whether it is classes of texts or images, which an encoder has made into vectors."""
+    """Whether the problem classifies texts or images, which an encoder has made into vectors."""
     return (
         problem.kind == "classification"
         and problem.source in ("text", "image")

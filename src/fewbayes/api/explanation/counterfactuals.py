@@ -106,10 +106,8 @@ class Counterfactuals:
 
     def _predict(self, examples: Indices, blanks: Indices, columns: Mapping[str, Any]) -> Prediction:
         table = self.table.take(np.r_[examples, blanks]).blanked(self.schema.target, len(examples))
-        for name, cells in columns.items():  # a date index gives way to a column of its name
-            table.cells[self.table.column(name)] = cells
         with silenced():  # notes would be about rows that the user never wrote
-            return TableRows(self.fitted, table).predict_blanks()
+            return TableRows(self.fitted, table.with_columns(columns)).predict_blanks()
 
 
 def _split_in_halves(task: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:

@@ -18,8 +18,6 @@ from fewbayes.data.cells.read_options import ReadOptions, option
 from fewbayes.data.cells.sheet import Lineage, Sheet
 from fewbayes.data.cells.words import Words
 
-__all__ = ["SAMPLE_ROWS", "SHOWN_CHARACTERS", "Table", "Words", "once_per_column"]
-
 SAMPLE_ROWS = 2000  # enough to show how a column is written, and quick to parse
 SHOWN_CHARACTERS = 60  # of a cell that a message quotes
 

@@ -18,7 +18,7 @@ from fewbayes.data.columns.content_column import ContentColumn, words_in
 from fewbayes.data.columns.content_weights import column_scales
 from fewbayes.data.columns.feature_choice import choose_features
 from fewbayes.data.columns.features import Feature, LeftOut
-from fewbayes.data.columns.groups import Groups
+from fewbayes.data.columns.groups import TaskNumbers
 from fewbayes.data.columns.roles import Roles, as_names
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
@@ -135,7 +135,7 @@ def _with_helpful_columns(
 
 
 def _usable_features(
-    table: Table, names: Sequence[str], groups: Groups, roles: Roles, labelled: NDArray[np.bool_]
+    table: Table, names: Sequence[str], groups: TaskNumbers, roles: Roles, labelled: NDArray[np.bool_]
 ) -> tuple[list[Feature], list[LeftOut]]:
     """As `choose_features`, but an unreadable column is left out, since the model can do without it."""
     categories = [table.header(name) for name in as_names(roles.categories)]

@@ -28,7 +28,7 @@ from fewbayes.data.columns.features import (
     robust_scaling,
     supported_cycles,
 )
-from fewbayes.data.columns.groups import Groups, follows_task
+from fewbayes.data.columns.groups import TaskNumbers, follows_task
 from fewbayes.data.columns.period_numbers import period_of
 from fewbayes.metrics import Floats
 
@@ -44,7 +44,7 @@ _ROW_NUMBER, _IDENTIFIER = "a row number", "an identifier"
 def choose_features(
     table: Table,
     names: Sequence[str],
-    groups: Groups,
+    groups: TaskNumbers,
     may_grow: bool,
     categories: Collection[str] = (),
     time: str | None = None,
@@ -82,7 +82,7 @@ def choose_features(
     return features, left_out
 
 
-def _choose(table: Table, name: str, groups: Groups, may_grow: bool) -> Feature | LeftOut:
+def _choose(table: Table, name: str, groups: TaskNumbers, may_grow: bool) -> Feature | LeftOut:
     holds = column_type(table, name)
     if holds == "empty":
         return LeftOut(name, _EMPTY)
@@ -164,7 +164,7 @@ def _are_names(words: str, numbers: Floats, is_axis: bool) -> bool:
     return levels == len(numbers) >= _ENOUGH_ROWS or (levels > MANY_LEVELS and numbers.min() > 1)
 
 
-def _choose_identifier(table: Table, name: str, groups: Groups) -> Category | LeftOut:
+def _choose_identifier(table: Table, name: str, groups: TaskNumbers) -> Category | LeftOut:
     choice = _choose_words(table, name, groups)
     if isinstance(choice, Category):
         note(
@@ -174,7 +174,7 @@ def _choose_identifier(table: Table, name: str, groups: Groups) -> Category | Le
 
 
 def _choose_date(
-    table: Table, name: str, groups: Groups, may_grow: bool, order: str | None = None
+    table: Table, name: str, groups: TaskNumbers, may_grow: bool, order: str | None = None
 ) -> Date | LeftOut:
     days = read_dates(table, name, order).days
     return (
@@ -184,7 +184,7 @@ def _choose_date(
     )
 
 
-def _date(table: Table, name: str, groups: Groups, order: str | None) -> Date:
+def _date(table: Table, name: str, groups: TaskNumbers, order: str | None) -> Date:
     days, order, local_days = read_dates(table, name, order)
     centre, scale, reach, has_empties = robust_scaling(days)
     scale = scale if np.nanmax(days) > np.nanmin(days) else _SCALE_OF_ONE_DATE
@@ -194,7 +194,7 @@ def _date(table: Table, name: str, groups: Groups, order: str | None) -> Date:
     return Date(name, centre, scale, reach, has_empties, order, cycles, is_local=True)
 
 
-def _choose_words(table: Table, name: str, groups: Groups) -> Category | LeftOut:
+def _choose_words(table: Table, name: str, groups: TaskNumbers) -> Category | LeftOut:
     words = table.words(name)
     category = learn_category(name, words)
     filled = [word for word in words.distinct if word]

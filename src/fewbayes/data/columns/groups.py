@@ -20,7 +20,7 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
 
 Names = NDArray[np.object_]
-Groups = NDArray[np.intp] | None  # each row's task, numbered from 0
+TaskNumbers = NDArray[np.intp] | None  # each row's task, numbered from 0
 
 _JOINER = " / "
 _COLUMNS_TRIED = 30  # as outer groups, which bounds the time on a wide table
@@ -76,7 +76,7 @@ def level_hashes(levels: NDArray[Any]) -> NDArray[np.int64]:
     return np.stack([hashes >> LEVEL_BITS, hashes], 1) % 2**LEVEL_BITS
 
 
-def follows_task(codes: NDArray[np.intp], groups: Groups) -> bool:
+def follows_task(codes: NDArray[np.intp], groups: TaskNumbers) -> bool:
     """Whether each of several tasks has one value throughout."""
     if groups is None or groups.max() == 0:
         return False

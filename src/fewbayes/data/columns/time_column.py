@@ -11,7 +11,7 @@ from fewbayes.data.cells.numbers import finite_numbers
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
 from fewbayes.data.columns.features import Date, Feature, Number
-from fewbayes.data.columns.groups import Groups
+from fewbayes.data.columns.groups import TaskNumbers
 from fewbayes.data.columns.steps import Steps
 from fewbayes.metrics import Floats
 
@@ -68,7 +68,7 @@ class TimeColumn:
 
 
 def infer_time(
-    table: Table, features: Sequence[Feature], groups: Groups, may_repeat: bool
+    table: Table, features: Sequence[Feature], groups: TaskNumbers, may_repeat: bool
 ) -> TimeColumn | None:
     """The one column that clearly is the time. Dates outrank numbers, and clear names outrank vague ones.
 

@@ -3,7 +3,6 @@
 So empty cells, outliers, rows to forecast and the names of classes count as they would there.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,9 +43,7 @@ def scores_of_tasks(
 
 def _as_tasks(rows: Table, column: str, episode: Indices) -> Table:
     """One task may be in several episodes, so each gets a name of its own. Outer groups keep theirs."""
-    cells = rows.cells.copy(deep=False)
-    cells[rows.column(column)] = [f"held-out episode {number}" for number in episode]
-    return replace(rows, cells=cells)
+    return rows.with_columns({column: [f"held-out episode {number}" for number in episode]})
 
 
 def scores_of_classes(
