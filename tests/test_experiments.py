@@ -188,7 +188,7 @@ def test_the_exact_posterior_of_a_bump_nears_the_noise_and_beats_an_untrained_pr
     assert (exact[:4] < auto[:4]).all()
 
 
-def test_adapters_fit_with_no_doubt_until_laplace_gives_them_some(quick, tmp_path, monkeypatch):
+def test_adapters_have_no_epistemic_uncertainty_until_laplace_gives_them_some(quick, tmp_path, monkeypatch):
     from tiny_encoders import save_text_encoder
 
     from experiments.one_task.lora_laplace import MODEL

@@ -13,6 +13,7 @@ import pandas as pd
 
 import fewbayes
 from benchmarks.helpers.measuring import seconds
+from benchmarks.helpers.options import parser
 
 
 def wave(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +50,7 @@ def busy_cores() -> Iterator[None]:
 
 
 def main() -> None:
+    parser(__doc__).parse_args()
     logging.getLogger("fewbayes").setLevel(logging.ERROR)
     for name, job in jobs().items():
         idle = min(seconds(job), seconds(job))  # the first also imports

@@ -1,4 +1,4 @@
-"""Whether what rests on the posterior over the shared trend is as sure as it should be, in simulation.
+"""Whether contrasts, totals and updates are calibrated, on simulated data whose truth is known.
 
 contrasts  Trials of 40 to 120 patients at five visits, half with no effect, some with slopes of their own.
 totals     The total of 300 new shops, from 15 known ones.

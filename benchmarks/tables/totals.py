@@ -1,7 +1,6 @@
-"""How often the 90% interval for a task's total holds it, on a folder of real tables.
+"""How often the 90% interval for a task's total holds it, on the tables of the accuracy benchmark.
 
-A table's first column is the task and its last the target. INDEX.csv gives each `table`, its `time` column,
-and whether its tasks share a `calendar`. The total is that of a task's rows whose labels are hidden:
+The total is that of a task's rows whose labels are hidden:
 
     fill    in a held-out task, all but three rows chosen at random
     start   in a held-out task, all but the first three rows
@@ -10,13 +9,13 @@ and whether its tasks share a `calendar`. The total is that of a task's rows who
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import fewbayes
 from benchmarks.helpers.options import parser
+from benchmarks.tables.accuracy.selection import add_table_flags, chosen_tables
 
 
 def trials(
@@ -52,18 +51,14 @@ def coverage(table: pd.DataFrame, time: str | None, calendar: bool, folds: int) 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("folder", type=Path)
-    options.add_argument("names", nargs="*", help="By default, every table.")
+    add_table_flags(options)
     options.add_argument("--folds", type=int, default=2)
     args = options.parse_args()
     logging.getLogger("fewbayes").setLevel(logging.ERROR)
-    index, results = pd.read_csv(args.folder / "INDEX.csv", index_col="table", keep_default_na=False), {}
-    for name in args.names or index.index:
-        table, time = pd.read_csv(args.folder / f"{name}.csv"), index.loc[name, "time"] or None
-        if time and not pd.api.types.is_numeric_dtype(table[time]):
-            table[time] = pd.to_datetime(table[time])
-        results[name] = coverage(table, time, index.loc[name, "calendar"], args.folds)
-        print(name, *(f"{situation} {share:.0%}" for situation, share in results[name].items()), flush=True)
+    results = {}
+    for table in chosen_tables(args):
+        results[table.name] = found = coverage(table.rows, table.time, table.calendar, args.folds)
+        print(table.name, *(f"{situation} {share:.0%}" for situation, share in found.items()), flush=True)
     shares = pd.DataFrame(results).T
     print(
         shares.agg(["count", "mean", "min"]).round(3), f"Mean of all: {shares.stack().mean():.1%}", sep="\n"

@@ -1,18 +1,15 @@
-"""With default settings, the loss stays finite on five seeds, and memory stays level over 1,000 steps.
-
-python -m benchmarks.training.long_training [CLASS ...]
-"""
+"""With default settings, the loss stays finite on five seeds, and memory stays level over 1,000 steps."""
 
 import logging
 import resource
-import sys
 
 import numpy as np
 
 import fewbayes
+from benchmarks.helpers.options import parser
 
 METHODS = ["MAML", "MAMLNoise", "VERSA", "ABML", "PLATIPUS", "EMAML", "BFA", "BMAML", "AGILE"]
-TASKS = 2  # a step, to keep this short; small batches are also the noisiest
+TASKS = 2  # So few tasks a step keep this short, and small batches are also the noisiest.
 
 
 def peak_by_step(method: str, seed: int, steps: int) -> list[int]:
@@ -29,9 +26,11 @@ def peak_by_step(method: str, seed: int, steps: int) -> list[int]:
 
 
 def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("methods", nargs="*", default=METHODS, help="classes of fewbayes.methods")
     stops: list[logging.LogRecord] = []
     logging.getLogger("fewbayes").addFilter(lambda record: stops.append(record) or True)
-    for method in sys.argv[1:] or METHODS:
+    for method in options.parse_args().methods:
         stops.clear()
         peaks = peak_by_step(method, 0, 1000)
         for seed in range(1, 5):

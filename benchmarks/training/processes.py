@@ -1,7 +1,4 @@
-"""How much faster two one-thread processes train MAML's convolutional network than one does.
-
-python -m benchmarks.training.processes
-"""
+"""How much faster two one-thread processes train MAML's convolutional network than one does."""
 
 import os
 import statistics
@@ -12,6 +9,7 @@ import time
 import numpy as np
 
 import fewbayes
+from benchmarks.helpers.options import parser
 
 STEPS, ROUNDS = 8, 2
 
@@ -43,6 +41,7 @@ def with_processes(count: int) -> float:
 
 
 def main() -> None:
+    parser(__doc__).parse_args()
     rounds = [(with_processes(1), with_processes(2)) for _ in range(ROUNDS)]
     one, two = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"one process {1e3 * one:.0f} ms a step, two {1e3 * two:.0f} ms: {one / two:.2f} times as fast")

@@ -119,7 +119,7 @@ def turn(step: Callable[[], object]) -> list[float]:
 
 
 def convolution_flops(work: Workload) -> float:
-    """Of a step. A gradient takes two products for each one that it passes back through."""
+    """The operations of a step. A gradient takes two products for each one that it passes back through."""
     channels, side, layers = work.input_shape[0], work.input_shape[1], []
     for filters in work.hidden:
         side = math.ceil(side / 2)

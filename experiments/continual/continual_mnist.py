@@ -66,7 +66,7 @@ def digits(folder, quick):
 
 
 def centred(data):
-    """A diagonal posterior cannot see that shifting all of a unit's weights on positive pixels adds up."""
+    """Centre the pixels: positive ones correlate a unit's weights, which a diagonal posterior ignores."""
     x, y = data["train"]
     mean = x[y < 2].mean(0, dtype=np.float32)
     return {part: [(images - mean) / 255, labels] for part, (images, labels) in data.items()}

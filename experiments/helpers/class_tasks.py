@@ -41,7 +41,7 @@ class Scored(NamedTuple):
 
     @property
     def accuracies(self) -> pd.Series:
-        """Of each task, in percent."""
+        """The accuracy on each task, in percent."""
         return pd.Series(100 * (self.probs.argmax(2) == self.truth).mean(1))
 
     @property
@@ -54,7 +54,7 @@ class Scored(NamedTuple):
 
     @property
     def cells(self) -> dict[str, str | float]:
-        """For a row of a table."""
+        """The scores, formatted as a row of a table."""
         return {
             "accuracy": mean_and_interval(self.accuracies, 1),
             "NLL": mean_and_interval(self.losses, 3),

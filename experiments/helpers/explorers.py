@@ -18,7 +18,7 @@ REFERENCE = "Thompson, learnt prior"
 
 
 class Agent:
-    """With a learnt prior. It takes the best guess, but for a share `epsilon` of random picks."""
+    """An agent with a learnt prior. It picks its best guess, or with chance `epsilon` a random option."""
 
     def __init__(self, prior: fewbayes.Prior, epsilon: float = 0) -> None:
         self.posterior, self.epsilon = prior.adapt(), epsilon
@@ -40,7 +40,7 @@ class Thompson(Agent):
 
 
 class StatedThompson(Thompson):
-    """With a Gaussian process whose settings are stated, about the family's `usual` reward."""
+    """An agent whose Gaussian process has stated settings, and is centred on the `usual` reward."""
 
     def __init__(self, usual: float, length_scale: float, signal: float, noise: float) -> None:
         self.method = StreamingGP(length_scale=length_scale, signal=signal, noise=noise, standardise=False)

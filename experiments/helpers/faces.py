@@ -2,7 +2,8 @@
 
 import numpy as np
 
-SIDE, GRAIN = 16, 0.45
+SIDE = 16  # pixels
+PIXEL_NOISE = 0.45  # This standard deviation makes the faces grainy enough to trouble MAML.
 # Each attribute is some boxes: top, bottom, left, right.
 ATTRIBUTES = {
     "hat": [(1, 3, 4, 12)],
@@ -17,7 +18,7 @@ ATTRIBUTES = {
 
 
 def _layers() -> np.ndarray:
-    """(shifts, attributes + 1, pixels). The last layer is the head."""
+    """A picture of each attribute and then of the head, at three shifts: (shifts, pictures, pixels)."""
     layers = np.zeros((len(ATTRIBUTES) + 1, SIDE, SIDE), np.float32)
     for layer, boxes in zip(layers, ATTRIBUTES.values(), strict=False):
         for top, bottom, left, right in boxes:
@@ -37,4 +38,4 @@ def faces(rng: np.random.Generator, count: int, given: np.ndarray, present: np.n
     has[:, given] = present[:, None]
     strengths = np.c_[has * rng.uniform(0.4, 1, has.shape), np.ones(count)].astype(np.float32)
     clean = (strengths[:, None] @ LAYERS[rng.integers(len(LAYERS), size=count)])[:, 0]
-    return clean + GRAIN * rng.standard_normal(clean.shape, np.float32)
+    return clean + PIXEL_NOISE * rng.standard_normal(clean.shape, np.float32)

@@ -4,13 +4,13 @@ import pandas as pd
 from scipy import stats
 
 
-def reach(values: pd.Series) -> float:
-    """Half the width of the mean's 95% interval."""
+def half_width(values: pd.Series) -> float:
+    """Half the width of the 95% interval of the mean."""
     return stats.t.ppf(0.975, len(values) - 1) * values.sem()
 
 
 def mean_and_interval(values: pd.Series, decimals: int) -> str:
-    return f"{values.mean():.{decimals}f} ± {reach(values):.{decimals}f}"
+    return f"{values.mean():.{decimals}f} ± {half_width(values):.{decimals}f}"
 
 
 def against(scores: pd.DataFrame, reference: str, decimals: int) -> str:

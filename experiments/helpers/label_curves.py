@@ -7,12 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.helpers.class_tasks import Rows
-from experiments.helpers.intervals import mean_and_interval, reach
+from experiments.helpers.intervals import half_width, mean_and_interval
 
 STRATEGIES = ("entropy", "random")
-Curves = Mapping[
-    tuple[str, str], pd.DataFrame
-]  # by method and strategy; a row a task, a column a label count
+# For each method and strategy, the scores, with a row for each task and a column for each number of labels.
+Curves = Mapping[tuple[str, str], pd.DataFrame]
 
 
 def accuracy(prediction, y: np.ndarray) -> float:
@@ -35,7 +34,7 @@ def label_curves(prior, tasks: list[list[Rows]], strategy: str, added: int, scor
 
 
 def table(curves: Curves, decimals: int) -> str:
-    """At the first, middle and last count, with the paired gain of each method's own choice."""
+    """Scores at the first, middle and last number of labels, with each method's paired gain over random."""
     lines = {}
     for (name, strategy), scores in curves.items():
         lines[name, strategy] = scores
@@ -49,7 +48,7 @@ def table(curves: Curves, decimals: int) -> str:
 def draw(axes: Axes, curves: Curves) -> None:
     names = list(dict.fromkeys(name for name, _ in curves))
     for (name, strategy), scores in curves.items():
-        colour, mean, half = f"C{names.index(name)}", scores.mean(), scores.apply(reach)
+        colour, mean, half = f"C{names.index(name)}", scores.mean(), scores.apply(half_width)
         axes.plot(mean, "--" if strategy == "random" else "-", color=colour, label=f"{name}, {strategy}")
         axes.fill_between(mean.index, mean - half, mean + half, color=colour, alpha=0.1, linewidth=0)
     axes.set_xlabel("labels")

@@ -17,7 +17,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = _Parser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    options.add_argument("--data", type=Path, default=ROOT / "data", help="data folder")
+    options.add_argument("--data", type=Path, default=ROOT / "data", help="see Data in docs/results.md")
     options.add_argument("--out", type=Path, help="for figures: docs/figures, or build/figures if quick")
     options.add_argument("--quick", action="store_true", help="a few seconds' run that checks the script")
     return options
@@ -26,10 +26,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def training_parser(
     description: str | None, methods: Iterable[str] = (), validates: bool = True
 ) -> argparse.ArgumentParser:
-    """For a script that keeps its models on a `Shelf`."""
+    """The command line of a script that keeps its models on a `Shelf`."""
     options = parser(description)
     options.add_argument("--work", type=Path, default=ROOT / "build" / "models", help="folder of models")
-    options.add_argument("--seed", type=int, default=0, help="of training; the scored tasks stay the same")
+    options.add_argument("--seed", type=int, default=0, help="for training; the scored tasks stay the same")
     if validates:
         options.add_argument(
             "--validation", action="store_true", help="score validation tasks, not test tasks"
@@ -40,7 +40,7 @@ def training_parser(
 
 
 def with_show_data(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    """For a data set that may not be passed on: by default a figure holds only what the model made."""
+    """Add a flag for data that may not be passed on, whose pictures stay out of figures by default."""
     options.add_argument("--show-data", action="store_true", help="draw the data set's own pictures too")
     return options
 
@@ -50,5 +50,5 @@ def scored_part(args: argparse.Namespace) -> str:
 
 
 def task_seed(args: argparse.Namespace) -> int:
-    """Of the made-up tasks that are scored."""
+    """The seed of the made-up tasks that are scored."""
     return 2 if args.validation else 1

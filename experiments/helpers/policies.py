@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from fewbayes.extend import InnerLoop, Noise, Problem, Rows, build_network
 
 STRIDE, NEAR = 0.1, 0.01
-DISCOUNT = 0.9  # of the gradients' estimates; reported returns have none
-TEMPERATURE = 0.1  # of the particles' target, p(θ) ∝ exp(return / temperature)
-FIRST_SPREAD = 0.05  # of the particles' weights
-EXPLORING = 0.3  # the weight of returns before an update, without which a start may drift far from all goals
+DISCOUNT = 0.9  # Only the estimates of gradients are discounted; reported returns are not.
+TEMPERATURE = 0.1  # The particles' target is p(θ) ∝ exp(return / temperature).
+INITIAL_STD = 0.05  # The particles' weights start this far apart.
+# Returns before an update count with this weight, or a starting policy may drift far from all goals.
+EXPLORING = 0.3
 
 
 class Rollouts(NamedTuple):
@@ -69,7 +70,7 @@ class Policies(nn.Module):
         problem = Problem(kind="regression", source="array", input_shape=(2,), target_shape=(4,))
         self.network = build_network(problem, hidden=(32, 32))
         # Unrelated networks could make no use of each other's gradients, so all start near one.
-        apart = FIRST_SPREAD * torch.randn(particles, self.network.size)
+        apart = INITIAL_STD * torch.randn(particles, self.network.size)
         self.starts = nn.Parameter(self.network.fresh(1) + apart - apart.mean(0))
         self.network.requires_grad_(False)
         self.loop = InnerLoop(self.network, steps=1, rates=(), loss=Reinforce)
@@ -78,15 +79,15 @@ class Policies(nn.Module):
     def roll_out(self, weights: Tensor, goals: Tensor, noise: Noise) -> Rollouts:
         """`weights` is (goals, particles, size)."""
         tasks, particles, _ = weights.shape
-        shakes = noise.normal((tasks, particles, self.rollouts, self.steps, 2), goals).flatten(0, 1)
+        draws = noise.normal((tasks, particles, self.rollouts, self.steps, 2), goals).flatten(0, 1)
         parts, goals = (
             self.network.parts(weights.flatten(0, 1)),
             goals.repeat_interleave(particles, 0)[:, None],
         )
-        place, going, seen = torch.zeros_like(shakes[:, :, 0]), True, []
-        for shake in shakes.unbind(2):
+        place, going, seen = torch.zeros_like(draws[:, :, 0]), True, []
+        for draw in draws.unbind(2):
             mean, log_std = mean_and_log_std(self.network(place, parts))
-            action = mean + log_std.exp() * shake
+            action = mean + log_std.exp() * draw
             moved = place + STRIDE * action.clamp(-1, 1)
             seen.append((place, action, -(moved - goals).norm(dim=2) * going))
             place, going = moved, going & ((moved - goals).abs().amax(2) >= NEAR)
@@ -97,7 +98,7 @@ class Policies(nn.Module):
         return weights + rate * stein_direction(weights.detach(), -gradients)
 
     def loss(self, goals: Tensor, noise: Noise, rates: list[float]) -> Tensor:
-        """Of the policies after an update at each of `rates`. Gradients skip only the Stein kernel."""
+        """The loss after an update at each of `rates`. Gradients skip only the Stein kernel."""
         weights, exploring = self.starts.expand(len(goals), -1, -1), 0.0
         for rate in rates:
             rollouts = self.roll_out(weights, goals, noise)

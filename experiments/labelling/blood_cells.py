@@ -40,7 +40,7 @@ def cells(folder: Path) -> dict[str, np.ndarray]:
 
 
 def background(images: np.ndarray) -> np.ndarray:
-    """(cells, 3). Cells are darker than what they lie on."""
+    """The background's colour (cells, 3), which is lighter than the cell."""
     return np.quantile(images, 0.9, axis=(2, 3))
 
 

@@ -55,7 +55,7 @@ def ambiguous_task(rng: np.random.Generator) -> tuple[np.ndarray, Rows, list[Row
 
 
 def scores(truth_probs: np.ndarray) -> dict[str, float]:
-    """From the probability that each sample gives the true label: (samples, rules, queries)."""
+    """`truth_probs` (samples, rules, queries) is the probability that a sample gives the true label."""
     floored = truth_probs.clip(np.finfo(np.float64).eps)
     assigned = np.log(floored).sum(2).argmax(1)
     return {

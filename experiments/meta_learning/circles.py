@@ -37,7 +37,7 @@ def circles(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarra
 
 
 def inside(centres: np.ndarray, radii: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """(circles, rows)."""
+    """Whether each circle holds each row: (circles, rows)."""
     return np.linalg.norm(x - centres[:, None], axis=2) < radii[:, None]
 
 
@@ -68,7 +68,7 @@ class Exact:
 
 
 def joint_losses(entrant: Entrant, tasks: list[tuple[Rows, Rows]]) -> list[float]:
-    """Of all of a task's labels together, per label. One soft boundary does well only on one at a time."""
+    """The joint log loss of each task, per label. A single soft boundary does badly on it."""
     losses = []
     for examples, (x, y) in tasks:
         drawn = entrant.adapt(examples).draw(x, spread.DRAWS)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.helpers import figures
-from experiments.helpers.intervals import mean_and_interval, reach
+from experiments.helpers.intervals import half_width, mean_and_interval
 from experiments.helpers.options import task_seed, training_parser
 from experiments.helpers.shelf import Shelf
 from fewbayes.methods import BFA, BMAML, EMAML, MAML
@@ -47,12 +47,12 @@ class Waves(NamedTuple):
         return cls(x[..., None], clean, clean + rng.normal(0, 0.01 * amplitude, x.shape))
 
     def one(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """As a family, not a list of tasks, so that examples and queries never change places."""
+        """Draw a task. With a list of tasks, `fit` would let examples and queries change places."""
         task = rng.integers(len(self.x))
         return self.x[task], self.y[task]
 
     def errors(self, prior, shots: int, most: int) -> pd.DataFrame:
-        """Of the first `most` tasks: the "MSE", and that as a "share" of always predicting 0, in percent."""
+        """The "MSE" of the first `most` tasks, and its "share" in percent of that of predicting 0."""
         x, clean, y = (part[:most] for part in self)
         guesses = [
             prior.adapt((inputs[:shots], targets[:shots])).predict(inputs[shots:]).mean
@@ -68,7 +68,7 @@ def plot(errors: dict[tuple[int, int], dict[str, dict[str, pd.DataFrame]]]):
         for shift, part in ((-0.2, "training tasks"), (0.2, "new tasks")):
             shares = pd.DataFrame({name: each[part]["share"] for name, each in methods.items()})
             axes.bar(
-                np.arange(len(methods)) + shift, shares.mean(), 0.4, yerr=shares.apply(reach), label=part
+                np.arange(len(methods)) + shift, shares.mean(), 0.4, yerr=shares.apply(half_width), label=part
             )
         axes.set(title=f"{shots} shots, {tasks:,} tasks", xticks=range(len(methods)), xticklabels=methods)
     row[0].set_ylabel("squared error, % of predicting 0")

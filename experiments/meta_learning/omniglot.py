@@ -23,7 +23,7 @@ QUERIES = 5
 
 
 def features() -> nn.Module:
-    """Group norm, as batch statistics from 40 examples in training would not match those from 5."""
+    """It has group norm, since batch statistics from 40 examples in training would not match those from 5."""
     torch.manual_seed(0)
     layers: list[nn.Module] = []
     for inputs, outputs, kernel, stride in ((1, 32, 5, 2), (32, 64, 3, 2), (64, 64, 3, 1), (64, 64, 3, 2)):
@@ -36,7 +36,7 @@ def features() -> nn.Module:
 
 
 def classifier(dropout: float = 0) -> nn.Module:
-    """Group norm again: batch statistics from five examples are poor. Its last layer starts at zero."""
+    """It has group norm, since batch statistics from five examples are poor. Its head starts at zero."""
     torch.manual_seed(0)
     layers: list[nn.Module] = []
     for inputs, outputs, kernel in ((1, 32, 5), (32, 64, 3), (64, 64, 3), (64, 64, 3)):
@@ -67,7 +67,7 @@ ANY_WAYS = ("prototypes", "versa")
 
 
 def characters(args: Namespace) -> list[np.ndarray]:
-    """Those to train on, and those to be scored on: (characters, 20, 1, 28, 28)."""
+    """The characters to train on, and those to score on: (characters, 20, 1, 28, 28)."""
     with np.load(args.data / "omniglot.npz") as data:
         images, parts = data["images"][:, :, None], data["split"]
     wanted = "train", "val" if args.validation else "test"

@@ -25,7 +25,7 @@ def grid(axis: np.ndarray, dimensions: int) -> np.ndarray:
 
 
 def rows(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Off centre, so that the weights are correlated. Two labels are swapped, so that ML has a solution."""
+    """Rows lie off centre, so that weights are correlated. Two swapped labels give ML a finite solution."""
     x = np.random.default_rng(0).normal(size=(12, dimensions)) + 1
     x = x[x.sum(1).argsort()]
     y = (np.arange(12) >= 6).astype(int)

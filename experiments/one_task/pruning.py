@@ -30,8 +30,8 @@ def main() -> None:
         x, y = rows(count)
         posterior, seconds = Shelf(args).adapt(f"wave-{count}", (x, y), method=method, steps=STEPS)
         weights = {name: [part.ravel() for part in each] for name, each in posterior.weights().items()}
-        sureness = np.abs(np.divide(*weights["head.weight"]))
-        order, kept = np.argsort(-sureness), int((sureness > 3).sum())
+        z_scores = np.abs(np.divide(*weights["head.weight"]))
+        order, kept = np.argsort(-z_scores), int((z_scores > 3).sum())
         print(f"{count} rows keep {kept} of {UNITS} units, after {seconds:.0f} CPU seconds")
 
         curves.plot(GRID, posterior.draw(GRID, 20).T, color="C0", alpha=0.3, linewidth=1)

@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 from experiments.helpers import figures
-from experiments.helpers.intervals import mean_and_interval, reach
+from experiments.helpers.intervals import half_width, mean_and_interval
 from experiments.helpers.options import training_parser
 from experiments.helpers.policies import Policies, Rollouts
 from fewbayes.extend import Noise, Run, Schedule, train
@@ -47,7 +47,7 @@ def played(policies: Policies, rates: list[float], seed: int, count: int) -> lis
 
 
 def best_rates(policies: Policies, count: int) -> list[float]:
-    """For the sum of returns on validation goals."""
+    """The step sizes that give the highest sum of returns on validation goals."""
     choices = [[first, first * share, first * share] for first, share in product(FIRST_RATES, LATER_SHARES)]
     return max(choices, key=lambda rates: sum(r.returns.mean() for r in played(policies, rates, 2, count)))
 
@@ -55,7 +55,7 @@ def best_rates(policies: Policies, count: int) -> list[float]:
 def plot(returns: dict[str, pd.DataFrame], rollouts: dict[str, list[Rollouts]], goal: torch.Tensor):
     figure, ((curve, *maps),) = figures.panels(1, 1 + len(returns), (3, 3))
     for axes, (name, table) in zip(maps, returns.items(), strict=True):
-        curve.errorbar(table.columns, table.mean(), table.apply(reach), marker=".", label=name)
+        curve.errorbar(table.columns, table.mean(), table.apply(half_width), marker=".", label=name)
         for updates, colour in ((0, "silver"), (1, "C9"), (3, "C4")):
             paths = rollouts[name][updates].places[: METHODS[name][0], :3].flatten(0, 1)
             lines = axes.plot(*paths.permute(2, 1, 0), color=colour, linewidth=0.8)

@@ -39,7 +39,7 @@ def logged_goal(rng: np.random.Generator, sight: float) -> tuple[np.ndarray, np.
 def episode_return(
     agent: Agent | None, goal: np.ndarray, sight: float, steps: int, rng: np.random.Generator
 ) -> float:
-    """With no agent, that of heading for the goal itself."""
+    """The sum of an episode's rewards. With no agent, the walk heads for the goal itself."""
     position, total = np.zeros(2), 0.0
     for _ in range(steps):
         places = np.vstack([GRID, (position + GRID / 8).clip(-0.5, 0.5)])

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.helpers.quantiles import LOWER, UPPER, coverage, crps
 from benchmarks.tables.accuracy.tables import Table
 
 SITUATIONS = ("fill", "start", "few", "future")
-LEVELS = np.linspace(0.01, 0.99, 50)
-LOWER, UPPER = 2, 47  # the places of 5% and 95% in LEVELS
 FOLDS, FEW_TASKS, MOST_QUERIES = 3, 5, 24
 
 # From one task's labelled rows, and its rows without a target, to quantiles (rows, LEVELS).
@@ -28,7 +27,12 @@ Predictor = Callable[[pd.DataFrame, pd.DataFrame], np.ndarray]
 class Episode(NamedTuple):
     situation: str
     labelled: pd.DataFrame
-    hidden: pd.DataFrame
+    rows: pd.DataFrame  # These are to be predicted, and have no target.
+    truth: np.ndarray
+
+    @classmethod
+    def hiding(cls, situation: str, labelled: pd.DataFrame, hidden: pd.DataFrame) -> "Episode":
+        return cls(situation, labelled, hidden.iloc[:, :-1], hidden.iloc[:, -1].to_numpy(float))
 
 
 def trials(table: Table, wanted: list[str]) -> Iterator[tuple[pd.DataFrame, list[Episode]]]:
@@ -41,7 +45,7 @@ def trials(table: Table, wanted: list[str]) -> Iterator[tuple[pd.DataFrame, list
 
     def new_tasks(situation: str, tested: list[pd.DataFrame]) -> list[Episode]:
         parts = [(rows[:shots], rows[shots:][:MOST_QUERIES]) for rows in tested if len(rows) > shots]
-        return [Episode(situation, *part) for part in parts if situation in wanted]
+        return [Episode.hiding(situation, *part) for part in parts if situation in wanted]
 
     for fold in range(FOLDS):
         episodes = new_tasks("fill", shuffled[fold::FOLDS])
@@ -54,7 +58,9 @@ def trials(table: Table, wanted: list[str]) -> Iterator[tuple[pd.DataFrame, list
         calendar = table.rows[table.time].drop_duplicates().sort_values()
         today = calendar.iloc[-max(2, len(calendar) // 5)]
         parts = [(rows[rows[table.time] < today], rows[rows[table.time] >= today]) for rows in tasks]
-        episodes = [Episode("future", past, later) for past, later in parts if len(past) and len(later)]
+        episodes = [
+            Episode.hiding("future", past, later) for past, later in parts if len(past) and len(later)
+        ]
         yield pd.concat(past for past, _ in parts), episodes
 
 
@@ -67,15 +73,13 @@ def possible_range(table: Table) -> tuple[float, float]:
 
 
 def scores(predict: Predictor, episode: Episode, possible: tuple[float, float]) -> dict[str, float]:
-    """CRPS, as twice the mean pinball loss; and how often the 90% interval holds, or is impossible."""
-    quantiles = predict(episode.labelled, episode.hidden.iloc[:, :-1])
+    """The CRPS, and how often the 90% interval holds the truth or reaches impossible values."""
+    quantiles = predict(episode.labelled, episode.rows)
     if not np.isfinite(quantiles).all():
         raise ValueError(f"A quantile is not finite, in the situation {episode.situation!r}.")
-    truth = episode.hidden.iloc[:, -1].to_numpy(float)
-    excess = quantiles - truth[:, None]
     lower, upper = quantiles[:, LOWER], quantiles[:, UPPER]
     return {
-        "crps": 2 * np.mean(((excess > 0) - LEVELS) * excess),
-        "coverage": np.mean((lower <= truth) & (truth <= upper)),
+        "crps": crps(quantiles, episode.truth).mean(),
+        "coverage": coverage(quantiles, episode.truth),
         "impossible": np.mean((lower < possible[0]) | (upper > possible[1])),
     }
