@@ -22,20 +22,25 @@ from experiments.helpers.options import ROOT, parser
 from fewbayes.methods import EWC, VCL, Laplace
 
 VALIDATION = 3000
+QUICK_IMAGES = {"train": 300, "validation": 30, "test": 300}
 TASKS = {"permuted": 10, "split": 5, "classes": 5}
 HIDDEN = {"permuted": (100, 100), "split": (100,), "classes": (100,)}
 STEPS = {"permuted": (2000, 600), "split": (400, 200), "classes": (400, 200)}  # VCL's, and the baselines'
 
 
-def contenders(setting, vcl_steps=None):
+def contenders(setting, vcl_steps=None, quick=False):
     """Each method's settings, and its steps for one task."""
     permuted = setting == "permuted"
-    network = {"hidden": HIDDEN[setting], "standardise": False}
+    network = {"hidden": (30,) if quick and permuted else HIDDEN[setting], "standardise": False}
     # Under a wide prior, the units that the first permutation prunes are never won back.
-    variational = network | {"batch_size": 256, "samples": 20, "prior_precision": 100 if permuted else 1}
+    variational = network | {
+        "batch_size": 256,
+        "samples": 2 if quick else 20,
+        "prior_precision": 100 if permuted else 1,
+    }
     point = network | {"batch_size": 128, "learning_rate": 0.003}
     long, short = vcl_steps or STEPS[setting][0], STEPS[setting][1]
-    coreset = {"coreset_size": 200 if permuted else 40}
+    coreset = {"coreset_size": 200 if permuted and not quick else 40}
     methods = {
         "vcl": (VCL(**variational), long),
         "vcl-random": (VCL(**variational, **coreset), long),
@@ -62,7 +67,9 @@ def digits(folder, quick):
         "validation": [each[-VALIDATION:] for each in train],
         "test": test,
     }
-    return {name: [each[:300] if quick else each for each in part] for name, part in parts.items()}
+    return {
+        name: [each[: QUICK_IMAGES[name]] if quick else each for each in part] for name, part in parts.items()
+    }
 
 
 def centred(data):
@@ -149,7 +156,7 @@ def main():
         work.mkdir(parents=True, exist_ok=True)
         for setting in args.settings:
             data = pixels if setting == "permuted" else centred(pixels)
-            for name, (method, steps) in contenders(setting, args.steps).items():
+            for name, (method, steps) in contenders(setting, args.steps, args.quick).items():
                 if name not in args.methods:
                     continue
                 steps, tasks = (2, 2) if args.quick else (steps, TASKS[setting])

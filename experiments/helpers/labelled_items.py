@@ -6,6 +6,7 @@ is `label`.
 
 import hashlib
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,13 @@ BATCH = 32
 def read_items(data: Path, name: str, classes: int | None = None, each: int | None = None) -> pd.DataFrame:
     """Read `text/NAME.csv`, or unpack the folders of classes in `images/NAME.tar.gz` into `build/`.
 
-    A quick run asks for only the first `each` rows of the first `classes` classes.
+    A quick run asks for only `each` rows of the first `classes` classes, and gets the shortest texts.
     """
 
     def wanted(rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows[rows["label"].isin(rows["label"].unique()[:classes])]
+        if each and "text" in rows:
+            rows = rows.sort_values("text", key=lambda texts: texts.str.len(), kind="stable")
         return rows.groupby("label").head(each or len(rows))
 
     texts = data / "text" / f"{name}.csv"
@@ -64,16 +67,19 @@ def base_and_new(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return kept[is_base], kept[~is_base]
 
 
-def embeddings(*parts: pd.DataFrame) -> pd.DataFrame:
-    """A vector for each row of `parts`, under its index. They are kept in `build/` for the next run."""
+def embeddings(*parts: pd.DataFrame, side: int = 224) -> pd.DataFrame:
+    """A vector for each row of `parts`, under its index. They are kept in `build/` for the next run.
+
+    Images are scaled to `side` pixels, which only a quick run changes.
+    """
     rows = pd.concat(parts)
     source, items = rows.columns[0], rows.iloc[:, 0].tolist()
-    key = hashlib.sha256(repr((ENCODERS[source], items)).encode()).hexdigest()[:12]
+    key = hashlib.sha256(repr((ENCODERS[source], side, items)).encode()).hexdigest()[:12]
     path = options.ROOT / "build" / "embeddings" / f"{key}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         batches = [items[first : first + BATCH] for first in range(0, len(items), BATCH)]
-        embed = _of_texts if source == "text" else _of_images
+        embed = _of_texts if source == "text" else partial(_of_images, side=side)
         with torch.inference_mode():
             np.save(path, torch.cat(embed(AutoModel.from_pretrained(ENCODERS[source]), batches)).numpy())
     return pd.DataFrame(np.load(path).astype(float), rows.index)
@@ -89,10 +95,10 @@ def _of_texts(model: torch.nn.Module, batches: list[list[str]]) -> list[torch.Te
     return vectors
 
 
-def _of_images(model: torch.nn.Module, batches: list[list[str]]) -> list[torch.Tensor]:
+def _of_images(model: torch.nn.Module, batches: list[list[str]], side: int) -> list[torch.Tensor]:
     """The class token of each image's whole central square."""
     prepare = AutoImageProcessor.from_pretrained(
-        ENCODERS["image"], backend="pil", size={"shortest_edge": 224}
+        ENCODERS["image"], backend="pil", size={"shortest_edge": side}, crop_size=side
     )
     images = ([Image.open(path).convert("RGB") for path in paths] for paths in batches)
     return [model(**prepare(batch, return_tensors="pt")).pooler_output for batch in images]

@@ -51,7 +51,9 @@ def main() -> None:
     args = options.parse_args()
     logging.getLogger("fewbayes").setLevel(logging.ERROR)  # Each episode would repeat the same note.
     for name in ["banking77"] if args.quick else args.datasets:
-        base, new = base_and_new(read_items(args.data, name))
+        base, new = base_and_new(
+            read_items(args.data, name, **{"classes": 8, "each": 15} if args.quick else {})
+        )
         entrants = {"none": partial(fewbayes.adapt, **roles(base))}
         if not args.quick:
             entrants[str(base["label"].nunique())] = fewbayes.fit(base, **roles(base)).adapt

@@ -128,9 +128,13 @@ def results(base: pd.DataFrame, new: pd.DataFrame, most_episodes: int) -> pd.Dat
 
 
 def summary(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Each entrant's log loss over the better rival's, as a geometric mean, and its worst ECE."""
+    """Each entrant's log loss over the better rival's, as a geometric mean, and its worst ECE.
+
+    The ratio leaves out the shape with uneven numbers of examples, which the rivals were not made for.
+    """
     table = pd.concat(each.unstack() for each in tables)
-    ratios = table["log loss"].div(table["log loss"][list(RIVALS)].min(axis=1), axis=0)
+    losses = table["log loss"][table.index.str.contains(" x ")]
+    ratios = losses.div(losses[list(RIVALS)].min(axis=1), axis=0)
     return pd.DataFrame({"loss ratio": np.exp(np.log(ratios).mean()), "worst ECE": table["ECE"].max()})
 
 

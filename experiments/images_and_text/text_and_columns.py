@@ -55,7 +55,9 @@ def main() -> None:
     labels, scored, tables = (32, 30, 1) if args.quick else (80, 200, 3)
     made = [made_up(texts, labels + scored, seed) for seed in range(tables)]
     table = {
-        name: pd.DataFrame([scores(rows, labels, reading) for rows in made]).mean()
+        name: pd.DataFrame(
+            [scores(rows, labels, reading | {"steps": 5} if args.quick else reading) for rows in made]
+        ).mean()
         for name, reading in READINGS.items()
     }
     print(pd.DataFrame(table).T.round(3))

@@ -44,7 +44,7 @@ def main() -> None:
     args = parser(__doc__).parse_args()
     sample = {"classes": 2 * WAYS, "each": 2} if args.quick else {}
     halves = base_and_new(read_items(args.data, "cifar100", **sample))
-    vectors = embeddings(*halves)
+    vectors = embeddings(*halves, side=84) if args.quick else embeddings(*halves)
     base, new = ([vectors.loc[rows.index].to_numpy() for _, rows in half.groupby("label")] for half in halves)
     pool, learnt = pooled(base), {}
     for name, method in PRIORS.items():

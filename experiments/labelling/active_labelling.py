@@ -24,6 +24,9 @@ def curve_errors(path: Path, quick: bool) -> pd.DataFrame:
     """Mean absolute error, with a row for each task."""
     table, rng = pd.read_csv(path), np.random.default_rng(0)
     task, target = table.columns[0], table.columns[-1]
+    if quick:  # Ten tasks are kept, with about fifteen rows of each.
+        table = table[table[task].isin(table[task].unique()[:10])]
+        table = table[table.groupby(task).cumcount() % (len(table) // 150) == 0]
     errors = []
     for fold in np.array_split(rng.permutation(table[task].unique().tolist()), 5)[: 1 if quick else 5]:
         held_out = table[task].isin(fold)

@@ -52,7 +52,9 @@ def main() -> None:
     for axes, (base, new) in zip(row, (PAIRS, PAIRS[::-1]), strict=True):
         training = pooled([evened[name] for name in base])
         prior, seconds = Shelf(args).fit("-".join(base), training, method=METHOD, **EPISODES)
-        tasks = class_tasks([evened[name] for name in new], 2, (1, 11, 10), 2 if args.quick else 100)
+        tasks = class_tasks(
+            [evened[name] for name in new], 2, (1, 2 if args.quick else 11, 10), 2 if args.quick else 100
+        )
         added = 1 if args.quick else ADDED
         curves = {
             ("agile", each): label_curves.label_curves(prior, tasks, each, added, accuracy)

@@ -61,7 +61,10 @@ def main() -> None:
     entrants = {"exact": lambda seen: Exact(sources, seen)}
     for method in ["auto"] if args.quick else ["hierarchical-gp", "auto"]:
         started = time.process_time()
-        prior = fewbayes.fit(task, method=method, **{"steps": 2, "shots": 2} if args.quick else {})
+        if args.quick:
+            prior = fewbayes.fit([task(rng) for _ in range(8)], method=method, steps=2, shots=2)
+        else:
+            prior = fewbayes.fit(task, method=method)
         print(f"Asked for {method}: {prior.method.name}, in {time.process_time() - started:.0f} CPU seconds")
         entrants[method] = lambda seen, prior=prior: Adapted(prior, seen)
     found = {

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import cdist
 
 from experiments.helpers import figures, spread
 from experiments.helpers.class_tasks import Rows
@@ -16,10 +17,8 @@ from experiments.helpers.shelf import Shelf
 from experiments.helpers.spread import Adapted, Entrant
 from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
 
-QUERIES, BOUNDARIES = 20, 12
+QUERIES = 20
 SHOWN = ((2.5, 2.5), (1.0, 3.8))
-SIDE = np.linspace(0, 5, 61)
-GRID = np.stack(np.meshgrid(SIDE, SIDE), -1).reshape(-1, 2)
 SHARED = {"calibrate": False, "learning_rate": 3e-3}
 METHODS = {  # with their training steps
     "maml": (MAML(**SHARED), 2500),
@@ -38,7 +37,7 @@ def circles(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarra
 
 def inside(centres: np.ndarray, radii: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Whether each circle holds each row: (circles, rows)."""
-    return np.linalg.norm(x - centres[:, None], axis=2) < radii[:, None]
+    return cdist(centres, x) < radii[:, None]
 
 
 def task(rng: np.random.Generator) -> Rows:
@@ -76,15 +75,17 @@ def joint_losses(entrant: Entrant, tasks: list[tuple[Rows, Rows]]) -> list[float
     return losses
 
 
-def plot(entrants: dict[str, Entrant]):
+def plot(entrants: dict[str, Entrant], points: int, boundaries: int):
+    side = np.linspace(0, 5, points)
+    grid = np.stack(np.meshgrid(side, side), -1).reshape(-1, 2)
     figure, panels = figures.panels(len(SHOWN), len(entrants), (1.6, 1.85), sharex=True, sharey=True)
     for row, point in zip(panels, SHOWN, strict=True):
         for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
-            drawn = adapt((np.array([point]), np.array([1]))).draw(GRID, 200).reshape(200, len(SIDE), -1)
+            drawn = adapt((np.array([point]), np.array([1]))).draw(grid, 200).reshape(200, len(side), -1)
             shade = axes.imshow(drawn.mean(0), "Blues", vmin=0, vmax=1, origin="lower", extent=(0, 5, 0, 5))
-            for function in drawn[:BOUNDARIES]:
+            for function in drawn[:boundaries]:
                 if function.min() < 0.5 < function.max():
-                    axes.contour(SIDE, SIDE, function, [0.5], colors="C1", linewidths=0.8)
+                    axes.contour(side, side, function, [0.5], colors="C1", linewidths=0.8)
             axes.plot(*point, "k+", markersize=9)
     for axes, name in zip(panels[0], entrants, strict=True):
         axes.set_title(name)
@@ -105,7 +106,8 @@ def main() -> None:
     joint = {name: joint_losses(entrants[name], tasks) for name in args.methods}
     print(spread.table(entrants, tasks))
     print(f"\nJoint NLL per query\n{against(pd.DataFrame(joint), args.methods[0], 3)}")
-    figures.save(plot(entrants), args.out, "circles")
+    figure = plot(entrants, 11, 1) if args.quick else plot(entrants, 61, 12)
+    figures.save(figure, args.out, "circles")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def plot(entrants: dict[str, Entrant], examples: list[Rows]):
         for axes, (adapt, _) in zip(row, entrants.values(), strict=True):
             axes.plot(GRID, adapt(seen).draw(GRID, CURVES).T, color="C0", alpha=0.35, linewidth=1)
             axes.plot(*seen, "k.", markersize=7)
-            axes.set_ylim(-9, 9)
+    panels[0, 0].set_ylim(-9, 9)
     for axes, name in zip(panels[0], entrants, strict=True):
         axes.set_title(name)
     return figure
@@ -94,6 +94,7 @@ def main() -> None:
     # The two most ambiguous tasks, by the exact posterior, and a typical one.
     order = np.argsort([-spread.spread_at(Exact(seen), x).mean() for seen, (x, _) in tasks])
     shown = [tasks[index][0] for index in (*order[:2], order[len(order) // 2])]
+    shown = shown[:1] if args.quick else shown
     entrants.pop("maml-learnt", None)
     figures.save(plot(entrants, shown), args.out, "sinusoid-or-line")
 

@@ -58,6 +58,7 @@ def main() -> None:
     parts = [each[:TRAINING] for each in known], scored
     train, (x, y) = ((x[first].reshape(-1, 784) / np.float32(255), y[first]) for x, y in parts)
     figure, [[reliability, accuracy, entropy]] = figures.panels(1, 3, (4, 3.6))
+    epsilons = EPSILONS[::3] if args.quick else EPSILONS
     table, few = {}, (x[:ATTACKED], y[:ATTACKED])
     for name in args.methods:
         method = replace(METHODS[name], hidden=(4,)) if args.quick else METHODS[name]
@@ -73,11 +74,11 @@ def main() -> None:
         }
         grown = [
             posterior.predict(fewbayes.attack(posterior, *few, epsilon=each, bounds=(0, 1)))
-            for each in EPSILONS
+            for each in epsilons
         ]
         figures.draw_reliability(reliability, bins)
-        accuracy.plot(EPSILONS, [np.mean(each.label == few[1]) for each in grown], ".-", label=name)
-        entropy.plot(EPSILONS, [each.entropy.mean() for each in grown], ".-")
+        accuracy.plot(epsilons, [np.mean(each.label == few[1]) for each in grown], ".-", label=name)
+        entropy.plot(epsilons, [each.entropy.mean() for each in grown], ".-")
     print(pd.DataFrame(table).to_string())
     reliability.set_title("Reliability on clean digits")
     accuracy.set(xlabel="ε", ylabel="accuracy", title="Accuracy under FGSM")

@@ -52,7 +52,7 @@ def main() -> None:
     args = options.parse_args()
     rng = np.random.default_rng(0)
     prior = fewbayes.fit(
-        [logged_customer(rng) for _ in range(300)],
+        [logged_customer(rng) for _ in range(20 if args.quick else 300)],
         steps=2 if args.quick else None,
         shots=2 if args.quick else None,
     )

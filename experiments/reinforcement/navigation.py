@@ -69,7 +69,7 @@ def main() -> None:
     for name in args.rewards:
         (sight, stated), rng = SETTINGS[name], np.random.default_rng(0)
         prior = fewbayes.fit(
-            [logged_goal(rng, sight) for _ in range(300)],
+            [logged_goal(rng, sight) for _ in range(10 if args.quick else 300)],
             steps=2 if args.quick else None,
             shots=2 if args.quick else None,
         )

@@ -6,6 +6,7 @@ that of the best rival, picked with hindsight for each table and situation; ever
 values which cannot occur. The tables and the rivals need benchmarks/requirements.txt.
 """
 
+import logging
 import time
 from pathlib import Path
 
@@ -79,6 +80,7 @@ def main() -> None:
     options.add_argument("--cheap", action="store_true", help="only the quick rivals, as when tuning")
     options.add_argument("--write", type=Path, help="write the tables to this folder, and score nothing")
     args = options.parse_args()
+    logging.getLogger("fewbayes").setLevel(logging.ERROR)
     if args.write:
         return tables.write(chosen_tables(args), args.write)
     results = []

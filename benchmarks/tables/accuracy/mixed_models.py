@@ -25,12 +25,14 @@ ITERATIONS = 25
 
 
 def trend_basis(train: pd.DataFrame, table: Table, curved: bool) -> tuple[Tensor, Tensor]:
-    """The trend's basis at every row, and each column's group: level, lines, categories or curves."""
+    """The trend's basis at every row, and the group of each column. A group has one ridge."""
     x = numbers(train, table)
     groups = [np.ones((len(x), 1)), x.to_numpy(), indicators(train, table)]
     rich = x.loc[:, x.loc[train.index].nunique() >= FEWEST_VALUES_FOR_A_CURVE]
     if curved and len(rich.columns):
         groups.append(SplineTransformer(n_knots=6).fit(rich.loc[train.index]).transform(rich))
+    if curved and table.calendar:  # Tasks on one calendar share what happens on each date.
+        groups.append(pd.get_dummies(table.rows[table.time]).to_numpy(float))
     sizes = torch.tensor([each.shape[1] for each in groups])
     return torch.tensor(np.hstack(groups)), torch.repeat_interleave(sizes)
 
