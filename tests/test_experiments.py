@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -82,6 +83,14 @@ class Printed(str):
 def test_every_script_has_a_test_of_its_quick_form():
     source = Path(__file__).read_text(encoding="utf-8")
     assert [name for name in SCRIPTS if f'"{name}"' not in source] == []
+
+
+@pytest.mark.parametrize("folder", ["experiments", "benchmarks"])
+def test_the_folders_readme_lists_every_script(folder):
+    readme = (ROOT / folder / "README.md").read_text(encoding="utf-8")
+    scripts = [path for path in ROOT.glob(f"{folder}/[a-z]*/[a-z]*") if path.parent.name != "helpers"]
+    assert scripts
+    assert [path for path in scripts if f"`{path.stem}`" not in readme] == []
 
 
 def test_only_a_full_run_draws_into_the_manual(monkeypatch):
@@ -339,3 +348,22 @@ def test_the_shelf_trains_again_only_for_other_settings(tmp_path):
     assert shelf.fit("waves", None, method=MAML(), steps=1).cpu_seconds == first.cpu_seconds
     shelf.fit("waves", wave, method=MAML(), steps=2)
     assert len(list(tmp_path.glob("*.fewbayes"))) == 2
+
+
+def test_the_rivals_for_tables_come_near_the_best_possible_loss():
+    from benchmarks.tables.accuracy.__main__ import score
+    from benchmarks.tables.accuracy.rivals import rivals
+    from benchmarks.tables.accuracy.situations import trials
+    from benchmarks.tables.accuracy.tables import Table
+
+    rng, (task, week) = np.random.default_rng(0), np.indices((45, 8)).reshape(2, -1)
+    y = rng.normal(0, 3, 45)[task] + week / 2 + rng.normal(size=len(task))
+    table = Table("made up", pd.DataFrame({"task": task, "week": week, "y": y}), "number", "week", False, "")
+    first_fold = list(trials(table, ["fill"]))[:1]
+    # Three labels leave a variance of about 4/3, and a normal's CRPS is its deviation over √π.
+    best = np.sqrt(4 / 3 / np.pi)
+    for name in ("linear mixed model", "splines, Gaussian process", "quantile forest"):
+        learner, entered = rivals(table, cheap=False)[name]
+        found = score(learner, table, first_fold, entered).loc["fill"]
+        assert found["crps"] == pytest.approx(best, rel=0.25), name
+        assert found["coverage"] > 0.75, name

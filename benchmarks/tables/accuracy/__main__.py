@@ -63,6 +63,8 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
     return with_all.groupby("situation", sort=False).agg(
         cases=("ratio", "size"),
         ratio=("ratio", lambda ratios: np.exp(np.log(ratios).mean())),
+        median=("ratio", "median"),
+        best=("ratio", "min"),
         worst=("ratio", "max"),
         coverage=("coverage", "mean"),
         under_83_percent=("coverage", lambda shares: (shares < 0.83).sum()),
