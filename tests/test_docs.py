@@ -87,6 +87,14 @@ def test_links_lead_to_files_and_headings():
             assert not anchor or anchor in anchors(target), f"{page.name} links to {link}"
 
 
+def test_the_files_that_contributors_are_sent_to_exist():
+    paths = re.findall(
+        r"`((?!build/)\w+/[\w/]*(?:\.pyi?)?)`", (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    )
+    homes = ROOT, Path(fewbayes.__file__).parent
+    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []
+
+
 def test_the_reference_names_everything_public():
     reference, choosing = (
         (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("reference.md", "methods.md")

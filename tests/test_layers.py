@@ -2,6 +2,8 @@
 
 import ast
 import re
+from collections import Counter
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -31,8 +33,14 @@ DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 PACKAGE = Path(fewbayes.__file__).parent
 
 
+@cache
+def nodes_of(path):
+    kinds = ast.Import | ast.ImportFrom | ast.Attribute | ast.ClassDef
+    return [node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, kinds)]
+
+
 def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in nodes_of(path):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
@@ -81,12 +89,18 @@ def test_there_is_no_circle_among_modules_or_among_folders():
     TopologicalSorter(folders).prepare()
 
 
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in PACKAGE.rglob("*.py") for node in nodes_of(path))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
 def test_no_private_name_of_pytorch_is_used():
     for path in PACKAGE.rglob("*.py"):
         code = [
             ast.unparse(node)
-            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-            if isinstance(node, ast.Attribute)
+            for node in nodes_of(path)
+            if isinstance(node, ast.Attribute) and node.attr.startswith("_")
         ]
         assert [
             name for name in (*code, *imports_of(path)) if re.match(r"torch(\.\w+)*\._[a-z]", name)

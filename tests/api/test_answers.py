@@ -114,6 +114,13 @@ def test_many_labels_of_an_unexpected_class_do_not_overshoot():
     assert log_probs.min() > -6
 
 
+def test_labels_of_the_likeliest_class_are_ranked_by_their_probability():
+    checked = graded_prior().check(graded(clinic(4)))
+    agreeing = checked[checked["grade"] == checked["prediction"]]
+    assert (agreeing["p_value"] == 1).all()
+    assert agreeing["probability"].is_monotonic_increasing
+
+
 def test_any_method_can_check():
     table = weights(12, 0)
     checked = brief_fit(table, method="versa", kind="regression").check(

@@ -112,7 +112,9 @@ class Categoricals(Predictive):
         return 1 - self.log_prob(y).exp()
 
     def p_value(self, y: Tensor) -> Tensor:
-        return (self.log_mean.exp() * (self.log_mean <= self.log_prob(y)[..., None])).sum(-1).clamp(max=1)
+        # Dividing by the total gives the likeliest class exactly 1, so that rounding does not rank such rows.
+        probs = self.log_mean.exp()
+        return (probs * (self.log_mean <= self.log_prob(y)[..., None])).sum(-1) / probs.sum(-1)
 
     def scores(self, y: Tensor, level: float) -> dict[str, Tensor]:
         probs = self.log_mean.double().softmax(-1)
