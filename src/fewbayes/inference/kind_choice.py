@@ -20,7 +20,7 @@ from fewbayes.likelihoods.base import Target
 from fewbayes.likelihoods.counted import Events
 from fewbayes.metrics import Floats
 
-# These say where the negative binomial does as well as a warp, in `benchmarks/tables/accuracy --set tuning`.
+# These say where the negative binomial does as well as a warp, in `benchmarks.tables.accuracy --set tuning`.
 _LEAST_DISPERSION, _POISSON_LIKE, _MOST_DISPERSION = 0.7, 1.6, 7.0  # the noise's variance over Poisson's
 _SMALL_COUNT = 50  # the largest median
 _NEARLY_AS_GOOD = 0.025  # how far the logarithm's score may trail the best

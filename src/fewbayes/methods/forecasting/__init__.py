@@ -6,8 +6,8 @@ model and a `direct` regression forecast. This is done in two views, which `blen
 calibrate.
 
 A constant with no other reason beside it is a judgement. The named priors and thresholds were tuned together,
-on `benchmarks/tables/competitions.py --sets M1` and on
-`benchmarks/tables/accuracy --set tuning --situations future`.
+on `benchmarks.tables.competitions --sets M1` and on
+`benchmarks.tables.accuracy --set tuning --situations future`.
 """
 
 from fewbayes.methods.forecasting.forecast import KNOTS, Forecast

@@ -29,7 +29,7 @@ from fewbayes.methods.gp.task_kernel import (
 )
 from fewbayes.methods.gp.task_process import KernelInputs
 
-# The priors below were tuned on `benchmarks/tables/accuracy --set tuning`. These are their centres.
+# The priors below were tuned on `benchmarks.tables.accuracy --set tuning`. These are their centres.
 _GAIN = 0.15  # on the trend
 _CURVE, _NOISE, _DRIFT, _SLOPES = 0.3, 0.7, 0.7, 0.6  # as shares of the residuals' spread within tasks
 _RATES, _DRIFT_RATE = 0.6, 0.2  # inverse length scales, in standardised columns

@@ -17,7 +17,7 @@ from fewbayes.methods.gp.buffers import Buffers
 
 _OUTLIER_WIDTH = 10.0  # An outlier is Cauchy, at least this many of its row's standard deviations wide.
 _LARGEST_SCORE = 1e3  # Further beyond a limit, the variance that is left would be lost to rounding.
-# These two were tuned on `benchmarks/tables/accuracy --set tuning`.
+# These two were tuned on `benchmarks.tables.accuracy --set tuning`.
 _SCALE_UNCERTAINTY = 0.5  # Divided by the number of tasks, it is added to one over the degrees of freedom.
 _TASKS_FOR_EVEN_ODDS = 3.0  # The odds of a far level are 1 after so many tasks, and fall as their square.
 

@@ -22,7 +22,7 @@ _LARGEST_LOG_FACTOR = 2  # Modulators level off here, so that far rows stay fini
 _LEAST_NOISE = 1e-7  # This variance keeps the covariance of noise-free labels invertible.
 # Four members form an orthogonal design in the sizes of the level, the shape and the drift.
 _SIGNS = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
-_AMONG_TASKS = 0.35  # the deviation of a log size; tuned on `benchmarks/tables/accuracy --set tuning`
+_AMONG_TASKS = 0.35  # the deviation of a log size; tuned on `benchmarks.tables.accuracy --set tuning`
 _TREND_FREEDOM = 2.5  # The trend is judged to use up so many of the tasks' degrees of freedom.
 
 

@@ -15,7 +15,7 @@ from fewbayes.methods.gp.basis import Basis, Shape
 from fewbayes.methods.gp.trend import LEVEL_KEY_BITS, Trend
 from fewbayes.methods.gp.trend_sums import TrendSums
 
-# These priors were tuned on `benchmarks/tables/accuracy --set tuning`. The table gives the centre of each
+# These priors were tuned on `benchmarks.tables.accuracy --set tuning`. The table gives the centre of each
 # shape's scale, as a share of the latent values' spread.
 _USUAL = {
     Shape.LINE: 0.4,
