@@ -17,7 +17,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
 from fewbayes.core.terminal import command_line
 
-_FIRST_HIDDEN_YEAR = 2005
+_FIRST_HIDDEN_YEAR = 2005  # which leaves six years to predict
 _MONTHS_KEPT = (2, 8)  # February and August
 
 

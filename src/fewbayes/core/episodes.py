@@ -15,7 +15,7 @@ from fewbayes.core.folds import hold_out
 
 Indices = NDArray[np.int64]
 
-_HELD_OUT_SHARE = 0.2
+_HELD_OUT_SHARE = 0.2  # the customary 80/20 split
 _MOST_HELD_OUT_TASKS = 500  # calibration draws only some hundreds of episodes, so more would go unused
 _MOST_KEYS_PER_SAMPLE = 8  # from a group that is larger than this many samples, rows are drawn directly
 

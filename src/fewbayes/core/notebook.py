@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS = 10
+_MOST_ROWS = 10  # as many as pandas shows of a long table
 
 
 def html_summary(

@@ -16,6 +16,7 @@ from fewbayes.api.prior import Prior
 from fewbayes.methods.base import Method, Traits
 
 FEATURES = list("abcd")
+# These settings keep the checks quick.
 NARROW = {"hidden": (16,), "width": 8}
 FEW_COPIES = {"particles": 3, "members": 3}
 CLASSES = ["ash", "birch", "cedar"]

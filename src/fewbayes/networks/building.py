@@ -18,7 +18,7 @@ from fewbayes.networks.convolutional import Convolutional
 from fewbayes.networks.dense import Dense
 from fewbayes.networks.probing import blamed_on_module, made_up_rows, probe
 
-DENSE_WIDTHS = (64, 64)
+DENSE_WIDTHS = (64, 64)  # a judgement, which the setting `hidden` overrides
 CONVOLUTION_WIDTHS = (64, 64, 64, 64)  # the usual network for few-shot images, as MAML has for Omniglot
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fewbayes.core.errors import InputError
 from fewbayes.plots.style import AS_TYPED, BLUE, INK, fitted, tick_amounts, tick_places, tidy
 
-_MOST_PANELS = 12
+_MOST_PANELS = 12  # more would be too small to read
 _MOST_BARS = 60  # more predicted rows are drawn as a band
 _FEWEST_FOR_A_LINE = 15  # fewer labelled rows are drawn as points, unless they are a forecast's history
 # A forecast's panel shows this many past rows for each row ahead, and at least `_LEAST_HISTORY`.

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fewbayes.plots.style import AS_TYPED, FAINT, INK, fitted, tick_amounts, tick_places, tidy
 
 WIDE, SQUARE = (4.0, 2.75), (2.5, 2.4)  # inches
-_LETTERS_PER_INCH = 11
+_LETTERS_PER_INCH = 11  # roughly, at the size of a legend's text
 
 
 class Pen(NamedTuple):

@@ -28,7 +28,7 @@ from fewbayes.plots.style import (
 )
 
 _FEWEST_ROWS = 3  # so that a lone bar does not fill its chart
-_MOST_RANKED = 50
+_MOST_RANKED = 50  # more rows would not fit on a screen
 _LABEL = {"color": INK, "fontsize": 9.5, **AS_TYPED}
 _LETTERS_ACROSS = 50  # fit on a line under a chart
 _LETTERS_BESIDE = 26  # fit on a line beside a chart

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fewbayes.core.errors import InputError, nearest
 from fewbayes.plots.style import AS_TYPED, BLUE, fitted, headed, tidy
 
+# These three limits keep a chart readable.
 _MOST_ROWS = 40
 _MOST_CLASSES = 20
 _MOST_MAPS = 6

@@ -9,7 +9,7 @@ from fewbayes.core.episodes import Indices
 from fewbayes.inference.mixed_model import sums_by
 from fewbayes.metrics import Floats
 
-LEVEL = 0.9
+LEVEL = 0.9  # as everywhere else by default
 
 
 def from_draws(draws: Floats) -> Floats:

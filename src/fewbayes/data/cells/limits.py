@@ -2,6 +2,7 @@
 
 from fewbayes.core.errors import InputError
 
+# These limits are budgets of memory.
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 10_000
 MOST_CELLS = 100_000_000  # rows × columns, checked both as read and after categories are coded

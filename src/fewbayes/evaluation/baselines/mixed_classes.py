@@ -16,10 +16,10 @@ from fewbayes.evaluation.baselines.trend import FoldFits, softmax_ridge
 from fewbayes.likelihoods.categorical import Categoricals
 
 _DRAWS = 32  # of a task's random effects, in antithetic pairs
-_TASKS_FOR_VARIANCES = 300
+_TASKS_FOR_VARIANCES = 300  # a budget of time
 _MOST_EFFECTS = 40  # terms times classes, which is the size of each task's Newton system
 _LOG_VARIANCES = (-7, 4)  # the range searched: standard deviations from 0.03 to 7, in logits
-_MOST_NEWTON_STEPS = 30
+_MOST_NEWTON_STEPS = 30  # a safeguard, as Newton's method converges quadratically
 
 
 def pooled(sample: MixedModelRows, classes: int) -> BaselinePredictor:

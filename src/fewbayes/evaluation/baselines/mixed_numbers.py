@@ -10,7 +10,7 @@ from fewbayes.evaluation.baselines.trend import FoldFits, ridge, task_means
 from fewbayes.likelihoods.gaussian import Gaussians
 
 _SMALLEST_VARIANCE = 1e-8  # keeps the density finite where the trend fits exactly
-_EM_STEPS = 80
+_EM_STEPS = 80  # a budget of time
 _FIRST_SLOPE_VARIANCE = 0.3  # where EM starts, as a multiple of the noise's variance
 
 

@@ -20,12 +20,12 @@ MOST_CURVED = 30  # with more features that could bend, none gets a spline
 KNOTS = 9
 INTERACTIONS = 150
 
-FOLDS = 3
+FOLDS = 3  # a budget of time, since each fold is solved for every penalty
 PENALTIES = np.geomspace(1e4, 1e-3, 8)  # tried for each block of terms, the strongest first
 _LEFT_OUT = 1e9  # a penalty that holds a block's weights at zero
 _UNPENALISED = 1e-3  # the intercept's penalty, which only keeps the system solvable
 _CLEARLY_WORSE = 1.002  # a block's search ends once the held-out loss is this multiple of the best
-_ROWS_FOR_COMPONENTS = 1000
+_ROWS_FOR_COMPONENTS = 1000  # a budget of time
 
 
 @dataclass(frozen=True)

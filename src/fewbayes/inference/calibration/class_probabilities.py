@@ -29,8 +29,8 @@ _LEAST_INVERSE_TEMPERATURE = 0.02  # a factor of 0 or less would erase or revers
 _USUAL_DIMENSION = 100  # classes that differ along this many directions keep the default weights
 _EXPECTED_FACTOR_LIMITS = (0.5, 1.15)  # a few examples estimate that number of directions only roughly
 
-_MOST_NEWTON_STEPS = 30
-_MOST_HALVINGS = 20
+_MOST_NEWTON_STEPS = 30  # a safeguard, as Newton's method converges quadratically
+_MOST_HALVINGS = 20  # of a step, which is then a millionth as long
 _CONVERGED_DECREMENT = 1e-4  # the squared Newton decrement, which is twice the nats still to be gained
 
 

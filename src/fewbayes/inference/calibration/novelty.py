@@ -11,7 +11,7 @@ from torch import Tensor
 
 LEVELS = 400  # resolves false-alarm rates down to 0.25%; stored models have this many
 _RIDGE = 1e-2  # keeps the regression solvable when the episodes have few shapes
-_SMALLEST_STD = 1e-6
+_SMALLEST_STD = 1e-6  # keeps a division finite where all values are equal
 # Judgements of how many held-out rows outweigh the expected centre, scale and shape of a distribution.
 _ROWS_FOR_CENTRE = 2
 _ROWS_FOR_SCALE = 10

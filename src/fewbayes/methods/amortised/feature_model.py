@@ -22,7 +22,7 @@ from fewbayes.networks.features import embedded_episodes
 from fewbayes.networks.masks import Masks
 from fewbayes.training.loop import Schedule
 
-_TRAINING_STEPS = 2000
+_TRAINING_STEPS = 2000  # a budget of time
 _MOST_PREDICTED_FLOATS = 2**25  # a budget of memory for predicting, however large `memory_mb` is
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 COARSEST = 4  # a picture is halved until its sides are at most this
 SMALLEST_PICTURE = 2 * COARSEST  # a target with a shorter side is treated as a vector
 CHANNELS = 16  # at half the picture's size; they double with each further halving
-MOST_CHANNELS = 128
+MOST_CHANNELS = 128  # a budget of memory
 
 
 def elu_layers(*widths: int) -> nn.Sequential:

@@ -31,7 +31,7 @@ from fewbayes.training.loop import Schedule
 from fewbayes.training.rows import Draw, minibatches, minimise
 from fewbayes.training.run import Run
 
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.01  # a judgement, which the setting `learning_rate` overrides
 VARIANCE_RATE = 5.0  # log variances have far to go, so they move this much faster than means
 # Budgets of time. Training is long, because variances settle well after accuracy does.
 _PASSES = 100

@@ -8,7 +8,7 @@ import numpy as np
 from fewbayes.methods.forecasting.series import Panel, SeriesLayout, changes, starts
 from fewbayes.metrics import Floats
 
-YEAR = 365.2425
+YEAR = 365.2425  # days, on average, in the Gregorian calendar
 UNITS = {
     "year": YEAR,
     "quarter": YEAR / 4,

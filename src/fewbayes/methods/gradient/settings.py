@@ -12,7 +12,7 @@ from fewbayes.methods.settings import within
 
 TRAITS = Traits(new_classes=True, no_examples=True, shaped_inputs=True, shaped_targets=True)
 STEP_SIZES = ("fixed", "per-layer", "per-weight")
-MOST_STEPS = 10_000
+MOST_STEPS = 10_000  # a budget of time, so that a mistyped setting is refused
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fewbayes.core.folds import assign_folds
 
-_FOLDS = 5
+_FOLDS = 5  # the customary number, with which each refit keeps four fifths of the examples
 _ENOUGH_HELD_OUT = 200  # a budget of time: each fold is a refit, so no more are made once they hold this many
 
 
