@@ -121,6 +121,13 @@ def test_labels_of_the_likeliest_class_are_ranked_by_their_probability():
     assert agreeing["probability"].is_monotonic_increasing
 
 
+def test_a_table_that_is_checked_in_parts_gets_the_same_verdicts(monkeypatch):
+    table = weights(9, 3)
+    whole = prior().check(table)
+    monkeypatch.setattr("fewbayes.api.checking._ROWS_AT_ONCE", 20)
+    pd.testing.assert_frame_equal(prior().check(table), whole, rtol=1e-4)
+
+
 def test_any_method_can_check():
     table = weights(12, 0)
     checked = brief_fit(table, method="versa", kind="regression").check(

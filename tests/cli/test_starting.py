@@ -1,4 +1,4 @@
-"""A small run with a saved model loads only what it needs. benchmarks/starting.py times it."""
+"""A small run with a saved model loads only what it needs. benchmarks/speed/starting.py times it."""
 
 import subprocess
 import sys

@@ -1,6 +1,7 @@
 """Each labelled row against the rest of its task."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ FALSE_DISCOVERIES = 0.05  # the share of suspects that are expected to be sound
 _FOLDS = 8  # where a method cannot leave out each row in one go; each fold costs an adaptation
 _MOST_NAMED = 3  # in a note
 _MOST_ROWS_UNASKED = 20_000  # that `predict` checks by itself, as a budget of time
+_ROWS_AT_ONCE = 100_000  # examples, as a budget of memory
 
 Question = tuple[Indices, Indices]  # of one task: the rows to learn from, and the rows to judge
 
@@ -92,10 +94,19 @@ def _folds(rows: TableRows, own: Indices, asked: Indices) -> Iterator[Question]:
 def _judged(
     rows: TableRows, questions: list[Question], level: float | None, leave_out: bool = False
 ) -> pd.DataFrame:
+    """A prediction keeps its tasks' examples, of which folds make many copies, so this works in parts."""
+    part = np.cumsum([len(examples) for examples, _ in questions]) // _ROWS_AT_ONCE
+    ends = pairwise([0, *np.flatnonzero(np.diff(part)) + 1, len(questions)])
+    return pd.concat([_judged_at_once(rows, questions[first:last], level, leave_out) for first, last in ends])
+
+
+def _judged_at_once(
+    rows: TableRows, questions: list[Question], level: float | None, leave_out: bool
+) -> pd.DataFrame:
     tasks = {number: rows.coded(examples) for number, (examples, _) in enumerate(questions)}
     asked = np.concatenate([each for _, each in questions])
     task = np.repeat(list(tasks), [len(each) for _, each in questions])
-    prediction = predict(tasks, rows.inputs.rows(asked), task, asked, leave_out=leave_out)
+    prediction = predict(tasks, rows.inputs.rows(asked), task, asked, leave_out=leave_out, only_scored=True)
     sides, is_numeric = rows.sides[asked], rows.fitted.pipeline.problem.kind == "regression"
 
     def measures(predicted: Any, y: Tensor) -> dict[str, Tensor]:

@@ -43,9 +43,8 @@ class TaskRows:
         self.inputs, self.values, self.table, self._names, usable = examples
         count = len(self.values)
         self.task = np.zeros(count, np.int64) if self._names is None else pd.factorize(self._names)[0]
-        self.counted = (
-            np.ones(count, bool) if usable is None else usable
-        )  # all but rows that were pasted twice
+        # The counted rows are the usable ones, less those that were pasted twice.
+        self.counted = np.ones(count, bool) if usable is None else usable
         if self.table and (screening := fitted.pipeline.stage(Screening)):
             copies = screening.copies(fitted.pipeline.table_schema, self.table, self.inputs.x, self.values)
             self.counted = self.counted & ~copies

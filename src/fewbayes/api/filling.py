@@ -41,7 +41,7 @@ class TableRows(TaskRows):
         blanks = blank_rows(Targets(self.values, self.labelled), self.table)
         end = labels.time.max(initial=-np.inf) if (labels := self.history) and self.regular else None
         history = LabelHistory(self.fitted, labels, end, self.regular)
-        return predict_rows(self, blanks, self.given(blanks), history)
+        return predict_rows(self, blanks, self.given(blanks), history=history)
 
 
 def blank_rows(targets: Targets, table: Table) -> Indices:

@@ -84,7 +84,7 @@ class Posterior:
     def _predict(self, rows: Table | Arrays, head: HeadName) -> Prediction:
         given, task = rows if isinstance(rows, Table) else rows.x, np.zeros(len(rows), np.int64)
         prediction = predict({0: self._adapted(head)}, self._read(rows), task, given, self._history)
-        return prediction._beside(self._belief.history)
+        return prediction._beside(self._belief.history) if self._belief.history else prediction
 
     def _predict_blanks(self, table: Table, horizon: int | None = None, head: HeadName = None) -> Prediction:
         """The table's labelled rows are not learnt from, and serve only for the picture."""

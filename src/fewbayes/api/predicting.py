@@ -37,6 +37,7 @@ def predict(
     given: Table | NDArray[Any],
     history: "LabelHistory | None" = None,
     leave_out: bool = False,
+    only_scored: bool = False,
 ) -> Prediction:
     """Predict each row from the examples of its task.
 
@@ -47,6 +48,7 @@ def predict(
         given: The same rows as the user gave them.
         history: Without it, the method answers for every row, and none is a forecast.
         leave_out: Whether each task's rows are its own examples, each to be predicted from the others.
+        only_scored: Whether no row will be rejected as novel, so that tasks of new classes can share a batch.
     """
     timed = inputs.panel(task)
     is_forecast = history.route(timed) if history and timed else np.zeros(len(task), bool)
@@ -56,7 +58,7 @@ def predict(
     asked = [(each, places) for each, places in asked if len(places) or not len(task)]
     parts: list[Part] = []
     with progress("Predicting", len(asked)) as advance:
-        for adapted, places, keeps_state in _adapted_batches(asked):
+        for adapted, places, keeps_state in _adapted_batches(asked, only_scored):
             part = MethodPart.of(adapted, inputs, places, leave_out)
             parts.append(part if keeps_state else part.without_state())
             advance(len(places))
@@ -72,17 +74,15 @@ def predict(
     return Prediction(parts, PredictedRows(given, next(iter(tasks.values())).fitted.pipeline))
 
 
-def predict_rows(
-    rows: TaskRows, asked: Indices, given: Table | NDArray[Any], history: "LabelHistory | None" = None
-) -> Prediction:
+def predict_rows(rows: TaskRows, asked: Indices, given: Table | NDArray[Any], **options: Any) -> Prediction:
     """Predict the `asked` ones among some tasks' rows, each from the believed rows of its task."""
     members = rows_by_task(rows.task)
     tasks = {number: rows.coded(members[number]) for number in np.unique(rows.task[asked]).tolist()}
-    return predict(tasks, rows.inputs.rows(asked), rows.task[asked], given, history)
+    return predict(tasks, rows.inputs.rows(asked), rows.task[asked], given, **options)
 
 
 def _adapted_batches(
-    asked: list[tuple[CodedTask | Adapted, Indices]],
+    asked: list[tuple[CodedTask | Adapted, Indices]], only_scored: bool
 ) -> Iterator[tuple[Adapted, Indices, bool]]:
     """Tasks of similar sizes go together, so that padding at most doubles the work.
 
@@ -99,7 +99,8 @@ def _adapted_batches(
         tasks, rows = zip(*alike, strict=True)
         fitted = tasks[0].fitted
         # A stated prior takes one task, and each task of new classes has its own threshold of novelty.
-        is_single = fitted.pipeline.problem.new_classes or not fitted.method._traits.learns_prior
+        has_threshold = fitted.pipeline.problem.new_classes and not only_scored
+        is_single = has_threshold or not fitted.method._traits.learns_prior
         most = fitted.model.tasks_at_once(max(len(task.x) for task in tasks))
         size = 1 if is_single else max(1, min(most, _ROWS_AT_ONCE // max(map(len, rows))))
         for first in range(0, len(tasks), size):

@@ -99,6 +99,7 @@ def fit_method(method: Method, splits: Splits, fold: Fold, options: Mapping[str,
         dataset.for_fit(fold.training), **dataset.keywords(fold.training), method=method, ways=ways, **options
     )
     fitted = prior._fitted
-    scorer = method_episodes.scores_of_classes if dataset.is_pool else method_episodes.scores_of_tasks
+    of_table = method_episodes.scores_of_classes if dataset.is_pool else method_episodes.scores_of_tasks
+    scorer = method_episodes.scores_of_arrays if dataset.table is None else of_table
     x = fitted.pipeline.apply(dataset.rows(fold.held_out)).x
     return FoldModel(splits, fold, x, partial(scorer, fitted, splits), not method._traits.no_examples, fitted)

@@ -24,26 +24,37 @@ from fewbayes.evaluation.results.scoring import LEVEL, RowScores
 def scores_of_tasks(
     fitted: Fitted, splits: Splits, groups: Indices, examples: Indices, query: Indices
 ) -> RowScores:
-    """As `Prior.predict` fills one table, or one set of arrays, that holds each episode as a task."""
-    positions = np.r_[examples.ravel(), query.ravel()]
-    rows, is_example = splits.dataset.rows(positions), np.arange(len(positions)) < examples.size
-    episode = np.concatenate([np.arange(len(groups)).repeat(each.shape[1]) for each in (examples, query)])
+    """As `Prior.predict` fills one table that holds each episode as a task."""
+    schema, rows = fitted.pipeline.table_schema, splits.dataset.rows(np.r_[examples.ravel(), query.ravel()])
+    assert isinstance(rows, Table)
+    # One task may be in several episodes, so each gets a name of its own. Outer groups keep theirs.
+    names = [f"held-out episode {number}" for number in _episode_numbers(examples, query)]
     with silenced():  # notes would be about tables that the user never made
-        if isinstance(rows, Table):
-            schema = fitted.pipeline.table_schema
-            truth, rows = schema.targets(rows).values, _as_tasks(rows, schema.task_columns[-1], episode)
-            prediction = TableRows(fitted, rows.blanked(schema.target, examples.size)).predict_blanks()
-        else:
-            truth, inputs = splits.dataset.data.y[positions], fitted.pipeline.apply(rows)
-            given = TaskRows(fitted, Examples(inputs, truth, None, episode, is_example))
-            prediction = predict_rows(given, np.flatnonzero(~is_example), query.ravel())
-        scores = prediction._scores(truth[~is_example], LEVEL)
+        truth = schema.targets(rows).values[examples.size :]
+        blanked = rows.with_columns({schema.task_columns[-1]: names}).blanked(schema.target, examples.size)
+        scores = TableRows(fitted, blanked).predict_blanks()._scores(truth, LEVEL)
     return {name: values.reshape(query.shape) for name, values in scores.items()}
 
 
-def _as_tasks(rows: Table, column: str, episode: Indices) -> Table:
-    """One task may be in several episodes, so each gets a name of its own. Outer groups keep theirs."""
-    return rows.with_columns({column: [f"held-out episode {number}" for number in episode]})
+def scores_of_arrays(
+    fitted: Fitted, splits: Splits, groups: Indices, examples: Indices, query: Indices
+) -> RowScores:
+    """A pool's classes are numbered afresh in each episode, so that episodes can share a batch."""
+    dataset, positions = splits.dataset, np.r_[examples.ravel(), query.ravel()]
+    values, is_example = dataset.data.y[positions], np.arange(len(positions)) < examples.size
+    if dataset.is_pool:
+        values = np.concatenate([splits.targets(groups, each).numpy().ravel() for each in (examples, query)])
+    inputs, episode = fitted.pipeline.apply(dataset.rows(positions)), _episode_numbers(examples, query)
+    with silenced():
+        rows = TaskRows(fitted, Examples(inputs, values, None, episode, is_example))
+        prediction = predict_rows(rows, np.flatnonzero(~is_example), query.ravel(), only_scored=True)
+    scores = prediction._scores(values[~is_example], LEVEL)
+    return {name: values.reshape(query.shape) for name, values in scores.items()}
+
+
+def _episode_numbers(examples: Indices, query: Indices) -> Indices:
+    """Each row's episode, for all of the examples followed by all of the queries."""
+    return np.concatenate([np.arange(len(query)).repeat(each.shape[1]) for each in (examples, query)])
 
 
 def scores_of_classes(
