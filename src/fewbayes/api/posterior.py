@@ -183,7 +183,7 @@ class Posterior:
 
     @full_precision()
     def modules(self, n: int = 1, *, seed: int = 0, head: HeadName = None) -> list[nn.Module]:
-        """`n` copies of the network, in evaluation mode, each with one sample of the adapted weights.
+        """`n` copies of the network, on the CPU and in evaluation mode, each with one sample of its weights.
 
         They act on inputs and targets after any standardising, and are not recalibrated.
         """
@@ -191,7 +191,7 @@ class Posterior:
         found = self._fitted.model.sample_modules(self._adapted(head).state, count, seed)
         if found is None:
             raise InputError(f"{self.method.name} does not adapt a network's weights; use `draw` instead.")
-        return found
+        return [module.cpu() for module in found]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which `fewbayes.load` opens. It holds the coded examples if `update` refits."""

@@ -85,7 +85,7 @@ class Columns:
     ] = None
     kind: Annotated[
         str | None,
-        _column("KIND", "regression, amount, count, bounded, rating or classification. Default: inferred."),
+        _column("NAME", "regression, amount, count, bounded, rating or classification. Default: inferred."),
     ] = None
     bounds: Annotated[
         tuple[float, float] | None, _column("LOW HIGH", "The ends of a bounded target or a rating.")

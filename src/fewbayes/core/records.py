@@ -11,6 +11,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fewbayes.core.tensor_file import prefixed, under
@@ -45,7 +46,8 @@ def restored(kind: Any, saved: Any, tensors: Mapping[str, Tensor]) -> Any:
         return kind.from_json(saved)
     if origin in (tuple, list):
         return origin(restored(get_args(kind)[0], each, tensors) for each in saved)
-    if origin in (np.ndarray, Tensor):
+    # From NumPy 2.5 on, `NDArray` is an alias whose origin is not `np.ndarray`.
+    if origin in (get_origin(NDArray[Any]), np.ndarray, Tensor):
         return tensors[saved] if origin is Tensor else tensors[saved].numpy()
     if isinstance(saved, dict | list):
         kinds = get_type_hints(kind)

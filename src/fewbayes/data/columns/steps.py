@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fewbayes.core.months import first_days, month_numbers
 from fewbayes.data.cells.dates import DAYS_PER_MONTH, MILLISECONDS_PER_DAY
 from fewbayes.data.columns.calendar_steps import as_timestamps
 from fewbayes.metrics import Floats
@@ -57,11 +58,9 @@ class Steps:
         """Each time, that many steps later. The last day of a month moves to the last day of another."""
         if not self.months:
             return times + counts * self.length
-        month = np.floor(times).astype("datetime64[D]").astype("datetime64[M]")
+        month = month_numbers(times)
         later = month + counts * self.months
-        start, end, new_start, new_end = (
-            each.astype("datetime64[D]").astype(float) for each in (month, month + 1, later, later + 1)
-        )
+        start, end, new_start, new_end = map(first_days, (month, month + 1, later, later + 1))
         last_day = new_end - 1 + times % 1
         return np.where(times >= end - 1, last_day, np.minimum(new_start + times - start, last_day))
 

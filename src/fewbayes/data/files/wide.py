@@ -100,7 +100,7 @@ def _series_of_headers(table: Table) -> dict[str, dict[int, str]]:
             previous = int(next(reversed(series["month"].values()), "0"))
             series["month"][at] = str(previous + (month - previous - 1) % 12 + 1)
         elif _SERIAL.fullmatch(header):
-            series[_DATES][at] = str(np.datetime64("1899-12-30") + int(header))
+            series[_DATES][at] = str(np.datetime64("1899-12-30") + np.timedelta64(int(header), "D"))
         elif _COMPACT_MONTH.fullmatch(rest):
             series[stem + _DATES][at] = f"{rest[:4]}-{rest[4:]}"
         elif is_date(rest):

@@ -79,10 +79,9 @@ class BlendScorer(ClassScorer):
     def scores(self, state: State, features: Tensor) -> Tensor:
         directions, counts = self._directions(state, features), state["counts"]
         kernel = (_KERNEL_CONCENTRATION * state["examples"] @ directions.mT).exp()
-        labels = state["labels"][..., None].expand_as(kernel)
-        # Padding has a class of its own, after the rest.
-        totals = kernel.new_zeros(len(counts), counts.shape[1] + 1, features.shape[1])
-        totals = totals.scatter_add(1, labels, kernel)[:, :-1]
+        # Padding has a label of its own, after the classes. A product sums in a fixed order, even on a GPU.
+        members = state["labels"][:, None] == torch.arange(counts.shape[1], device=counts.device)[:, None]
+        totals = members.to(kernel) @ kernel
         neighbours = (totals / counts.clamp(min=1)[..., None]).clamp(min=1e-6).log().mT
         others = torch.stack([directions @ state["weights"], neighbours], 3)
         return torch.cat([self._gaussian.scores(state, features), others], 3)

@@ -51,7 +51,9 @@ class Scatter(NamedTuple):
 
 def _class_means(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     counts = y.bincount().to(x)
-    return counts, x.new_zeros(len(counts), x.shape[1]).index_add(0, y, x) / counts[:, None]
+    # A GPU would add these up in an order that varies, so that the same seed would not repeat exactly.
+    sums = torch.zeros(len(counts), x.shape[1], dtype=x.dtype).index_add(0, y.cpu(), x.cpu())
+    return counts, sums.to(x.device) / counts[:, None]
 
 
 def within_class_scale(x: Tensor, y: Tensor) -> Tensor:

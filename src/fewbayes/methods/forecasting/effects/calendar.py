@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from fewbayes.core.episodes import Indices
+from fewbayes.core.months import first_days, month_numbers
 from fewbayes.core.public_holidays import public_holidays
 from fewbayes.methods.forecasting.clock import UNITS, YEAR
 from fewbayes.methods.forecasting.series import Mask
@@ -75,19 +76,17 @@ class CalendarColumns:
             return [(days, days)]
         if length < UNITS["month"] - 1:
             return [(days, days + length - 1), (days - length + 1, days)]
-        month = days.astype("datetime64[D]").astype("datetime64[M]")
+        month = month_numbers(days)
         # A date late in its month ends a quarter, and an early one starts it.
-        first = month - (months - 1) * (days - _day_numbers(month) + 1 >= SHORTEST_MONTH)
-        return [(_day_numbers(first), _day_numbers(first + months) - 1)]
+        first = month - (months - 1) * (days - first_days(month) + 1 >= SHORTEST_MONTH)
+        return [(first_days(first), first_days(first + months) - 1)]
 
     def _marked_days(self, days: Indices) -> list[Indices]:
         """For each kind of day, those of that kind, in order."""
         kinds: list[Indices] = []
         if self.has_month_days:
-            months = np.unique(
-                days.astype("datetime64[D]").astype("datetime64[M]")[:, None] + np.arange(-1, 2)
-            )
-            first, following = _day_numbers(months), _day_numbers(months + 1)
+            months = np.unique(month_numbers(days)[:, None] + np.arange(-1, 2))
+            first, following = first_days(months), first_days(months + 1)
             kinds += [(first + day)[first + day < following] for day in range(31)]
             kinds += [following - 1, following - 2]
         found = _holidays_near(days.astype(float), self.place) if self.holidays else []
@@ -95,10 +94,6 @@ class CalendarColumns:
             own = np.array([day for day, name in found if holiday in (name, ANY_HOLIDAY)], np.int64)
             kinds += [np.unique(own[:, None] + np.arange(first, last + 1)) for first, last in AROUND]
         return kinds
-
-
-def _day_numbers(months: np.ndarray) -> Indices:
-    return months.astype("datetime64[D]").astype(np.int64)
 
 
 def _holidays_near(days: Floats, place: str | None) -> list[tuple[int, str]]:
