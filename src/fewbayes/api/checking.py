@@ -34,10 +34,10 @@ def checked_rows(fitted: Fitted, table: Table, level: float = 0.9) -> pd.DataFra
     if not rows.labelled.any():
         raise InputError(f"There are no labelled rows in {table.name} to check.")
     judged = _checked(rows, share(level, "The level"))
-    cells, schema = rows.given(judged.index.to_numpy()).cells, fitted.pipeline.table_schema
+    given, schema = rows.given(judged.index.to_numpy()), fitted.pipeline.table_schema
     if schema.time and schema.time.repeats == "sum":
-        cells[table.column(schema.target)] = rows.values[judged.index]
-    return beside(cells, judged)
+        given = given.with_columns({schema.target: rows.values[judged.index]})
+    return beside(given.cells, judged)
 
 
 def note_suspects(rows: TableRows) -> None:

@@ -47,6 +47,11 @@ class Sheet:
             column = self._columns[position] = Column(self.store, position, *source)
         return column
 
+    def forget(self, position: int) -> None:
+        self._columns.pop(position, None)
+        if self._lineage:
+            self._lineage.parent.forget(position)
+
     def _source(self, position: int, lineage: Lineage) -> tuple[Column | None, NDArray[np.intp] | None]:
         (parent, rows, rows_by_header), header = lineage, self.headers[position]
         if parent.headers[position : position + 1] != [header]:

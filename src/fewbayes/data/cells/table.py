@@ -24,28 +24,15 @@ SHOWN_CHARACTERS = 60  # of a cell that a message quotes
 ColumnReader = TypeVar("ColumnReader", bound=Callable[..., Any])
 
 
-class _WatchedCells:
-    """The field `Table.cells`. Whoever gets the frame may edit it, so the table checks it before reading."""
-
-    def __get__(self, table: "Table | None", owner: type | None = None) -> pd.DataFrame:
-        if table is None:
-            raise AttributeError("cells")  # tells `dataclass` that the field has no default
-        vars(table)["_may_be_edited"] = True
-        return vars(table)["cells"]
-
-    def __set__(self, table: "Table", cells: pd.DataFrame) -> None:
-        vars(table)["cells"] = cells
-
-
 @dataclass(frozen=True, eq=False)
 class Table:
     """Cells as the user gave them. Each column is parsed once, when it is first needed.
 
     The tables that `take`, `blanked`, `with_columns` and `followed_by` return share that work. One that is
-    made with `replace`, or whose `cells` have been edited, starts afresh.
+    made with `replace` starts afresh. Nothing edits `cells` in place.
     """
 
-    cells: _WatchedCells = _WatchedCells()
+    cells: pd.DataFrame
     name: str = "the DataFrame"
     options: ReadOptions = field(default_factory=ReadOptions)
     path: Path | None = None  # of the file or image folder
@@ -54,23 +41,15 @@ class Table:
     is_image_folder: bool = False
     taken_from: "Table | None" = None
     permissions: int = UNRESTRICTED  # the most that a file made from these rows may have
+    _sheet: Sheet = field(init=False, repr=False)
     lineage: InitVar[Lineage | None] = None
 
     def __post_init__(self, lineage: Lineage | None) -> None:
-        state = vars(self)
-        state.update(_read=Sheet(state["cells"], self.name, self.options, lineage), _may_be_edited=False)
-
-    @property
-    def _sheet(self) -> Sheet:
-        state = self.__dict__
-        if state["_may_be_edited"]:
-            state["_may_be_edited"] = False
-            if not _are_equal(state["cells"], state["_read"].cells):
-                self.__post_init__(None)
-        return state["_read"]
+        object.__setattr__(self, "_sheet", Sheet(self.cells, self.name, self.options, lineage))
+        object.__setattr__(self, "cells", self._sheet.cells)
 
     def __len__(self) -> int:
-        return len(self._sheet.cells)
+        return len(self.cells)
 
     @property
     def whole(self) -> "Table":
@@ -97,7 +76,7 @@ class Table:
     @property
     def attrs(self) -> Mapping[Hashable, Any]:
         """The frame's `attrs`, where `read` records each column's unit and order of dates."""
-        return self._sheet.cells.attrs
+        return self.cells.attrs
 
     def has(self, name: object) -> bool:
         return bool(self._sheet.matches(name))
@@ -121,7 +100,7 @@ class Table:
     def where(self, position: int) -> str:
         if self.row_numbers is not None:
             return f"{self.name}, row {self.row_numbers[position]}"
-        return f"{self.name}, index {self._sheet.cells.index[[position]].tolist()[0]!r}"
+        return f"{self.name}, index {self.cells.index[[position]].tolist()[0]!r}"
 
     def holds(self, position: int, name: str) -> str:
         """The start of a message about one cell."""
@@ -131,6 +110,10 @@ class Table:
 
     def read(self, name: str) -> Column:
         return self._sheet.column(self.position(name))
+
+    def forget(self, name: str) -> None:
+        """Free the memory of what has been parsed from that column."""
+        self._sheet.forget(self.position(name))
 
     def series(self, name: str) -> pd.Series:
         return self.read(name).series
@@ -160,13 +143,13 @@ class Table:
     def take(self, positions: Sequence[int] | NDArray[Any]) -> "Table":
         rows = np.asarray(positions)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
-        cells = self._sheet.cells.take(rows)
+        cells = self.cells.take(rows)
         numbers = None if self.row_numbers is None else self.row_numbers[rows]
         lineage = Lineage(self._sheet, np.where(rows < 0, rows + len(self), rows), {})
         return replace(self, cells=cells, row_numbers=numbers, taken_from=self.whole, lineage=lineage)
 
     def restricted_to(self, permissions: int) -> "Table":
-        cells, lineage = self._sheet.cells.copy(deep=False), Lineage(self._sheet, np.arange(len(self)), {})
+        cells, lineage = self.cells.copy(deep=False), Lineage(self._sheet, np.arange(len(self)), {})
         return replace(self, cells=cells, permissions=self.permissions & permissions, lineage=lineage)
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
@@ -181,7 +164,7 @@ class Table:
 
     def followed_by(self, later: pd.DataFrame) -> "Table":
         """This table and then those rows, which are numbered as if they came next in its file."""
-        cells, numbers = pd.concat([self._sheet.cells, later]), self.row_numbers
+        cells, numbers = pd.concat([self.cells, later]), self.row_numbers
         cells.attrs = dict(self.attrs)
         if numbers is not None:
             numbers = np.append(numbers, numbers.max() + 1 + np.arange(len(later)))
@@ -189,14 +172,14 @@ class Table:
         return replace(self, cells=cells, row_numbers=numbers, taken_from=None, lineage=lineage)
 
     def _with_columns(self, columns: Mapping[str, Any], rows: NDArray[np.intp] | None) -> "Table":
-        cells, changed = self._sheet.cells.copy(deep=False), {}
+        cells, changed = self.cells.copy(deep=False), {}
         for name, values in columns.items():
             label = self.column(name) if self.has(name) else name
             cells[label], changed[str(label)] = values, rows
         return replace(self, cells=cells, lineage=Lineage(self._sheet, np.arange(len(self)), changed))
 
     def _advice_on(self, name: object) -> str:
-        if name in self._sheet.cells.index.names:
+        if name in self.cells.index.names:
             return "It is the index: make it a column with reset_index()."
         advice = nearest(name, self.headers) if self.headers else "It has no columns at all."
         if self.row_numbers is not None and any(
@@ -219,12 +202,3 @@ def once_per_column(read: ColumnReader) -> ColumnReader:
         return readings[key]
 
     return cast(ColumnReader, kept)
-
-
-def _are_equal(cells: pd.DataFrame, others: pd.DataFrame) -> bool:
-    try:
-        return (
-            cells.equals(others) and cells.index.names == others.index.names and cells.attrs == others.attrs
-        )
-    except (TypeError, ValueError):  # nested values may not be comparable
-        return False

@@ -137,7 +137,11 @@ def read(
     frame = table.cells
     if not table.is_image_folder:
         attrs: dict[str, dict[str, str]] = defaultdict(dict)
-        frame = pd.DataFrame({name: _typed(table, name, attrs) for name in table.headers})
+        columns = {}
+        for name in table.headers:
+            columns[name] = _typed(table, name, attrs)
+            table.forget(name)
+        frame = pd.DataFrame(columns)
         frame.attrs.update(attrs)
     if table.permissions != UNRESTRICTED:
         frame.attrs[_PERMISSIONS_ATTRIBUTE] = table.permissions

@@ -39,8 +39,8 @@ class StagedRows(NamedTuple):
         return cls(data.x, data.schema, data.table, has_labels=True, is_training=True)
 
     @property
-    def cells(self) -> tuple[TableSchema, Table]:
-        """For a stage that only tables have."""
+    def source(self) -> tuple[TableSchema, Table]:
+        """The schema and the table, for a stage that only tables have."""
         assert isinstance(self.schema, TableSchema)
         assert self.table is not None
         return self.schema, self.table

@@ -29,4 +29,4 @@ class Groupings(Stage):
         return draft.adding(cls(count), columns=2 * count, groupings=count) if count else draft
 
     def apply(self, rows: StagedRows) -> StagedRows:
-        return rows.beside(*map(level_hashes, list(levels_of(*rows.cells).values())[: self.count]))
+        return rows.beside(*map(level_hashes, list(levels_of(*rows.source).values())[: self.count]))

@@ -33,7 +33,7 @@ class Qualifiers(Stage):
     def apply(self, rows: StagedRows) -> StagedRows:
         if rows.table is None:
             return rows
-        schema, table = rows.cells
+        schema, table = rows.source
         sides = schema.sides(table) if rows.has_labels else np.zeros(len(rows.x))
         if self.are_taken:
             return rows.beside(schema.qualifiers.sizes(table), sides)

@@ -100,8 +100,8 @@ class SharedEffects(Stage):
 
     def apply(self, rows: StagedRows) -> StagedRows:
         is_one_task = rows.is_training and not len(self.task_folds)  # whose folds are made of its rows
-        folds = _in_order(len(rows.x)) if is_one_task else self._folds(*rows.cells)
-        levels, means, variances = levels_of(*rows.cells), [], np.zeros((len(rows.x), 2))
+        folds = _in_order(len(rows.x)) if is_one_task else self._folds(*rows.source)
+        levels, means, variances = levels_of(*rows.source), [], np.zeros((len(rows.x), 2))
         for effect in self.effects:
             mean, variance = effect.posterior(levels[effect.grouping], folds)
             means.append(mean)

@@ -26,7 +26,7 @@ class Timing(Stage):
     def apply(self, rows: StagedRows) -> StagedRows:
         if rows.unknown is None:
             return rows
-        schema, table = rows.cells
+        schema, table = rows.source
         covariates = np.where(rows.unknown, np.nan, rows.x)[:, self.covariates(schema)]
         return rows._replace(times=schema.times(table), covariates=covariates)
 
