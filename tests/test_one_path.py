@@ -66,6 +66,10 @@ def test_all_ways_in_give_the_same_numbers(method, caplog):
     explained = probe._predict(shown, np.array(GAPS), {})
     assert_same(explained.mean, explained.std, slice(len(GAPS)))
 
+    if method == "hierarchical-gp":  # MAML's five steps explain too little to show an outlier's effect
+        shares = [prior.explain(each).variation["share"] for each in (training, training.drop(OUTLIER))]
+        np.testing.assert_allclose(*shares, atol=0.01)
+
     checked = prior.check(own).loc[OUTLIER]
     without = prior.fill(own.assign(y=own["y"].mask(own.index == OUTLIER))).loc[OUTLIER]
     columns = ["prediction", "lower", "upper"]

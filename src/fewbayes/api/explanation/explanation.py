@@ -13,7 +13,9 @@ from fewbayes.api.explanation.effects import grids_of, partial_dependence, with_
 from fewbayes.api.explanation.importance import column_importance
 from fewbayes.api.explanation.pairs import pairs_acting_together
 from fewbayes.api.explanation.variation import levels_and_shares
+from fewbayes.api.filling import TableRows
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.predicting import believed_rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.terminal import escaped
@@ -109,7 +111,7 @@ def explain(fitted: Fitted, table: Table) -> Explanation:
             "Fit one on tasks that share their classes, by naming the task column."
         )
     rng = np.random.default_rng(fitted.run.seed)
-    probe = Counterfactuals(fitted, schema, table, rng)
+    probe = Counterfactuals(fitted, schema, table.take(believed_rows(TableRows(fitted, table))), rng)
     importance, (levels, variation) = column_importance(probe, rng), levels_and_shares(probe)
     grids = grids_of(probe, importance["column"].tolist())
     shared = with_shared_posterior(probe) if grids else fitted
