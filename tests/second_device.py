@@ -5,12 +5,13 @@ As on CUDA, a CPU tensor may join in only as a scalar, as indices, or as the oth
 
 from contextlib import contextmanager
 from functools import cache
+from types import FunctionType
 from unittest import mock
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode, return_and_correct_aliasing
 
 DEVICE = "meta"  # the only other name that a CPU build lets tensors bear
 _DEVICE = torch.device(DEVICE)
@@ -119,11 +120,31 @@ class _Operations(TorchDispatchMode):
         return _dispatched(func, args, kwargs or {})
 
 
+def _stays_on_the_cpu(func, args, kwargs):
+    """Whether this is a built-in operation on a CPU tensor that names no device and no remote tensor."""
+    return (
+        args
+        and type(args[0]) is torch.Tensor
+        and type(func) is not FunctionType  # `backward`, for one, may reach any device
+        and func is not torch.Tensor.to
+        and "device" not in kwargs
+        and Remote not in map(type, (*args, *kwargs.values()))
+        and torch._C._len_torch_dispatch_stack() == 1
+    )
+
+
 class _Literals(TorchFunctionMode):
     """Numbers and lists become tensors out of a dispatch mode's sight, so they are made on the CPU first."""
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if _stays_on_the_cpu(func, args, kwargs):
+            # Most operations do, and watching one takes several times as long as running it.
+            watcher = _pop_mode()
+            try:
+                return func(*args, **kwargs)
+            finally:
+                _push_mode(watcher)
         if func in _FROM_DATA and not (func is torch.as_tensor and isinstance(args[0], Remote)):
             like = args[0] if func is torch.Tensor.new_tensor else None
             if _is_remote(kwargs.get("device", getattr(like, "device", None))):

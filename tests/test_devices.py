@@ -1,5 +1,7 @@
 """Every method trains, adapts and predicts on a second device, with the numbers that the CPU gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,8 @@ def test_the_simulated_device_fails_where_a_gpu_would():
         with pytest.raises(RuntimeError, match="two devices"):
             remote + torch.ones(2)
         with pytest.raises(RuntimeError, match="two devices"):
+            torch.ones(2) + remote
+        with pytest.raises(RuntimeError, match="two devices"):
             torch.ones(2)[remote.long() - 1]
         with pytest.raises(RuntimeError, match="CPU generator"):
             remote.normal_(generator=torch.Generator())
@@ -33,7 +37,9 @@ def answers(case, device):
         prior = case.fit(tasks, steps=1, tasks_per_step=2, shots=2, queries=1, device=device)
         posterior = case.adapt(rows[:3], prior)
     else:
-        posterior = case.adapt(rows[:3], steps=1, device=device)
+        method = case.small()
+        method = replace(method, samples=6) if hasattr(method, "samples") else method
+        posterior = case.adapt(rows[:3], method=method, steps=1, device=device)
     posterior, new = posterior.update(case.given(rows[3:6])), case.given(rows[6:].drop(columns="y"))
     posterior.draw(new, 2)
     posterior.suggest(new)

@@ -22,6 +22,8 @@ CHECKS = [
     for check in contract_checks(method_class(name))
 ]
 REOPEN = """
+import gc
+gc.disable()  # collections would slow the import of PyTorch
 import sys
 from pathlib import Path
 import numpy as np
@@ -32,6 +34,7 @@ folder = Path(sys.argv[1])
 for case in CASES:
     posterior = fewbayes.load(folder / f"{case}.fewbayes")
     np.save(folder / f"{case}.npy", numbers_of(posterior.predict(case.rows)))
+gc.freeze()
 """
 
 

@@ -29,7 +29,7 @@ def test_a_type_checker_sees_the_settings(tmp_path):
     (tmp_path / "user.py").write_text(USERS_FILE)
     # Without site packages, mypy is spared reading PyTorch.
     command = [sys.executable, "-m", "mypy", "--no-site-packages", "--follow-imports=silent", "user.py"]
-    env = os.environ | {"MYPYPATH": str(Path(fewbayes.__file__).parents[1])}
+    env = os.environ | {"MYPYPATH": str(Path(fewbayes.__file__).parents[1]), "MYPY_CACHE_DIR": os.devnull}
     report = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
     wrong_type, misspelt = (line for line in report.splitlines() if "error:" in line)
     assert 'incompatible type "str"; expected "int' in wrong_type

@@ -8,6 +8,7 @@ import torch
 
 import fewbayes
 from fewbayes.methods import PLATIPUS, HierarchicalGP
+from fewbayes.methods.gp import learning
 from fewbayes.training import checkpoint, loop
 
 
@@ -33,6 +34,7 @@ def train(folder, environment, killed_at=None):
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float64)
     checkpoint.SECONDS_BETWEEN_SAVES = 0
+    learning._TASKS_OF_A_FAMILY = 50
     backpropagate = loop._backpropagate
 
     def watched(batch, loss, step, *rest):

@@ -36,9 +36,9 @@ def episodes(adapt, shots, count=40, **world):
     for seed in range(1, count + 1):
         task = Classes(len(shots), seed, **world)
         posterior, (x, y) = adapt(task.rows(shots)), task.rows(10)
-        known = posterior.predict(x)
-        outsiders = posterior.predict(Classes(len(x), 1000 + seed, **world).rows(1)[0])
-        parts.append((known.probs, y, known.none_of_these(0.1), known.novelty, outsiders.novelty))
+        outsiders = Classes(len(x), 1000 + seed, **world).rows(1)[0]
+        found, known = posterior.predict(np.vstack([x, outsiders])), slice(len(x))
+        parts.append((found.probs[known], y, found.none_of_these(0.1)[known], *np.split(found.novelty, 2)))
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
