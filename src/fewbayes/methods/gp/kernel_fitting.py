@@ -195,7 +195,7 @@ class KernelFitting:
                 loss = (loss + (_PRIOR_FREEDOM + 1) * (scores.square() / _PRIOR_FREEDOM).log1p().sum()) / 2
                 slope = weight * (inverse - inverse @ scatter @ inverse) / 2
                 of_prior = (_PRIOR_FREEDOM + 1) * scores / (_PRIOR_FREEDOM + scores.square())
-            gradient = torch.autograd.grad(covariance, scores, slope)[0] + of_prior
+            gradient = _pulled_back(slope, covariance, scores) + of_prior
             if not (loss + gradient.sum()).isfinite():
                 return 1e30, values  # A huge loss makes the line search step back.
             return float(loss), stretched(gradient).numpy()
@@ -226,7 +226,7 @@ class KernelFitting:
             # All classes get the same normals, so that their order does not matter.
             pull = whitener.mT @ torch.from_numpy(rng.normal(size=(len(weight), 1, whitener.shape[-1], 1)))
             slope = (weight / repeats / whitener.shape[1]).sqrt() * (inverse - pull * pull.mT) / 2
-            gradients.append(torch.autograd.grad(covariance, scores, slope, retain_graph=True)[0])
+            gradients.append(_pulled_back(slope, covariance, scores))
         _, sizes, axes = torch.linalg.svd(
             torch.cat(gradients).nan_to_num(0, 0, 0) * is_free, full_matrices=False
         )
@@ -237,6 +237,13 @@ class KernelFitting:
 def _score_counts(columns: int) -> list[int]:
     """How many scores there are for the sizes, all slopes, all rates, each slope, and each rate."""
     return [SIZES, 1, 1, columns, columns + 1]
+
+
+@torch.enable_grad()
+def _pulled_back(slope: Tensor, covariance: Tensor, scores: Tensor) -> Tensor:
+    """The gradient by `scores` of a function whose gradient by `covariance` is `slope`."""
+    # If `grad` were given the slope itself, it would import SymPy, which takes as long as a small fit.
+    return torch.autograd.grad((covariance * slope).sum(), scores, retain_graph=True)[0]
 
 
 def _whitener(covariance: Tensor) -> Tensor:
