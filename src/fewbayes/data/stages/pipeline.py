@@ -41,7 +41,7 @@ from fewbayes.methods.base import Growth, Method
 from fewbayes.methods.forecasting import Panel
 from fewbayes.metrics import Floats
 
-# In the order in which they learn and are applied, and by their names in the model file.
+# The stages learn, and are applied, in this order. The keys are their names in the model file.
 STAGES: dict[str, type[Stage]] = {
     "screening": Screening,
     "timing": Timing,
@@ -72,9 +72,8 @@ class Inputs(NamedTuple):
         """The rows as a forecaster takes them, if they have times."""
         if self.times is None or self.covariates is None:
             return None
-        return Panel(
-            task, self.times, np.full(len(task), np.nan) if y is None else y.astype(float), self.covariates
-        )
+        labels = np.full(len(task), np.nan) if y is None else y.astype(float)
+        return Panel(task, self.times, labels, self.covariates)
 
 
 @dataclass(frozen=True)
@@ -95,15 +94,14 @@ class Pipeline:
         classes: Classes = (),
     ) -> tuple["Pipeline", TrainingData]:
         """The pipeline, and the rows that its stages kept. `Draft` explains the arguments."""
-        draft = Draft(
-            data, method, seed, is_related, ways, classes, data.problem(method._network if method else None)
-        )
+        problem = data.problem(method._network if method else None)
+        draft = Draft(data, method, seed, is_related, ways, classes, problem)
         for kind in STAGES.values():
             draft = kind.learn(draft)
         return cls(data.schema, draft.problem, draft.stages), draft.data
 
     def updated(self, data: TrainingData) -> tuple["Pipeline", Growth]:
-        """For a prior that takes in further tasks, whose schema may have further levels of categories."""
+        """The pipeline of a prior that takes in further tasks, which may have new levels of categories."""
         schema, problem, moved = self.schema, self.problem, list(range(self.problem.features))
         added, siblings = list[int](), list[int]()
         if isinstance(data.schema, TableSchema) and (schema := data.schema).source == "table":
@@ -111,9 +109,8 @@ class Pipeline:
                 moved[was.start : was.stop] = now[: len(was)]
                 added += now[len(was) :]
                 siblings += [was.start] * (len(now) - len(was))
-            problem = with_layout(
-                replace(problem, input_shape=(problem.input_shape[0] + len(added),)), schema
-            )
+            width = problem.input_shape[0] + len(added)
+            problem = with_layout(replace(problem, input_shape=(width,)), schema)
         growth = Growth(*(torch.tensor(each, dtype=torch.int64) for each in (moved, added, siblings)))
         return Pipeline(schema, problem, tuple(each.updated(growth, data) for each in self.stages)), growth
 
@@ -121,13 +118,12 @@ class Pipeline:
         return next((each for each in self.stages if type(each) is kind), None)
 
     def using(self, stage: Stage) -> "Pipeline":
-        """With this stage in place of the one of its kind."""
-        return replace(
-            self, stages=tuple(stage if type(each) is type(stage) else each for each in self.stages)
-        )
+        """A new pipeline, with this stage in place of the one of its kind."""
+        stages = tuple(stage if type(each) is type(stage) else each for each in self.stages)
+        return replace(self, stages=stages)
 
     def reading(self, change: Callable[[TableSchema], TableSchema]) -> "Pipeline":
-        """With a table's schema changed so. The features must stay the same."""
+        """A pipeline whose table's schema has had this `change`, which must leave the features as they are."""
         schema = change(self.schema) if isinstance(self.schema, TableSchema) else self.schema
         return self if schema is self.schema else replace(self, schema=schema)
 
@@ -142,13 +138,13 @@ class Pipeline:
 
     @cached_property
     def classes(self) -> Classes:
-        """Those that all tasks have. There are none where each task has its own."""
+        """The classes that all tasks have. There are none where each task has its own."""
         coding = self.stage(ClassCoding)
         return coding.shared if coding else ()
 
     @property
     def last_time(self) -> float:
-        """Of the related tasks that were learnt from. Without any, no time is later."""
+        """The last time of the training tasks. Without such tasks it is infinite, so that no row is later."""
         timing = self.stage(Timing)
         return math.inf if timing is None or timing.last_time is None else timing.last_time
 
