@@ -38,3 +38,4 @@ def _own_cache(tmp_path_factory):
 
 def pytest_collection_finish():
     gc.freeze()  # so that full collections do not walk PyTorch's objects again and again
+    gc.set_threshold(50_000)  # tests make many short-lived objects, few of which are in cycles

@@ -144,7 +144,7 @@ class Pipeline:
 
     @property
     def last_time(self) -> float:
-        """The last time of the training tasks. Without such tasks it is infinite, so that no row is later."""
+        """The last time of the training tasks; or, without any, infinity, so that no row is later."""
         timing = self.stage(Timing)
         return math.inf if timing is None or timing.last_time is None else timing.last_time
 
