@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars
 import pytest
+from brief_fits import rough_fits  # noqa: F401
 from compared_data import clinic
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -32,6 +33,7 @@ QUICK = {"kind": "regression", "steps": 1, "shots": 1}
         FewBayesClassifier(method=Logistic(inference="map")),
     ],
 )
+@pytest.mark.usefixtures("rough_fits")
 def test_every_check_of_scikit_learn_passes(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}

@@ -1,4 +1,5 @@
 import pytest
+from brief_fits import rough_fits  # noqa: F401
 
 
 @pytest.fixture

@@ -144,6 +144,7 @@ def test_a_plot_shows_each_tasks_labels_beside_its_predictions():
     np.testing.assert_allclose(lines["prediction"].get_xdata(), [3, 4, 5, 6, 7])
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_notebook_tables_keep_text_as_text():
     table = (
         blanked(weights(6, 0), 4)

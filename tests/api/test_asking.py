@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import shorten_fits
 from series_tables import DAYS, MONTHS, in_parts, mistyped, sales, without_zeros
 
 import fewbayes
@@ -10,6 +11,7 @@ from fewbayes import InputError
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
 from fewbayes.data.files.reading import open_table
+from fewbayes.evaluation.protocol import origins
 
 pytestmark = pytest.mark.xdist_group("asking")  # so that only one worker fits the shared priors
 
@@ -28,6 +30,14 @@ def first_shop(frame):
 
 def next_row(frame):
     return pd.DataFrame({"date": [frame["date"].max() + pd.Timedelta(days=31)]})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _rough_methods():
+    """Only forecasts are judged here, and they do not use the method."""
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_fits(patch)
+        yield
 
 
 @pytest.fixture(scope="module", params=list(GIVEN))
@@ -113,7 +123,8 @@ def test_outputs_have_the_users_own_rows(keyword, settled):
     assert (checked["sold_x"] == checked["sold_y"]).all()
 
 
-def test_a_comparison_scores_the_table_written_in_full(keyword):
+def test_a_comparison_scores_the_table_written_in_full(keyword, monkeypatch):
+    monkeypatch.setattr(origins, "_ORIGINS", 2)
     options = {
         "task": "shop",
         "target": "sold",

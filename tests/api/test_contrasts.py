@@ -106,6 +106,11 @@ def test_the_total_of_two_classes_counts_the_second():
     assert (np.array(total.interval()) % 1 == 0).all()
 
 
+@cache
+def prior_of_all():
+    return brief_fit(trial(4, 100))
+
+
 @pytest.mark.parametrize("first", [15, 99])
 def test_an_update_is_close_to_one_fit_on_all_tasks(first, tmp_path):
     table, new = trial(4, 100), trial(5, 20, first=100).assign(level=np.nan)
@@ -113,7 +118,7 @@ def test_an_update_is_close_to_one_fit_on_all_tasks(first, tmp_path):
     early = fewbayes.load(tmp_path / "early")
     before = early.predict(new).mean
     early.update(table[5 * first :]).save(tmp_path / "later")
-    later, whole = fewbayes.load(tmp_path / "later"), brief_fit(table)
+    later, whole = fewbayes.load(tmp_path / "later"), prior_of_all()
     stepwise, at_once = later.predict(new), whole.predict(new)
     assert np.mean(np.abs(stepwise.mean - at_once.mean) / at_once.std) < 0.1
     np.testing.assert_allclose(stepwise.std, at_once.std, rtol=0.2)

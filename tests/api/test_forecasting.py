@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import shorten_fits
 from panels import blanked, coverage, drifting, grid, quick_fit, weights
 
 import fewbayes
@@ -15,8 +16,10 @@ pytestmark = pytest.mark.xdist_group("drifting")
 
 @cache
 def drifting_prior(seed):
-    """The method gets one round, since forecasts do not use it."""
-    return quick_fit(blanked(drifting(30, seed), 24), seed=seed, steps=1, shots=1)
+    """The method gets one short round, since forecasts do not use it."""
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_fits(patch)
+        return quick_fit(blanked(drifting(30, seed), 24), seed=seed, steps=1, shots=1)
 
 
 def test_forecasts_of_random_walks_hold_widen_and_scale_with_the_branch():
@@ -61,6 +64,7 @@ def test_rows_beyond_the_backtests_get_a_note(caplog):
     assert "further ahead than backtests" in caplog.text
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_horizon_needs_a_time():
     table = weights(8, 0).drop(columns="week")
     with pytest.raises(InputError, match="time= or --time"):

@@ -16,7 +16,7 @@ SEEDS = (0, 1, 2)
 
 
 @cache
-def count_prior(seed=0):
+def count_prior(seed):
     return brief_fit(fading_counts(30, seed), seed=seed)
 
 
@@ -97,7 +97,7 @@ def test_a_stated_kind_refuses_a_label_by_row_and_an_inferred_one_copes(caplog):
         brief_fit(table, kind="count", steps=1).adapt(odd)
     with pytest.raises(InputError, match=r"index \d+: .* from 0 to 3"):
         brief_fit(table, bounds=(0, 3))
-    assert count_prior().adapt(odd).predict(odd).interval()[0].min() == 0
+    assert count_prior(0).adapt(odd).predict(odd).interval()[0].min() == 0
     assert "index 2: the target -3 is far" in caplog.text
     amounts = brief_fit(table.assign(sold=table["sold"] * 0.37))
     assert amounts.adapt(odd).predict(odd).interval()[0].min() < 0
@@ -158,6 +158,7 @@ def test_one_task_takes_a_kind_through_updating_suggesting_and_saving(tmp_path):
     assert coverage(opened.predict(table).to_frame(), table) >= 0.85
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_one_row_for_each_task_is_refused_by_name_and_one_longer_task_is_enough():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"shop": np.arange(9000), "takings": rng.lognormal(size=9000)})

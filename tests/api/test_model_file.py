@@ -125,6 +125,7 @@ names = st.text(st.characters(categories=["L", "S", "P"]), min_size=1, max_size=
 )
 
 
+@pytest.mark.usefixtures("rough_fits")
 @settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(st.lists(names, min_size=5, max_size=5, unique_by=lambda name: name.encode("ascii", "ignore").lower()))
 def test_any_names_of_columns_and_classes_survive_saving(whole, words):

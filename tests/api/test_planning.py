@@ -17,6 +17,8 @@ from fewbayes.likelihoods.support import Support, is_whole
 from fewbayes.likelihoods.tabulated import Tabulated
 from fewbayes.methods.forecasting import KNOTS, Forecaster, Panel, SeriesTraits
 
+pytestmark = pytest.mark.usefixtures("rough_fits")
+
 QUICK = {"steps": 1, "shots": 1}
 
 
@@ -93,7 +95,8 @@ def test_an_event_that_all_shops_share_keeps_its_effect(route, count, factor):
     assert coverage(rows) >= 0.8
 
 
-def test_a_promotion_multiplies_for_slow_and_fast_movers_alike():
+def test_a_promotion_multiplies_for_slow_and_fast_movers_alike(monkeypatch):
+    monkeypatch.undo()  # This test judges the inferred kind, so its fit is not a rough one.
     table, rng = shops(40, 90, freq="W", levels=(0.4, 80))
     table["promo"] = np.where(table["step"] < 82, rng.random(len(table)) < 0.12, table["step"] % 2).astype(
         int

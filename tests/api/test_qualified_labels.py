@@ -64,6 +64,7 @@ def test_successes_stay_within_their_trials_in_either_unit(as_share, tmp_path):
     assert np.isfinite(prediction.log_prob(new["sprouted"])).all()
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_likely_column_of_trials_is_named(caplog):
     brief_fit(wards(1, (50, 500)), steps=1)
     assert "--trials" not in caplog.text

@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from brief_fits import shorten_fits
 from scipy import stats
 from torch import nn
 from torch.distributions import Poisson
 
 import fewbayes
 from fewbayes.methods import ABML, MAML, PLATIPUS
+
+pytestmark = pytest.mark.usefixtures("rough_fits")  # Only the search for outliers fits a Gaussian process.
 
 SMALL = {"steps": 3, "tasks_per_step": 2, "shots": 3, "queries": 2}
 QUICK = MAML(hidden=(4,), calibrate=False)
@@ -32,7 +35,9 @@ def table(shift=0.0):
 
 @pytest.fixture(scope="module")
 def on_a_table():
-    return fewbayes.fit(table(), target="y", task="shop", method=QUICK, **SMALL)
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_fits(patch)
+        return fewbayes.fit(table(), target="y", task="shop", method=QUICK, **SMALL)
 
 
 @pytest.mark.parametrize("network", [None, nn.Linear(2, 1)], ids=["built-in", "own"])

@@ -60,6 +60,7 @@ def test_an_unseen_category_and_an_empty_cell_are_predicted_with_a_note(caplog):
 
 
 @pytest.mark.parametrize("labels", [[False, True], [0, 1], ["no", "yes"]])
+@pytest.mark.usefixtures("rough_fits")
 def test_labels_keep_their_type_through_saving(labels, tmp_path):
     table = clinic(12)
     table["score"] = [labels[int(score > 53)] for score in table["score"]]

@@ -37,6 +37,7 @@ def test_any_method_sets_outliers_aside():
     np.testing.assert_allclose(filled["prediction"], clean["prediction"], atol=1e-3)
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_rows_pasted_twice_count_once(caplog):
     table = blanked(weights(30, 0), 5)
     twice = pd.concat([table, table.dropna()], ignore_index=True)

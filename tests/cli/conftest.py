@@ -3,6 +3,7 @@ from functools import cache
 
 import pytest
 import typer.main
+from brief_fits import rough_fits  # noqa: F401
 from clinic import blanked, clinic, clinic_prior
 from compared_data import shrink_comparisons
 
@@ -22,6 +23,12 @@ def quick_comparisons(monkeypatch):
     """Small comparisons, whose reports have blank pictures. The report's own tests look at those."""
     shrink_comparisons(monkeypatch)
     monkeypatch.setattr("fewbayes.evaluation.report.figures.embedded", lambda figure: "data:,")
+
+
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """Figures are built and their files are written, but the slow drawing between the two is left out."""
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

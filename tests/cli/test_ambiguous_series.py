@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 from series_tables import DAYS, MONTHS, in_parts, sales, without_zeros
 
-ROLES = "--task shop --target sold --steps 3"
+pytestmark = pytest.mark.usefixtures("rough_fits")
+
+ROLES = "--task shop --target sold --steps 1"
 
 
 @pytest.mark.parametrize(

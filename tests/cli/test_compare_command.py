@@ -8,7 +8,7 @@ from compared_data import clinic
 
 from fewbayes.cli import main
 
-pytestmark = pytest.mark.usefixtures("quick_comparisons")
+pytestmark = pytest.mark.usefixtures("quick_comparisons", "rough_fits")
 
 ROLES = ["--task", "patient", "--target", "score", "--kind", "regression"]  # so that no time goes on the kind
 

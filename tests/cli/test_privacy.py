@@ -52,7 +52,7 @@ def test_a_file_is_private_while_it_is_written_and_then_has_its_mode(tmp_path, b
         ("clinic.csv", f"compare clinic.csv {ROLES} --methods maml --shots 1 -o out.html", 1),
     ],
 )
-@pytest.mark.usefixtures("quick_comparisons")
+@pytest.mark.usefixtures("quick_comparisons", "rough_fits", "blank_pictures")
 def test_what_a_command_makes_of_a_private_file_is_private(shell, private, command, outputs):
     Path(private).chmod(0o600)
     shell(command)
@@ -79,7 +79,7 @@ def test_the_cache_of_embeddings_is_private_even_in_an_open_folder(tmp_path, mon
         assert mode(tmp_path / f"{name}.sqlite") == 0o600
 
 
-@pytest.mark.usefixtures("quick_comparisons")
+@pytest.mark.usefixtures("quick_comparisons", "rough_fits")
 def test_control_characters_in_names_reach_the_terminal_escaped(shell):
     table = blanked(clinic(12), 5).rename(columns={"drug": "\x1b[2Jdrug"})
     table = table.replace({"active": "\x1b]0;title\x07active", "p0-1": "\x9b31mada"})
@@ -93,6 +93,7 @@ def test_control_characters_in_names_reach_the_terminal_escaped(shell):
     assert not set(text) & set("\x1b\x07\x9b")
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_summary_and_an_error_in_python_are_escaped_too():
     table = clinic(6).rename(columns={"week": "\x1b[2Jweek"})
     assert r"\x1b[2Jweek" in fewbayes.fit(table, task="patient", target="score", steps=1).summary

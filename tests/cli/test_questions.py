@@ -83,6 +83,7 @@ def test_one_series_needs_no_task_column(shell):
     assert found["upper"].iloc[-1] > 18  # the rise may go on
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_bounds_may_be_negative_and_hold_the_intervals(shell):
     table = pd.read_csv("clinic.csv")
     table.assign(score=np.tanh((table["score"] - 55) / 4).round(3)).to_csv("mood.csv", index=False)
@@ -98,6 +99,7 @@ def test_a_table_with_no_blanks_is_refused_before_fitting(shell, monkeypatch, fl
     assert "Nothing to predict" in shell(f"predict full.csv --target score {flags}", status=2).err
 
 
+@pytest.mark.usefixtures("rough_fits", "blank_pictures")
 def test_several_targets_get_a_model_columns_and_a_plot_each(shell):
     whole = clinic(6)
     table = blanked(whole, 6).assign(pulse=blanked(whole, 7)["score"] * -2)
@@ -115,6 +117,7 @@ def test_several_targets_get_a_model_columns_and_a_plot_each(shell):
     np.testing.assert_allclose(both["pulse_upper"].dropna(), alone["upper"])
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_wide_sheet_gives_what_the_long_one_does(shell):
     long = shops().assign(shop=np.repeat(list("abcdef"), 12))[["shop", "month", "sold"]]
     long.loc[long.index % 24 == 11, "sold"] = None

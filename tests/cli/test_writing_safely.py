@@ -61,6 +61,7 @@ def test_a_checkpoint_is_guarded_before_the_table_is_read(shell, name, message):
 
 
 @pytest.mark.parametrize("output", ["prior.fewbayes", "empty"])
+@pytest.mark.usefixtures("rough_fits")
 def test_a_model_replaces_a_model_or_an_empty_file(shell, output):
     Path("empty").touch()
     shell(f"{FIT} -o {output}")
@@ -101,6 +102,7 @@ def test_a_read_only_folder_is_found_before_fitting(shell, monkeypatch, flags):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.parquet", "out.jsonl", "prior.fewbayes"])
+@pytest.mark.usefixtures("rough_fits")
 def test_a_file_size_limit_gives_one_message_and_leaves_the_old_file(shell, output):
     resource = pytest.importorskip("resource")
     if not Path(output).exists():

@@ -1,4 +1,5 @@
 import pytest
+from brief_fits import rough_fits  # noqa: F401
 from compared_data import shrink_comparisons
 
 from fewbayes.evaluation.protocol import active

@@ -149,6 +149,7 @@ def test_every_level_is_shown_and_every_class_is_spoken_of():
     )
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_a_method_that_needs_examples_is_explained_and_names_stay_text_on_the_page(truth, tmp_path):
     script, maths = "<script>alert(1)</script>", "$\\x^{$"
     table = (

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from brief_fits import shorten_fits
 from compared_data import skip_the_outlier_search
 
 from fewbayes import InputError, compare
@@ -31,6 +32,7 @@ def run():
         return fit(data, **options)
 
     with pytest.MonkeyPatch.context() as patch:
+        shorten_fits(patch)  # Forecasts do not use the method.
         patch.setattr(backtests, "fit", spy)
         patch.setattr(origins, "_ORIGINS", 2)
         table = shops().sample(frac=1, random_state=0)
@@ -88,6 +90,7 @@ def test_where_tasks_have_dates_of_their_own_steps_count_each_tasks_rows():
         assert origin.step[origin.future].tolist() == [1, 2] * 8
 
 
+@pytest.mark.usefixtures("rough_fits")
 def test_one_series_with_a_date_index_is_scored_at_more_dates(monkeypatch):
     monkeypatch.setattr(origins, "_MOST_ORIGINS", 4)
     skip_the_outlier_search(monkeypatch)

@@ -91,7 +91,7 @@ def test_in_a_browser_it_fits_a_phone_and_draws_every_picture(report, browser): 
         (lambda rows: rows.drop(columns="week"), "Rows, in order of prediction"),
     ],
 )
-@pytest.mark.usefixtures("no_active_learning")
+@pytest.mark.usefixtures("no_active_learning", "rough_fits")
 def test_curves_run_along_the_one_column_that_varies(change, axis):
     table = change(clinic(4))
     found = compare(
