@@ -123,7 +123,7 @@ class Pipeline:
         return replace(self, stages=stages)
 
     def reading(self, change: Callable[[TableSchema], TableSchema]) -> "Pipeline":
-        """A pipeline whose table's schema has had this `change`, which must leave the features as they are."""
+        """A pipeline whose table's schema has had this `change`, which must keep its features."""
         schema = change(self.schema) if isinstance(self.schema, TableSchema) else self.schema
         return self if schema is self.schema else replace(self, schema=schema)
 
