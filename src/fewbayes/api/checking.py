@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from fewbayes.api.examples import rows_by_task
 from fewbayes.api.filling import TableRows, beside
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.predicting import predict
@@ -59,7 +58,7 @@ def note_suspects(rows: TableRows) -> None:
 
 def _checked(rows: TableRows, level: float | None) -> pd.DataFrame:
     """Each labelled row is predicted without its own label, and without any outlier."""
-    members = [own for own in rows_by_task(rows.task) if rows.believed[own].any()]
+    members = rows.believed_tasks()
     frames, waiting = [], rows.labelled
     if members and rows.fitted.model.leaves_one_out:
         judged = _judged(rows, [(own, own[rows.believed[own]]) for own in members], level, leave_out=True)

@@ -70,6 +70,10 @@ class TaskRows:
         panel = self.inputs.panel(self.task, self.values) if is_numeric else None
         return panel.take(self.counted & (self.sides == 0) & ~np.isnan(panel.time)) if panel else None
 
+    def believed_tasks(self) -> list[Indices]:
+        """All rows of each task that has a believed label."""
+        return [own for own in rows_by_task(self.task) if self.believed[own].any()]
+
     def where(self, position: int) -> str:
         return self.table.where(position) if self.table else f"The examples, row {position}"
 

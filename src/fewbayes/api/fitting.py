@@ -235,7 +235,7 @@ def _learn_one_task(
     fitted = replace(fitted, calibration=calibration, router=ForecastRouter() if forecasts else None)
     if given.is_qualified:
         with learning(fitted.model, run):
-            fitted.model.learn_scales(pipeline.training_groups(data), run)
+            fitted.model.learn_scales(pipeline.labels.groups(data.y, (), x, data.task_numbers), run)
     history = training_history(fitted, given) if forecasts else None
     return condition(fitted, None, Examples(Inputs(x), data.y, data.table), head, history=history)
 

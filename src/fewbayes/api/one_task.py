@@ -45,8 +45,8 @@ def read_one_task(
     schema = pipeline.table_schema
     check_one_task(schema, rows)
     regular = regularised(schema, rows, earlier)
-    values, labelled = schema.targets(regular.believed)
-    table = regular.believed if labelled.all() else regular.believed.take(labelled)
+    values, labelled = schema.targets(table := regular.believed)
+    table = table if labelled.all() else table.take(labelled)
     inputs = pipeline.apply(placed_in(names, table, pipeline), has_labels=True)
     own = {name: spelling(rows.values(name)[0]) for name in schema.task_columns if rows.has(name)}
     return OneTask(

@@ -84,8 +84,9 @@ def predict_rows(rows: TaskRows, asked: Indices, given: Table | NDArray[Any], **
 def believed_rows(rows: TaskRows) -> NDArray[np.bool_]:
     """The labels that `predict` would learn from. The default method has to adapt to find its outliers."""
     if rows.fitted.method._traits.models_tables:
-        members = [own for own in rows_by_task(rows.task) if rows.believed[own].any()]
-        for _ in _adapted_batches([(rows.coded(own), own) for own in members], only_scored=True):
+        for _ in _adapted_batches(
+            [(rows.coded(own), own) for own in rows.believed_tasks()], only_scored=True
+        ):
             pass
     return rows.believed
 

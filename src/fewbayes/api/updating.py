@@ -34,12 +34,14 @@ def updated(before: Fitted, tasks: Any) -> Fitted:
     data = _read(before.pipeline, tasks, before.run.seed)
     earlier, seen = _task_hashes(before, data)
     pipeline, growth = before.pipeline.updated(data)
-    pipeline = pipeline.for_labels(data.y, pipeline.training_inputs(data), data.where)
-    source = task_source(data, pipeline, None) if data.family else pipeline.training_groups(data)
-    fitted, history = (
-        Fitted.untrained(before.method, pipeline, before.run.restricted_to(data.permissions)),
-        History(),
-    )
+    x = pipeline.training_inputs(data)
+    pipeline = pipeline.for_labels(data.y, x, data.where)
+    if data.family:
+        source = task_source(data, pipeline, None)
+    else:
+        source = pipeline.labels.groups(data.y, pipeline.classes, x, data.task_numbers)
+    fitted = Fitted.untrained(before.method, pipeline, before.run.restricted_to(data.permissions))
+    history = History()
     with learning(fitted.model, fitted.run):
         trials = fitted.model.learn_more(before.model, growth, source, replace(fitted.run, history=history))
         calibration = before.calibration.joined(Calibration.learn(trials, widen=False))

@@ -206,12 +206,8 @@ def roles_among(keywords: Mapping[str, Any]) -> Roles:
 
 
 def time_features(schema: AnySchema) -> list[int]:
-    """Those made from the time column, its own value first."""
-    if not isinstance(schema, TableSchema) or schema.time is None or schema.source != "table":
-        return []
-    name = schema.time.name
-    names = enumerate(schema.coded_columns()[0])
-    return [at for at, coded in names if coded == name or coded.startswith((f"{name}: ", f"{name} is empty"))]
+    """The places of the features that are made from the time column. Arrays have none."""
+    return list(schema.time_features) if isinstance(schema, TableSchema) else []
 
 
 def levels_of(schema: TableSchema, rows: Table) -> dict[str, NDArray[Any]]:

@@ -183,6 +183,15 @@ class TableSchema:
         centres, scales = np.array([each[1:] for each in coded]).reshape(-1, 2).T
         return [each.name for each in coded], centres, scales
 
+    @cached_property
+    def time_features(self) -> tuple[int, ...]:
+        """The places of the features that are made from the time column, its own value first."""
+        if self.time is None or self.source != "table":
+            return ()
+        name, names = self.time.name, enumerate(self.coded_columns()[0])
+        derived = f"{name}: ", f"{name} is empty"
+        return tuple(at for at, coded in names if coded == name or coded.startswith(derived))
+
     def spans(self) -> dict[str, range]:
         """The places of each column's features."""
         return self._design.spans

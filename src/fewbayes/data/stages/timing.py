@@ -8,7 +8,7 @@ import numpy as np
 from fewbayes.core.episodes import Indices
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.stages.base import Draft, Stage, StagedRows
-from fewbayes.data.training_data import TrainingData, time_features
+from fewbayes.data.training_data import TrainingData
 from fewbayes.methods.base import Growth
 
 
@@ -32,7 +32,7 @@ class Timing(Stage):
 
     def covariates(self, schema: TableSchema) -> Indices:
         """The places of the features that the forecaster takes."""
-        return np.delete(np.arange(schema.width), [*time_features(schema), *self.later_features])
+        return np.delete(np.arange(schema.width), [*schema.time_features, *self.later_features])
 
     def updated(self, growth: Growth, data: TrainingData) -> Self:
         later = (*growth.moved[list(self.later_features)].tolist(), *growth.added.tolist())
