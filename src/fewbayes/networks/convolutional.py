@@ -74,13 +74,39 @@ def _block(
     images: Tensor, block: ConvolutionBlock, normaliser: Normaliser, parts: Iterator[Tensor]
 ) -> Tensor:
     """From (entries, rows, height, width, channels) to the same. It takes its own of the `parts`."""
-    windows, matrix = patches(images, block.window), next(parts).movedim(2, -1).flatten(2).mT
+    kernel = next(parts)
+    matrix = kernel.movedim(2, -1).flatten(2).mT
     weights = _BlockWeights(matrix, next(parts) if block.has_bias else None, next(parts), next(parts))
+    if images.numel() and all(part is None or len(part) == 1 for part in weights):
+        return _shared_block(images, kernel[0], weights, block, normaliser)
+    windows = patches(images, block.window)
     if isinstance(block.norm, nn.GroupNorm):
         y = _group_normalised(windows.flatten(2, 3), weights, block.norm)
     else:
         y = _batch_normalised(windows.flatten(1, 3), weights, block.norm, normaliser)
     return _Rectified.apply(y).view(len(y), *windows.shape[1:4], y.shape[-1])
+
+
+def _shared_block(
+    images: Tensor, kernel: Tensor, weights: _BlockWeights, block: ConvolutionBlock, normaliser: Normaliser
+) -> Tensor:
+    """Where all entries have the same weights, PyTorch's own layers are about twice as fast as patches."""
+    bias, norm = None if weights.bias is None else weights.bias[0], block.norm
+    y = nn.functional.conv2d(images.flatten(0, 1).movedim(-1, 1), kernel, bias, *block.window[1:])
+    shape = (*images.shape[:2], *y.shape[2:], y.shape[1])
+    if isinstance(norm, nn.GroupNorm):
+        y = nn.functional.group_norm(y, norm.num_groups, weights.gain[0], weights.shift[0], norm.eps)
+        return y.relu().movedim(1, -1).reshape(shape)
+    y = y.movedim(1, -1).reshape(shape).flatten(1, 3)
+    return _scaled_by_batch(y, weights, norm, normaliser).relu().unflatten(1, shape[1:4])
+
+
+def _scaled_by_batch(
+    y: Tensor, weights: _BlockWeights, norm: nn.BatchNorm2d, normaliser: Normaliser
+) -> Tensor:
+    centred, variance = normaliser.centred(y, norm.running_mean, norm.running_var)
+    scale = weights.gain * torch.rsqrt(variance + norm.eps)
+    return torch.addcmul(weights.shift[:, None], centred, scale[:, None])
 
 
 def _batch_normalised(
@@ -90,8 +116,7 @@ def _batch_normalised(
     (matrix, bias, gain, shift), running = weights, (norm.running_mean, norm.running_var)
     if not weights.widens:
         y = _product(x, matrix)
-        centred, variance = normaliser.centred(y if bias is None else y + bias[:, None], *running)
-        return torch.addcmul(shift[:, None], centred, (gain * torch.rsqrt(variance + norm.eps))[:, None])
+        return _scaled_by_batch(y if bias is None else y + bias[:, None], weights, norm, normaliser)
     x = nn.functional.pad(x, (0, 1), value=1)
     matrix = torch.cat([matrix, torch.zeros_like(matrix[:, :1]) if bias is None else bias[:, None]], dim=1)
     mean, variance = normaliser.moments(x, *running, through=matrix)
