@@ -13,6 +13,7 @@ from fewbayes.api.auto import choice as auto
 from fewbayes.api.examples import Examples
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import ForecastRouter
+from fewbayes.api.large_datasets import batches_of
 from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
@@ -77,8 +78,9 @@ def fit(
     """Learn what related tasks have in common.
 
     Args:
-        data: A path or DataFrame; a list of (x, y) tasks; one (x, y) pool of classes; or a function
-            from a `numpy.random.Generator` to one task's (x, y), whose first rows are the examples.
+        data: A path or DataFrame; a list of (x, y) tasks; a pool of classes, as one (x, y) pair or as a
+            `torch.utils.data.Dataset` of (x, y) items, which is read lazily; or a function from a
+            `numpy.random.Generator` to one task's (x, y), whose first rows are the examples.
         target: The column to predict. Rows where it is empty are passed over.
         task: The column that says which task a row belongs to. Without it, the target's classes
             form a pool from which tasks are drawn, and the prior adapts to classes never seen.
@@ -194,7 +196,8 @@ def adapt(
     """Learn one task from a stated prior, with no related tasks.
 
     Args:
-        examples: A path, a DataFrame or an (x, y) pair. The other arguments are those of `fit`.
+        examples: A path, a DataFrame, an (x, y) pair or a Dataset of (x, y) items. The other arguments
+            are those of `fit`.
         classes: The classes of a text task: names, or a dict from each name to its description.
             A class may have no examples, and with these `examples` may be left out.
         head: This task's name, for continual methods that give each task its own head.
@@ -209,9 +212,14 @@ def adapt(
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))
     chosen = _resolved(method)
     roles = roles_among(locals() | {"device": run.device})
-    rows = read_training_data(examples, roles, run.seed, related=False, shrinks=chosen is None)
+    batches = batches_of(examples, chosen, run.seed)
+    rows = read_training_data(next(batches), roles, run.seed, related=False, shrinks=chosen is None)
     inform("\n".join(rows.schema.describe()))
-    return _learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, roles))
+    posterior = _learn_one_task(rows, chosen, run, head, _forecasts(rows, chosen is None, roles))
+    del rows  # so that one batch is in memory at a time
+    for batch in batches:
+        posterior = posterior.update(batch, head=head)
+    return posterior
 
 
 def _learn_one_task(

@@ -16,6 +16,7 @@ from fewbayes.api.coefficients import coefficient_table
 from fewbayes.api.examples import Examples, TaskRows, adapt_to
 from fewbayes.api.filling import blank_rows
 from fewbayes.api.fitted import Fitted
+from fewbayes.api.large_datasets import batches_of, sample_of
 from fewbayes.api.one_task import check_one_task, placed_in, read_one_task
 from fewbayes.api.predicting import LabelHistory, predict
 from fewbayes.api.prediction import Prediction
@@ -24,10 +25,12 @@ from fewbayes.api.suggestion import Chooser
 from fewbayes.core.arguments import share, whole_number
 from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError, listing
+from fewbayes.core.lazy_rows import in_memory
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.packing import concatenated
 from fewbayes.core.precision import full_precision
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns import datasets
 from fewbayes.data.columns.arrays import Arrays
 from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import regularised
@@ -78,8 +81,8 @@ class Posterior:
         return self._fitted.pipeline.target.kind
 
     def predict(self, rows: Any, *, head: HeadName = None) -> Prediction:
-        """Predict each row: a table (any target column is ignored), an array, or a list of texts."""
-        return self._predict(self._fitted.pipeline.open(rows, labelled=False), head)
+        """Predict each row: a table (any target column is ignored), an array, a Dataset or a list of texts."""
+        return self._predict(self._fitted.pipeline.open(rows, False, datasets.MOST_VALUES), head)
 
     def _predict(self, rows: Table | Arrays, head: HeadName) -> Prediction:
         given, task = rows if isinstance(rows, Table) else rows.x, np.zeros(len(rows), np.int64)
@@ -111,6 +114,12 @@ class Posterior:
         if head is None:
             head = self._head(None)
         _check_head(self.method, head)
+        posterior = self
+        for batch in batches_of(examples, self.method, self._fitted.run.seed):
+            posterior = posterior._updated(batch, head)
+        return posterior
+
+    def _updated(self, examples: Any, head: HeadName) -> "Posterior":
         belief, pipeline = self._belief, self._fitted.pipeline
         if (classes := belief.heads.get(head)) and not pipeline.classes:  # their spelling and type prevail
             pipeline = pipeline.reading(lambda schema: schema.knowing(classes))
@@ -139,14 +148,19 @@ class Posterior:
             strategy: "variance" (expected reduction of variance over the pool), "entropy", "bald",
                 "random", or "thompson" (the row likely to have the highest target).
         """
-        opened = self._fitted.pipeline.open(pool, labelled=False)
-        x = self._read(opened).x
-        chooser = self._chooser(whole_number(seed, "seed", 0), head)
-        positions, scores = chooser.choose(x, whole_number(n, "n"), strategy)
+        opened, seed = (
+            self._fitted.pipeline.open(pool, False, datasets.MOST_VALUES),
+            whole_number(seed, "seed", 0),
+        )
+        x, places = sample_of(self._read(opened).x, whole_number(n, "n"), seed)
+        picked, scores = self._chooser(seed, head).choose(x, n, strategy)
+        positions = places[picked]
         if isinstance(opened, Table):
             chosen = opened.cells.iloc[positions]
         else:
-            chosen = pd.DataFrame(opened.x[positions] if opened.x.ndim == 2 else None, index=positions)
+            chosen = pd.DataFrame(
+                in_memory(opened.x[positions]) if opened.x.ndim == 2 else None, index=positions
+            )
         if "score" in chosen:
             chosen = chosen.rename(columns={"score": "score_given"})
         return chosen.assign(score=np.asarray(scores))

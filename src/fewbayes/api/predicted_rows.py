@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.lazy_rows import in_memory
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.stages.pipeline import Pipeline
@@ -45,7 +46,11 @@ class PredictedRows:
     def frame(self) -> pd.DataFrame:
         if isinstance(self.given, Table):
             return self.given.cells
-        return pd.DataFrame(self.given if self.given.ndim == 2 else None, index=pd.RangeIndex(len(self)))
+        return pd.DataFrame(in_memory(self.given) if self.given.ndim == 2 else None, index=self.index)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.given.cells.index if isinstance(self.given, Table) else pd.RangeIndex(len(self))
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
         """Standard normals (count, rows, ...). Rows of one date or item share the error of its effect."""

@@ -322,7 +322,7 @@ class Prediction:
         For classes, `conformal` adds a column `label_set`, and `reject` predicts "none of these"
         at that false-alarm rate. The index is that of the rows predicted.
         """
-        index = self._rows.frame.index
+        index = self._rows.index
         if len(self._shape) > 1:
             index = pd.MultiIndex.from_product([range(size) for size in self._shape])
         columns: dict[str, NDArray[Any]]

@@ -76,7 +76,7 @@ class Prior:
     def adapt(
         self, examples: Any = None, *, classes: Sequence[Any] | Mapping[Any, str] | None = None
     ) -> Posterior:
-        """The posterior of one task, from its rows: a DataFrame, a path or an (x, y) pair.
+        """The posterior of one task, from its rows: a DataFrame, a path, an (x, y) pair or a Dataset.
 
         Rows whose target is empty are passed over. There may be no examples at all.
 

@@ -21,6 +21,7 @@ from fewbayes.api.storage import plain_settings, tensors_of
 from fewbayes.api.summary import held_out_lines, kind_lines
 from fewbayes.core.episodes import Tasks
 from fewbayes.core.errors import InputError
+from fewbayes.core.lazy_rows import LazyRows
 from fewbayes.core.precision import full_precision
 from fewbayes.core.tensor_file import digest
 from fewbayes.core.threads import one_thread_in_numpy_too
@@ -58,7 +59,7 @@ def learn_prior(
     if data.schema.kind == "regression" and data.task is None:
         raise InputError(
             "A numeric target needs related tasks: name the task column, or pass a list of (x, y) tasks. "
-            "For one task, use `adapt`."
+            "For one task, use `adapt`. If the labels are a pool's classes, pass kind='classification'."
         )
     trained = _trained(data, method, run, ways, start)
     has_outliers = data.schema.kind == "regression" and len(trained.data.y) < len(data.y)
@@ -157,4 +158,6 @@ def _fingerprint(data: TrainingData, fitted: Fitted, run: Run) -> str:
     text = json.dumps([method.name, plain_settings(method), pipeline.stored({}), numbers])
     x, task = pipeline.training_inputs(data), torch.from_numpy(data.task_numbers)
     y = pipeline.labels.encode(data.y, classes_in(data.y) if pipeline.problem.classes else (), x)
-    return digest(text, {"x": x, "y": y, "task": task} | tensors)
+    # A Dataset may augment its items at random, so it is known by its labels alone.
+    inputs = {} if isinstance(x, LazyRows) else {"x": x}
+    return digest(text, inputs | {"y": y, "task": task} | tensors)

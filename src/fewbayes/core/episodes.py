@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fewbayes.core.batches import Episodes, Rows
 from fewbayes.core.folds import hold_out
+from fewbayes.core.lazy_rows import in_memory
 
 Indices = NDArray[np.int64]
 
@@ -33,7 +34,7 @@ class EpisodeShape:
 class Grouped:
     """Rows in groups. Subsets share `x` and `y`, so they cost no memory."""
 
-    x: Tensor  # (rows, *input_shape)
+    x: Tensor  # (rows, *input_shape); a pool may have `LazyRows`, which `in_memory` reads
     y: Tensor  # (rows, *target_shape)
     order: Indices  # row numbers, group by group
     starts: Indices  # (groups,); where each group begins in `order`
@@ -71,7 +72,7 @@ class Grouped:
         return torch.from_numpy(rows.reshape(shape)), torch.from_numpy(real.reshape(shape))
 
     def gather(self, rows: Tensor, mask: Tensor) -> Rows:
-        return Rows(self.x[rows], self.y[rows], mask)
+        return Rows(in_memory(self.x[rows]), self.y[rows], mask)
 
     def _split(self, rng: np.random.Generator, held: int) -> tuple[Self, Self]:
         training, held_out = hold_out(rng.permutation(len(self)), held)
@@ -120,6 +121,11 @@ class Pool(Grouped):
 
     def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
         """`count` episodes with one number of shots, or fewer where a class has too few rows."""
+        support, query, task = self.draw_lazily(rng, count, shape)
+        return Episodes(*(rows._replace(x=in_memory(rows.x)) for rows in (support, query)), task)
+
+    def draw_lazily(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
+        """As `draw`, but lazy rows are read only when they are moved to a device."""
         keys = rng.random((count, len(self)))
         eligible = np.flatnonzero(np.bincount(self._task_of_class) >= shape.ways)
         if len(eligible):

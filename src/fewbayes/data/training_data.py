@@ -1,5 +1,6 @@
 """Training data in any of its forms: its schema, its labelled rows and its tasks."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from fewbayes.data.cells.spelling import name_hash
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.ambiguity import ambiguities, remembering
 from fewbayes.data.columns.arrays import Arrays, ArraySchema, is_pair
+from fewbayes.data.columns.datasets import as_task, open_arrays
 from fewbayes.data.columns.features import WEEKDAYS, Category, Date
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
@@ -266,18 +268,22 @@ def _of_arrays(data: Any, roles: Roles, kind: Kind | None, seed: int, related: b
     ]:
         raise InputError(f"{named[0]}= is for tables, and the data is a {type(data).__name__}; leave it out.")
     if is_pair(data) or not related:
-        rows = Arrays.labelled(data, "the examples")
+        rows = open_arrays(data, "the examples", True, 0 if related else math.inf)
         return _labelled(rows, ArraySchema.infer(rows, kind), None)
     if callable(data):
         rng = numpy_generator(seed, Stream.CODING)
-        return _of_tasks([data(rng) for _ in range(_TASKS_TO_SAMPLE)], "the task family", kind, data)
+
+        def family(rng: np.random.Generator) -> Any:
+            return as_task(data(rng))
+
+        return _of_tasks([family(rng) for _ in range(_TASKS_TO_SAMPLE)], "the task family", kind, family)
     if not (isinstance(data, list | tuple) and data):
         found = "empty" if isinstance(data, list | tuple) else f"a {type(data).__name__}"
         raise InputError(
             f"The data is {found}. Pass a path, a DataFrame, a list of (x, y) tasks, one (x, y) pool, "
-            "or a function that draws a task."
+            "a Dataset, or a function that draws a task."
         )
-    return _of_tasks(list(data), "the list of tasks", kind)
+    return _of_tasks(list(map(as_task, data)), "the list of tasks", kind)
 
 
 def _of_tasks(

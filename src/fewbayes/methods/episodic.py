@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fewbayes.core.batches import Episodes, Problem
-from fewbayes.core.episodes import EpisodeShape, Tasks
+from fewbayes.core.episodes import EpisodeShape, Pool, Tasks
 from fewbayes.core.randomness import Noise, Stream, numpy_generator
 from fewbayes.inference.calibration import Trial, shots_to_try
 from fewbayes.methods.base import Context, Method, Model
@@ -91,9 +91,10 @@ class EpisodicModel(Model):
     def _trials(self, tasks: Tasks, shape: EpisodeShape, count: int, run: Run) -> Iterator[Trial]:
         """`count` episodes at each of several numbers of shots; the same ones on every call."""
         context = Context(run, self.problem.classes)
+        draw = tasks.draw_lazily if isinstance(tasks, Pool) else tasks.draw
         for shots in shots_to_try(*shape.shots):
             rng = numpy_generator(run.seed, Stream.HELD_OUT, shots)
-            drawn = tasks.draw(rng, count, replace(shape, shots=(shots, shots)))
+            drawn = draw(rng, count, replace(shape, shots=(shots, shots)))
             size = self.tasks_at_once(drawn.support.x.shape[1] + drawn.query.x.shape[1])
             for part in in_parts(drawn, size, run.device):
                 predictive = self.predict(self.adapt(part.support, context), part.query.x)

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from fewbayes.core.batches import Kind, Source
 from fewbayes.core.errors import InputError, listing
+from fewbayes.core.lazy_rows import LazyRows, in_memory
 from fewbayes.core.packing import Fields, concatenated, fields_from_json, packed
 from fewbayes.data.columns.schema import Targets
 
-_LABEL_KEYS = ("labels", "label")
+LABEL_KEYS = ("labels", "label")
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
@@ -31,7 +32,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 def is_pair(data: Any) -> bool:
     """Whether `data` is one (x, y), and not a list of two tasks."""
-    if isinstance(data, DataLoader):
+    if isinstance(data, DataLoader | Dataset | Arrays):
         return True
     if not (isinstance(data, tuple | list) and len(data) == 2):
         return False
@@ -42,7 +43,7 @@ def is_pair(data: Any) -> bool:
 
 @dataclass(frozen=True)
 class Arrays:
-    x: NDArray[Any]  # (rows, *input_shape)
+    x: NDArray[Any]  # (rows, *input_shape); `LazyRows` for a Dataset that is not held in memory
     y: NDArray[Any] | None = None
     name: str = "the arrays"
     fields: Fields = ()  # where `x` is a packed dict
@@ -52,7 +53,7 @@ class Arrays:
         if isinstance(data, DataLoader):
             return cls._joined([cls.unlabelled(_parts_of(batch)[0], name) for batch in data], name)
         if isinstance(data, Mapping):
-            arrays = {k: _numbers(v, repr(k), name) for k, v in data.items() if k not in _LABEL_KEYS}
+            arrays = {k: _numbers(v, repr(k), name) for k, v in data.items() if k not in LABEL_KEYS}
             if len(counts := sorted({len(array) for array in arrays.values()})) != 1:
                 raise InputError(f"In {name}, x's entries have {counts} rows; each needs all rows, first.")
             x, fields = packed(arrays)
@@ -62,6 +63,8 @@ class Arrays:
 
     @classmethod
     def labelled(cls, data: Any, name: str = "the arrays") -> "Arrays":
+        if isinstance(data, Arrays):
+            return data
         if isinstance(data, DataLoader):
             whose = f"a batch of {name} (or a dict with 'labels')"
             return cls._joined([cls.labelled(_parts_of(batch), whose) for batch in data], name)
@@ -115,6 +118,10 @@ class Arrays:
     def __len__(self) -> int:
         return len(self.x)
 
+    def read(self, positions: NDArray[np.int64]) -> "Arrays":
+        """Some of the rows, in memory."""
+        return replace(self, x=in_memory(self.x[positions]), y=None if self.y is None else self.y[positions])
+
     def where(self, position: int) -> str:
         return f"{self.name}, row {position}"
 
@@ -150,6 +157,8 @@ class ArraySchema:
                 f"x has shape {rows.x.shape}, but the model was made for (rows, "
                 f"{', '.join(map(str, self.input_shape))}). Pass the same features, with rows first."
             )
+        if isinstance(rows.x, LazyRows):
+            return rows.x.changed(lambda x: self.inputs(replace(rows, x=x)))
         _refuse(rows, "x", rows.x, ~np.isfinite(rows.x), "finite numbers; a DataFrame may have empty cells")
         return rows.x / np.float32(255) if rows.x.dtype == np.uint8 and not self.fields else rows.x
 
@@ -204,7 +213,7 @@ def _numbers(values: Any, what: str, name: str) -> NDArray[Any]:
 def _parts_of(batch: Any) -> list[Any]:
     """A loader's batch as [x] or [x, y]."""
     if isinstance(batch, Mapping):
-        return [batch, *(batch[key] for key in _LABEL_KEYS if key in batch)][:2]
+        return [batch, *(batch[key] for key in LABEL_KEYS if key in batch)][:2]
     return list(batch) if isinstance(batch, tuple | list) else [batch]
 
 

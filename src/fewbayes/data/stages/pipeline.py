@@ -15,11 +15,13 @@ from torch import Tensor
 from fewbayes.core.batches import Problem
 from fewbayes.core.episodes import Groups, Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.lazy_rows import LazyRows
 from fewbayes.core.records import restored, stored
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.cells.limits import MOST_CLASSES
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import Arrays, ArraySchema
+from fewbayes.data.columns.datasets import open_arrays
 from fewbayes.data.columns.schema import Schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.labels import Classes
@@ -164,18 +166,19 @@ class Pipeline:
     def note(self, message: str) -> None:
         note_once(self.schema, message)
 
-    def open(self, data: Any, labelled: bool) -> Table | Arrays:
+    def open(self, data: Any, labelled: bool, most_values: float = math.inf) -> Table | Arrays:
+        """A Dataset whose inputs hold more than `most_values` stays lazy, and so do its coded rows."""
         if isinstance(self.schema, TableSchema):
             return self.schema.open(data, labelled)
         if isinstance(data, str | os.PathLike | Table):
             raise InputError("The model was made from arrays, so it cannot read a file; pass it arrays.")
-        return Arrays.labelled(data, "the examples") if labelled else Arrays.unlabelled(data)
+        return open_arrays(data, "the examples" if labelled else "the arrays", labelled, most_values)
 
     def apply(self, rows: Table | Arrays, has_labels: bool = False) -> Inputs:
         reader: Schema = self.schema
         if not isinstance(rows, Table):
-            staged = StagedRows(reader.inputs(rows), self.schema, None)
-        elif reader.source == "table":
+            return Inputs(self._coded(StagedRows(reader.inputs(rows), self.schema, None)))
+        if reader.source == "table":
             x, unknown = self.table_schema.inputs_and_unknown(rows)
             staged = StagedRows(x, self.schema, rows, has_labels, unknown=unknown)
         else:
@@ -185,7 +188,12 @@ class Pipeline:
         return Inputs(staged.tensor(self.problem), imputed, staged.times, staged.covariates)
 
     def training_inputs(self, data: TrainingData) -> Tensor:
-        return StagedRows.of_training(data).through(self.stages).tensor(self.problem)
+        return self._coded(StagedRows.of_training(data))
+
+    def _coded(self, rows: StagedRows) -> Tensor:
+        if isinstance(rows.x, LazyRows):
+            return rows.x.changed(lambda x: self._coded(rows._replace(x=x)))
+        return rows.through(self.stages).tensor(self.problem)
 
     def training_groups(self, data: TrainingData) -> Groups:
         return self.labels.groups(data.y, self.classes, self.training_inputs(data), data.task_numbers)

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
+from fewbayes.core.lazy_rows import LazyRows, in_memory
 from fewbayes.core.note_filters import warnings_only
 from fewbayes.core.wording import counted
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns import datasets
 from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
 from fewbayes.data.columns.arrays import Arrays, ArraySchema
 from fewbayes.data.columns.regular_table import regularised
@@ -116,7 +118,7 @@ def open_dataset(
     if is_table(data):
         dataset = _of_table(open_table(data), roles, most_shots, clock, rng, as_series)
     else:
-        dataset = _of_arrays(read_training_data(data, roles, 0, related=True), roles, rng)
+        dataset = _of_arrays(read_training_data(data, roles, 0, related=True), roles, most_shots, rng)
     if dataset.data.y.ndim > 1:
         raise InputError(
             f"compare scores one number or class a row, and y has rows of shape {dataset.data.y.shape[1:]}. "
@@ -141,7 +143,9 @@ def _is_pool(schema: TableSchema | ArraySchema, task: Indices | None) -> bool:
     return schema.kind == "classification" and (task is None or schema.source in ("text", "image"))
 
 
-def _of_arrays(data: TrainingData, roles: Roles, rng: np.random.Generator) -> Dataset:
+def _of_arrays(data: TrainingData, roles: Roles, most_shots: int, rng: np.random.Generator) -> Dataset:
+    if isinstance(data.x, LazyRows):
+        return _of_lazy_pool(data, roles, most_shots, rng)
     if data.family and isinstance(data.schema, ArraySchema):
         # From the comparison's own generator, so these are none of the tasks that a method will train on.
         rows, sizes = Arrays.stacked([data.family(rng) for _ in range(_FAMILY_TASKS)], data.name)
@@ -149,6 +153,23 @@ def _of_arrays(data: TrainingData, roles: Roles, rng: np.random.Generator) -> Da
         data = replace(data, x=data.schema.inputs(rows), y=data.schema.targets(rows).values, task=task)
     count = 0 if data.task is None else int(data.task.max()) + 1
     return Dataset(data, None, [f"Task {number}" for number in range(count)], roles)
+
+
+def _of_lazy_pool(data: TrainingData, roles: Roles, most_shots: int, rng: np.random.Generator) -> Dataset:
+    """As many rows as fit the budget of memory, since each method and baseline reads them many times."""
+    remarks = []
+    if data.x.size > datasets.MOST_VALUES and data.schema.kind == "classification" and data.y.ndim == 1:
+        group, rows = groups_of(data.y, None, True), datasets.MOST_VALUES * len(data.y) // data.x.size
+        classes = int(group.max()) + 1
+        each = max(rows // classes, most_shots + _ROWS_TO_SCORE)
+        order = _in_order_of_use(rng.permutation(len(group)), group, group, each, rng)
+        kept = order[: max(rows // each, 2 * _FEWEST_EMBEDDED) * each]
+        remarks.append(
+            f"To save memory, at most {each:,} rows each of {len(np.unique(group[kept])):,} of the "
+            f"{counted(classes, 'class')} were used, picked at random."
+        )
+        data = data.rows(np.isin(np.arange(len(group)), kept))
+    return Dataset(replace(data, x=in_memory(data.x)), None, [], roles, tuple(remarks))
 
 
 def _of_table(

@@ -37,6 +37,7 @@ _CLASSES_PER_SHAPE = 240  # over all the episodes of one shape
 _WAYS_FOR_CHOOSING = 10
 _SHOTS_FOR_CHOOSING = 5
 _MOST_WHEN_OUT_OF_TIME = 5  # ways and shots
+_MOST_VALUES = 2**25  # a budget of memory, within which a large pool gives fewer rows of each class
 _LOSS_FLOOR = 0.01  # in nats; without it, the log of a nearly perfect score would decide the choice
 _FEWEST_ROWS_FOR_QUANTILES = 100
 
@@ -89,9 +90,11 @@ def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run) -> list[Tria
 
 def _compact(pool: Pool, run: Run) -> Pool:
     """A copy on the run's device, in which no class is so large that it outweighs the rest."""
-    count = min(_MOST_ROWS_PER_CLASS, int(pool.sizes.max()))
+    affordable = max(_MOST_VALUES // (len(pool) * max(pool.x.shape[1], 1)), 2 * _QUERIES)
+    count = min(_MOST_ROWS_PER_CLASS, affordable, int(pool.sizes.max()))
     rows, real = pool.sample(numpy_generator(run.seed, Stream.BATCHES), np.arange(len(pool)), count)
-    return Pool.by(pool.x[rows[real]].to(run.device), pool.y[rows[real]].cpu(), real.nonzero()[:, 0].numpy())
+    x, y, _ = pool.gather(rows[real], real[real])
+    return Pool.by(x.to(run.device), y.cpu(), real.nonzero()[:, 0].numpy())
 
 
 def _rows(pool: Pool) -> tuple[Tensor, np.ndarray]:
