@@ -81,7 +81,7 @@ class Posterior:
         return self._fitted.pipeline.target.kind
 
     def predict(self, rows: Any, *, head: HeadName = None) -> Prediction:
-        """Predict each row: a table (any target column is ignored), an array, a Dataset or a list of texts."""
+        """Predict each row: a table (any target column is ignored), an array, a Dataset or some texts."""
         return self._predict(self._fitted.pipeline.open(rows, False, datasets.MOST_VALUES), head)
 
     def _predict(self, rows: Table | Arrays, head: HeadName) -> Prediction:
@@ -148,19 +148,16 @@ class Posterior:
             strategy: "variance" (expected reduction of variance over the pool), "entropy", "bald",
                 "random", or "thompson" (the row likely to have the highest target).
         """
-        opened, seed = (
-            self._fitted.pipeline.open(pool, False, datasets.MOST_VALUES),
-            whole_number(seed, "seed", 0),
-        )
-        x, places = sample_of(self._read(opened).x, whole_number(n, "n"), seed)
+        opened = self._fitted.pipeline.open(pool, False, datasets.MOST_VALUES)
+        n, seed = whole_number(n, "n"), whole_number(seed, "seed", 0)
+        x, places = sample_of(self._read(opened).x, n, seed)
         picked, scores = self._chooser(seed, head).choose(x, n, strategy)
         positions = places[picked]
         if isinstance(opened, Table):
             chosen = opened.cells.iloc[positions]
         else:
-            chosen = pd.DataFrame(
-                in_memory(opened.x[positions]) if opened.x.ndim == 2 else None, index=positions
-            )
+            cells = in_memory(opened.x[positions]) if opened.x.ndim == 2 else None
+            chosen = pd.DataFrame(cells, index=positions)
         if "score" in chosen:
             chosen = chosen.rename(columns={"score": "score_given"})
         return chosen.assign(score=np.asarray(scores))

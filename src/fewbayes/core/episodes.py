@@ -122,7 +122,8 @@ class Pool(Grouped):
     def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
         """`count` episodes with one number of shots, or fewer where a class has too few rows."""
         support, query, task = self.draw_lazily(rng, count, shape)
-        return Episodes(*(rows._replace(x=in_memory(rows.x)) for rows in (support, query)), task)
+        support, query = (rows._replace(x=in_memory(rows.x)) for rows in (support, query))
+        return Episodes(support, query, task)
 
     def draw_lazily(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
         """As `draw`, but lazy rows are read only when they are moved to a device."""

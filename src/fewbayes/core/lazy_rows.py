@@ -41,7 +41,7 @@ class LazyRows:
     def __getitem__(self, chosen: Any) -> "LazyRows":
         return replace(self, positions=self.positions[chosen.numpy() if torch.is_tensor(chosen) else chosen])
 
-    def changed(self, change: Callable[[Any], Any]) -> "LazyRows":
+    def changed(self, change: Callable[[Any], Any]) -> Any:
         """With `change` applied to rows as they are read. It must keep their shape."""
         return replace(self, reader=lambda positions: change(self.reader(positions)))
 

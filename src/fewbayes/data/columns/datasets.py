@@ -103,9 +103,8 @@ def _row(item: Any, place: int, labelled: bool) -> Arrays:
         x: Any = {key: _values(value, name)[None] for key, value in parts[0].items()}
     else:
         x = _values(parts[0], name)[None]
-    row = (
-        Arrays.labelled((x, as_array(parts[1], name)[None]), name) if labelled else Arrays.unlabelled(x, name)
-    )
+    y = as_array(parts[1], name)[None] if labelled else None
+    row = Arrays.labelled((x, y), name) if labelled else Arrays.unlabelled(x, name)
     if row.x.dtype.kind == "f" and not np.isfinite(row.x).all():
         raise InputError(f"In {name}, x holds {row.x[~np.isfinite(row.x)][0]}. Pass finite numbers.")
     return row
@@ -146,9 +145,8 @@ def _joined_labels(labels: list[NDArray[Any]]) -> NDArray[Any]:
 def _check_room(values: int) -> None:
     """A clear refusal, where the system would otherwise kill the process."""
     needed = values * np.dtype(np.float32).itemsize
-    if hasattr(os, "sysconf") and needed > (
-        memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    ):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    if needed > memory:
         raise InputError(
             f"This needs all items of {_NAME} in memory at once. They take {needed / 1e9:,.0f} GB, and "
             f"there are {memory / 1e9:,.0f}. Pass a Subset, or adapt with a sequential method such as 'vcl'."
