@@ -4,7 +4,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from torch.distributions import MultivariateNormal
 
 from fewbayes.methods.gp.kernels import StationaryKernel
-from fewbayes.methods.gp.sparse_gp import absorbed, exact_evidence, spread_out
+from fewbayes.methods.gp.sparse_gp import absorbed, exact_evidence, gathered, spread_out
 
 FAMILIES = {"rbf": RBF, "matern32": lambda s: Matern(s, nu=1.5), "matern52": lambda s: Matern(s, nu=2.5)}
 
@@ -26,6 +26,11 @@ def log_density(covariance, noise, y):
 
 
 NOISE = doubles(0.1)[0]
+
+
+def moments(summary, kernel, x):
+    rows = gathered(summary, kernel, NOISE, summary.inducing, x[:0], doubles())
+    return tuple(each[0] for each in rows.moments(kernel, x, doubles(1), doubles(1)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -61,7 +66,7 @@ def test_streaming_with_fixed_settings_is_the_batch_sparse_process():
     gain = torch.linalg.solve(explained(x, x) + NOISE * torch.eye(60), explained(x, new)).T
     expected = gain @ y, 1.5 - (gain @ explained(x, new)).diagonal()
     torch.testing.assert_close(total, titsias, atol=1e-3, rtol=0)
-    torch.testing.assert_close(summary.moments(kernel, new), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(moments(summary, kernel, new), expected, atol=1e-5, rtol=0)
 
 
 def test_abandoning_old_rows_lowers_the_bound():
@@ -89,7 +94,7 @@ def test_drawn_functions_have_the_posterior_moments(family):
     x, kernel, new = normal(15, 1), kernel_of(family, 0.8, variance=2.0), doubles(-0.5, 0.1, 2.5, 9)[:, None]
     summary = absorbed(None, kernel, NOISE, x[:5], x, x[:, 0].sin())[0]
     drawn = summary.functions(kernel, new, 2000, torch.Generator().manual_seed(0))
-    mean, variance = summary.moments(kernel, new)
+    mean, variance = moments(summary, kernel, new)
     assert ((drawn.mean(0) - mean).abs() < 0.1 * variance.sqrt()).all()
     torch.testing.assert_close(drawn.var(0), variance, rtol=0.15, atol=0)
 

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
+from scipy.stats import norm
 
 import fewbayes
 from fewbayes.methods import StreamingGP
+from fewbayes.methods.gp import scale_posterior
 from fewbayes.methods.gp import streaming as streaming_gp
 
 
@@ -66,3 +69,44 @@ def test_a_stream_with_no_noise_and_repeated_rows_is_interpolated(method):
         posterior = posterior.update((batch, np.sin(batch[:, 0])))
     grid = np.linspace(0.5, 5.5, 30)
     np.testing.assert_allclose(posterior.predict(grid[:, None]).mean, np.sin(grid), atol=0.01)
+
+
+def integrated(x, y, new):
+    """The exact mean, epistemic and aleatoric variance at `new`, on a grid of the three log scales."""
+    offsets = np.stack(np.meshgrid(*[np.linspace(-7, 7, 43)] * 3), -1).reshape(-1, 3)
+    centre = np.log([x.std(), 2 * np.mean(y**2), np.mean(y**2) / np.e])
+    length, signal, noise = np.exp(centre + offsets).T[:, :, None, None]
+    both = np.r_[x[:, 0], new[:, 0]]
+    kernel = signal * np.exp(-(((both[:, None] - x[:, 0]) / length) ** 2) / 2)
+    covariance, across = kernel[:, : len(x)] + noise * np.eye(len(x)), kernel[:, len(x) :]
+    inverse = np.linalg.inv(covariance)
+    costs = inverse @ y @ y + np.linalg.slogdet(covariance)[1] + ((offsets / [1.5, 1.5, 2.5]) ** 2).sum(1)
+    weights, means = softmax(-costs / 2), across @ inverse @ y
+    second = signal[:, 0] - (across @ inverse * across).sum(2) + means**2
+    return weights @ means, weights @ second - (weights @ means) ** 2, weights @ noise[:, 0, 0]
+
+
+def test_predictions_integrate_over_the_scales(monkeypatch):
+    (x, y), new = wave(np.random.default_rng(0), 7), np.array([[1.0], [3.0], [9.0]])
+    mean, epistemic, aleatoric = integrated(x, y, new)
+    method = StreamingGP(kernel="rbf", standardise=False)
+    for points, tolerance in ((scale_posterior.POINTS, 0.25), (1024, 0.05)):
+        monkeypatch.setattr(scale_posterior, "POINTS", points)
+        prediction = fewbayes.adapt((x, y), method=method).predict(new)
+        assert (np.abs(prediction.mean - mean) < tolerance * epistemic**0.5).all()
+        assert prediction.epistemic == pytest.approx(epistemic, rel=tolerance)
+        assert prediction.aleatoric == pytest.approx(aleatoric, rel=tolerance)
+
+
+def test_drawn_functions_have_the_spread_of_the_mixture():
+    posterior = fewbayes.adapt(wave(np.random.default_rng(0), 7), method="streaming-gp")
+    new = np.array([[1.0], [3.0], [9.0]])
+    assert posterior.draw(new, 3200).var(0) == pytest.approx(posterior.predict(new).epistemic, rel=0.15)
+
+
+def test_four_rows_of_noise_give_intervals_that_cover():
+    rng, held = np.random.default_rng(0), []
+    for _ in range(40):
+        posterior = fewbayes.adapt((rng.normal(size=(4, 2)), rng.normal(size=4)), method="streaming-gp")
+        held.append(np.diff(norm.cdf(posterior.predict(rng.normal(size=(10, 2))).interval(0.9)), axis=0))
+    assert 0.83 < np.mean(held) < 0.95

@@ -31,16 +31,14 @@ class Summary(NamedTuple):
     shift: Tensor  # c
 
     @property
+    def explained(self) -> Tensor:
+        """cᵀD⁻¹c."""
+        return _solved(self.root, self.shift[:, None]).square().sum()
+
+    @property
     def fit(self) -> Tensor:
         """½cᵀD⁻¹c − ½log|D|."""
-        return _solved(self.root, self.shift[:, None]).square().sum() / 2 - self.root.diagonal().log().sum()
-
-    def moments(self, kernel: StationaryKernel, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance of the noise-free function at each row."""
-        u = _solved(self.prior_root, kernel(self.inducing, x))
-        turned = _solved(self.root, u)
-        unexplained = (kernel.variance - u.square().sum(0)).clamp(min=0)
-        return _solved(self.root, self.shift[:, None])[:, 0] @ turned, unexplained + turned.square().sum(0)
+        return self.explained / 2 - self.root.diagonal().log().sum()
 
     def functions(
         self, kernel: StationaryKernel, x: Tensor, count: int, generator: torch.Generator
@@ -55,25 +53,67 @@ class Summary(NamedTuple):
         return prior[points:].T + (whitened - drawn).T @ _solved(self.prior_root, kernel(self.inducing, x))
 
 
+class Gathered(NamedTuple):
+    """What some rows say of the values at the inducing inputs, whitened by one kernel."""
+
+    inducing: Tensor
+    prior_root: Tensor  # L
+    gain: Tensor  # D − I
+    shift: Tensor  # c
+    unexplained: Tensor  # the bound's traces: prior variance that the inducing inputs miss, over the noise
+
+    def summary(self) -> Summary:
+        return Summary(self.inducing, self.prior_root, cholesky(_with_diagonal(self.gain, 1.0)), self.shift)
+
+    def scaled(self, signal: Tensor, noise: Tensor) -> "Gathered":
+        """With the kernel's variance and every row's noise variance multiplied by these factors."""
+        ratio, root = signal / noise, signal.sqrt()
+        parts = root * self.prior_root, ratio * self.gain, root / noise * self.shift, ratio * self.unexplained
+        return Gathered(self.inducing, *parts)
+
+    def spectrum(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The gain's eigenvalues and eigenvectors, and the shift along those."""
+        values, vectors = torch.linalg.eigh(self.gain)
+        return values.clamp(min=0), vectors, self.shift @ vectors
+
+    def moments(
+        self, kernel: StationaryKernel, x: Tensor, signals: Tensor, noises: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The function's means and variances (factors, rows), under each pair of factors as in `scaled`."""
+        values, vectors, shift = self.spectrum()
+        u = vectors.T @ _solved(self.prior_root, kernel(self.inducing, x))
+        ratios = (signals / noises)[:, None]
+        left = 1 / (1 + ratios * values)
+        unexplained = (kernel.variance - u.square().sum(0)).clamp(min=0)
+        return (ratios * left * shift) @ u, signals[:, None] * (unexplained + left @ u.square())
+
+
+def gathered(
+    old: Summary | None, kernel: StationaryKernel, noise: Tensor, inducing: Tensor, x: Tensor, y: Tensor
+) -> Gathered:
+    """The earlier rows, and a batch with `noise` variance, which may be empty."""
+    prior_root = cholesky(_with_diagonal(kernel(inducing, inducing), JITTER * kernel.variance))
+    projected = _solved(prior_root, kernel(inducing, x))
+    gain, shift = projected @ projected.T / noise, projected @ y / noise
+    variance = len(y) * kernel.variance / noise
+    if old is not None:
+        old_gain = _with_diagonal(old.root @ old.root.T, -1.0)
+        carry = _solved(prior_root, _solved(old.prior_root, kernel(old.inducing, inducing)).T)
+        own = _solved(old.prior_root, _solved(old.prior_root, kernel(old.inducing, old.inducing)).T)
+        gain, shift = gain + carry @ old_gain @ carry.T, shift + carry @ old.shift
+        # The bound also falls by whatever the new inducing inputs cannot explain of the old ones.
+        variance = variance + (old_gain * own).sum()
+    return Gathered(inducing, prior_root, gain, shift, variance - gain.trace())
+
+
 def absorbed(
     old: Summary | None, kernel: StationaryKernel, noise: Tensor, inducing: Tensor, x: Tensor, y: Tensor
 ) -> tuple[Summary, Tensor]:
     """The summary after a batch with `noise` variance, and the bound F ≈ log p(y | earlier rows)."""
-    prior_root = cholesky(_with_diagonal(kernel(inducing, inducing), JITTER * kernel.variance))
-    projected = _solved(prior_root, kernel(inducing, x))
-    gain, shift = projected @ projected.T / noise, projected @ y / noise
-    residual = (y @ y + len(y) * kernel.variance) / noise - gain.trace()
-    bound = -(len(y) * (2 * math.pi * noise).log() + residual) / 2
-    if old is not None:
-        # The bound falls by whatever the new inducing inputs cannot explain of the old ones.
-        old_gain = _with_diagonal(old.root @ old.root.T, -1.0)
-        carry = _solved(prior_root, _solved(old.prior_root, kernel(old.inducing, inducing)).T)
-        carried = carry @ old_gain @ carry.T
-        own = _solved(old.prior_root, _solved(old.prior_root, kernel(old.inducing, old.inducing)).T)
-        bound = bound - ((old_gain * own).sum() - carried.trace()) / 2 - old.fit
-        gain, shift = gain + carried, shift + carry @ old.shift
-    summary = Summary(inducing, prior_root, cholesky(_with_diagonal(gain, 1.0)), shift)
-    return summary, bound + summary.fit
+    rows = gathered(old, kernel, noise, inducing, x, y)
+    summary = rows.summary()
+    bound = summary.fit - (len(y) * (2 * math.pi * noise).log() + y @ y / noise + rows.unexplained) / 2
+    return summary, bound if old is None else bound - old.fit
 
 
 def exact_evidence(kernel: StationaryKernel, noise: Tensor, x: Tensor, y: Tensor) -> Tensor:

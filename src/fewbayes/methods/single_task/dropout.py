@@ -57,8 +57,8 @@ class DropoutModel(MixtureModel):
             return super().adapt(examples, context)
         x, y = ordered_rows(examples)
         state = first_state(context, x) | {"weights": self.start(self.network, 0)}
-        every = slice(None, None, 1 + len(x) // MOST_HELD_OUT)
-        return self.with_noise(state, x[None, every], y[None, every], y)
+        rows = torch.arange(len(x), device=x.device)[None]
+        return self.completed(state, x, y, rows, rows[:, :: 1 + len(x) // MOST_HELD_OUT], context)
 
     def sampled(self, network: Network, state: State, x: Tensor) -> Tensor:
         # Masks depend on the sample's number and not on the rows, so any rows meet the same functions.

@@ -43,6 +43,7 @@ from fewbayes.methods.single_task.laplace_layers import (
 )
 from fewbayes.methods.single_task.laplace_posterior import LaplacePosterior
 from fewbayes.methods.single_task.linear_classifier import probit_logits
+from fewbayes.methods.single_task.waves import Waves, has_waves
 from fewbayes.networks.base import Weights, flattened
 from fewbayes.networks.export import module_with
 from fewbayes.networks.heads import OutputHead
@@ -77,6 +78,9 @@ class Laplace(OneTaskNetwork):
         probit: Predict classes by the probit formula, which is faster than sampling. All uncertainty
             then counts as aleatoric.
         samples: Linearised functions in a prediction of classes.
+        waves: For one number from a row of columns: whether a layer of sinusoidal units is added to the
+            network's output, so that it is unsure between the rows. By default a built-in network with a
+            hidden layer has one, and your own does not. False gives the paper's form.
     """
 
     name = "laplace"
@@ -89,6 +93,7 @@ class Laplace(OneTaskNetwork):
     temperature: float = within(1.0, 0, 100)
     probit: bool = False
     samples: int = within(100, 1, 100_000)
+    waves: bool | None = one_of(None, True, False)
 
     def _build(self, problem: Problem) -> "LaplaceModel":
         return LaplaceModel(self, problem)
@@ -130,14 +135,18 @@ class LaplaceModel(Model):
                 )
         solves = layers.is_solvable and not method.trained
         mean = {LAST: torch.zeros_like(layers.uncertain()[LAST]).double()} if solves else layers.uncertain()
-        return self._conditioned(head, state, layers, replace(prior, mean=mean), layers.inputs(x), y, solves)
+        state = self._conditioned(head, state, layers, replace(prior, mean=mean), layers.inputs(x), y, solves)
+        if not has_waves(method, method.waves, self.problem):
+            return state
+        return self._with_waves(head, state, Waves.prior(self.problem, x, y, context, method.noise), x, y)
 
     def update(self, state: State, examples: Rows, context: Context) -> State:
         (x, y), head = ordered_rows(examples), OutputHead.of(self.network, 0, context.classes)
         if not len(x):
             return state
         state = state | {"classes": state["classes"].new_tensor(context.classes)}
-        layers = self._layers(head, state, x)
+        layers, waves = self._layers(head, state, x), Waves.of(state)
+        y = y - waves.means(x[None])[0, 0] if waves else y
         inputs, mean = layers.inputs(x), layers.uncertain()
         posterior = LaplacePosterior.of({LAST: mean[LAST].double()} if layers.is_solvable else mean, state)
         if not layers.is_solvable and head.classes != 1:
@@ -145,7 +154,14 @@ class LaplaceModel(Model):
                 head, mean, posterior, lambda w, b: layers.outputs(w, b.x[0]), inputs, y, context.run
             )
             posterior = posterior.moved(mode)
-        return self._conditioned(head, state, layers, posterior, inputs, y, layers.is_solvable)
+        state = self._conditioned(head, state, layers, posterior, inputs, y, layers.is_solvable)
+        return self._with_waves(head, state, waves, x, y) if waves else state
+
+    def _with_waves(self, head: OutputHead, state: State, waves: Waves, x: Tensor, y: Tensor) -> State:
+        """`state`, with `waves` that have seen what the network leaves of `y`."""
+        function, weights = function_of(head, state.get("statistics")), _weights(head, state)
+        outputs = torch.cat([function.forward(weights, rows) for rows in x.split(self.rows_at_once(state))])
+        return state | waves.conditioned(x[None], (y - outputs[:, 0])[None, None]).stored()
 
     def _tunes(self, head: OutputHead) -> tuple[bool, bool]:
         """Whether the evidence is to choose the prior precision, and the noise."""
@@ -270,10 +286,15 @@ class LaplaceModel(Model):
         if self.problem.kind == "classification":
             return Categoricals.of_samples(probit_logits(outputs, variances)[None, None])
         means, latent = outputs[None, None, :, 0], variances[None, None, :, 0]
+        if waves := Waves.of(state):
+            means, latent = means + waves.means(x), latent + method.temperature * waves.variances(x)
         return Gaussians(equal_weights(means), means, latent, state["noise"].expand_as(means))
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         functions = self._functions(state, x, count, seed, Stream.DRAWS)
+        if waves := Waves.of(state):
+            deviations = self.method.temperature**0.5 * waves.deviations(x, count, seed)
+            return functions[..., 0] + waves.means(x[None])[0] + deviations
         return functions[..., 0] if self.problem.kind == "regression" else functions
 
     def _functions(self, state: State, x: Tensor, count: int, seed: int, stream: Stream) -> Tensor:

@@ -1,6 +1,7 @@
 """Predicting by an equal mixture of networks: an ensemble's members, or one network's dropout masks.
 
 Each member holds some rows out. They choose the step that it stops at, and the size of its noise.
+Where there are `waves`, every member or mask has its own posterior over their weights.
 """
 
 import math
@@ -16,7 +17,7 @@ from fewbayes.core.batches import Problem, Rows
 from fewbayes.core.folds import hold_out
 from fewbayes.core.randomness import Noise, Stream, shuffled_cycle, torch_generator
 from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
-from fewbayes.likelihoods.base import Predictive
+from fewbayes.likelihoods.base import Predictive, equal_weights
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import Context, Model, State
@@ -28,7 +29,8 @@ from fewbayes.methods.one_task import (
     ordered_rows,
     target_variance,
 )
-from fewbayes.methods.settings import within
+from fewbayes.methods.settings import one_of, within
+from fewbayes.methods.single_task.waves import Waves, has_waves
 from fewbayes.networks.base import Network
 from fewbayes.networks.export import module_with
 from fewbayes.networks.heads import OutputHead
@@ -51,12 +53,16 @@ class NetworkMixture(OneTaskNetwork):
         held_out: The share of the rows that each network holds out, up to 1,000 rows. They decide when
             to stop, unless `steps` is given, and set the size of the noise. For numbers, it is at
             least 25 rows or a quarter of them all, unless it is 0.
+        waves: For one number from a row of columns: whether a layer of sinusoidal units is added to the
+            network's output, so that it is unsure between the rows. By default a built-in network with a
+            hidden layer has one, and your own does not. False gives the paper's form.
     """
 
     _traits = replace(TRAITS, shaped_targets=True)
 
     prior_precision: float = within(1.0, 0)
     held_out: float = within(0.1, 0, 0.5)
+    waves: bool | None = one_of(None, True, False)
 
 
 class MixtureModel(Model):
@@ -104,20 +110,39 @@ class MixtureModel(Model):
         )
         learnt = self.resampled(pools, run.seed)
         state = self._trained(state, start, x, y, learnt, held_out if stops and count else None, run)
-        scored = held_out if held_out.numel() else pools[:, :MOST_HELD_OUT]
-        return self.with_noise(state, x[scored], y[scored], y)
+        return self.completed(
+            state, x, y, pools, held_out if held_out.numel() else pools[:, :MOST_HELD_OUT], context
+        )
 
-    def with_noise(self, state: State, x: Tensor, y: Tensor, all_y: Tensor) -> State:
-        """`state`, with the noise's posterior mean given the rows (members, rows, ...), under a flat prior.
+    def completed(
+        self, state: State, x: Tensor, y: Tensor, pools: Tensor, scored: Tensor, context: Context
+    ) -> State:
+        """`state`, with any waves, and with the noise that the rows `scored` (members, rows) show.
 
-        The maximum-likelihood noise is too small, and is zero if a few rows lie within the networks' spread.
+        While the noise is measured, each member's waves know only the rows in its pool.
         """
         if not self.numeric:
             return state
+        if not has_waves(self.method, self.method.waves, self.problem):
+            return state | self._noise(state, x[scored], y[scored], y)
+        prior, parts = (
+            Waves.prior(self.problem, x, y, context, None),
+            x[None].split(self.rows_at_once(state), 1),
+        )
+        errors = y - torch.cat([self._moments(self._outputs(state, rows))[0] for rows in parts], 2)
+        partial = prior.conditioned(x[pools], errors.take_along_dim(pools[:, None], 2))
+        noise = self._noise(state | partial.stored(), x[scored], y[scored], y)
+        return state | noise | prior.conditioned(x[None], errors).stored()
+
+    def _noise(self, state: State, x: Tensor, y: Tensor, all_y: Tensor) -> State:
+        """The noise's posterior mean given the rows (members, rows, ...), under a flat prior.
+
+        The maximum-likelihood noise is too small, and is zero if a few rows lie within the networks' spread.
+        """
         factors, losses = self._losses_by_noise(state, x, y, all_y)
         sizes, values = factors.sqrt(), y[0].numel() / factors[0].numel()
         noise = (sizes * (sizes.log() - values * losses.sum(1)).softmax(0)).sum(0).square()
-        return state | {"noise": noise, "least_noise": _noise_floor(all_y)}
+        return {"noise": noise, "least_noise": _noise_floor(all_y)}
 
     def _trained(
         self,
@@ -173,13 +198,19 @@ class MixtureModel(Model):
             return outputs, torch.ones_like(outputs)
         return outputs[..., 0], torch.nn.functional.softplus(outputs[..., 1]) + 1e-6
 
-    def _outputs_in_parts(self, state: State, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _components(self, state: State, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Means (members, samples, rows, ...), the variances about them, and the shape of the noise."""
+        means, variances = self._moments(self._outputs(state, x))
+        if waves := Waves.of(state):
+            return means + waves.means(x), waves.variances(x).expand_as(means), variances
+        return means, torch.zeros_like(means), variances
+
+    def _in_parts(self, state: State, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         size = self.rows_at_once(state)
-        for rows, targets in zip(x.split(size, 1), y.split(size, 1), strict=True):
-            yield self._outputs(state, rows), targets
+        return zip(x.split(size, 1), y.split(size, 1), strict=True)
 
     def _class_losses(self, state: State, x: Tensor, y: Tensor) -> Tensor:
-        parts = self._outputs_in_parts(state, x, y)
+        parts = ((self._outputs(state, rows), labels) for rows, labels in self._in_parts(state, x, y))
         each = [Categoricals.of_samples(logits).log_prob(labels).flatten(1) for logits, labels in parts]
         return -torch.cat(each, 1).mean(1)
 
@@ -190,22 +221,27 @@ class MixtureModel(Model):
         largest = torch.full_like(scale, 1e3) if self.varying_noise else 10 * scale
         factors = torch.stack([largest * each for each in torch.logspace(-7, 0, 36)])
         losses = y.new_zeros(len(factors), len(y), *scale.shape)
-        for outputs, targets in self._outputs_in_parts(state, x, y):
-            means, variances = self._moments(outputs)
+        for rows, targets in self._in_parts(state, x, y):
+            means, latent, variances = self._components(state, rows)
             for total, factor in zip(losses, factors, strict=True):
-                each = gaussian_log_prob(means, targets[:, None], (factor * variances + floor).log())
+                each = gaussian_log_prob(means, targets[:, None], (latent + factor * variances + floor).log())
                 total -= each.logsumexp(1).reshape(len(y), -1, *scale.shape).sum(1)
         return factors, losses * scale.numel() / y[0].numel()
 
     def predict(self, state: State, x: Tensor) -> Predictive:
-        outputs = self._outputs(state, x).flatten(0, 1)[None]
         if not self.numeric:
-            return Categoricals.of_samples(outputs)
-        means, variances = self._moments(outputs)
-        return Gaussians.of_samples(means, state["noise"] * variances + state["least_noise"])
+            return Categoricals.of_samples(self._outputs(state, x).flatten(0, 1)[None])
+        means, latent, variances = (part.flatten(0, 1)[None] for part in self._components(state, x))
+        return Gaussians(
+            equal_weights(means), means, latent, state["noise"] * variances + state["least_noise"]
+        )
+
+    def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
+        drawn, waves = super().draw(state, x, count, seed), Waves.of(state)
+        return drawn + waves.deviations(x, count, seed) if waves else drawn
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-        """The members in a random order. Dropout has only one, since its masks are not weights."""
+        """The members in a random order, without waves. Dropout has one, as its masks are not weights."""
         network, weights, statistics = self.network_for(state), state["weights"], state.get("statistics")
 
         return [
