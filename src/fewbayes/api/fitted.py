@@ -18,7 +18,7 @@ from fewbayes.data.labels import Classes
 from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.data.training_data import stated_classes
 from fewbayes.inference.calibration import Calibration
-from fewbayes.methods.base import Method, Model
+from fewbayes.methods.base import Memory, Method, Model
 from fewbayes.training.run import Run
 
 
@@ -33,6 +33,7 @@ class Fitted:
     history: dict[str, Tensor] = field(default_factory=dict)  # columns, with a row for each training step
     router: ForecastRouter | None = None  # if the rows after a task's last label are to be forecast
     seen_tasks: Tensor | None = None  # hashes of the training tasks, for `Prior.update`
+    memory: Memory | None = None  # for the same, where the model is not itself a posterior
 
     @classmethod
     def untrained(cls, method: Method, pipeline: Pipeline, run: Run) -> "Fitted":

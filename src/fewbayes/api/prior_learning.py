@@ -19,7 +19,7 @@ from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.storage import plain_settings, tensors_of
 from fewbayes.api.summary import held_out_lines, kind_lines
-from fewbayes.core.episodes import Tasks
+from fewbayes.core.episodes import Family, Groups, Tasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.lazy_rows import LazyRows
 from fewbayes.core.precision import full_precision
@@ -31,7 +31,7 @@ from fewbayes.data.stages.target_coding import TargetCoding
 from fewbayes.data.task_sources import task_source
 from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration, Trial
-from fewbayes.methods.base import Method, Model
+from fewbayes.methods.base import Memory, Method, Model
 from fewbayes.methods.episodic import TASKS_PER_STEP
 from fewbayes.methods.forecasting import Forecaster, Panel
 from fewbayes.training.history import History
@@ -43,6 +43,8 @@ _USUAL_ROWS = 10  # the most examples of an episode, and its queries, as most me
 # Where removing the outliers leaves less than this share of the labels' spread, they have swayed the choice
 # of kind and scale, and those are chosen again. A higher share would more often cost a second fit.
 _SPREAD_LEFT = 0.9
+# A judgement. A family is endless, but were it weighed so, no list of tasks could count beside it.
+_FAMILY_WORTH = 100
 
 
 class Trained(NamedTuple):
@@ -71,9 +73,22 @@ def learn_prior(
         if winner:
             trained = _trained(trained.data, winner, _afresh(run), ways, None)
     fitted = _checked_on_held_out(trained.fitted, trained.data, trained.trials)
-    if fitted.model.has_shared_posterior and not data.family:
+    if fitted.model.remembers:
+        # A family has had all the steps that its method plans, which may be more than a list would get.
+        steps = len(fitted.history["step"]) if data.family and run.steps is None else run.steps
+        asked = Run(steps=steps, tasks_per_step=run.tasks_per_step, shots=run.shots, queries=run.queries)
+        count = task_count(trained.tasks)
+        with learning(fitted.model, run):
+            tensors = fitted.model.remember(trained.tasks, count, run, None)
+        fitted = replace(fitted, memory=Memory(count, asked, tensors))
+    if isinstance(trained.tasks, Groups) and (fitted.memory or fitted.model.has_shared_posterior):
         fitted = replace(fitted, seen_tasks=torch.from_numpy(data.task_hashes))
     return fitted
+
+
+def task_count(tasks: Tasks) -> int:
+    """Of tasks or classes, by which an update weighs those of different times."""
+    return _FAMILY_WORTH if isinstance(tasks, Family) else len(tasks)
 
 
 def _afresh(run: Run) -> Run:

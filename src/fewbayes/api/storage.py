@@ -24,7 +24,7 @@ from fewbayes.data.labels import Classes
 from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.inference.calibration import Calibration
 from fewbayes.likelihoods.torch_family import LikelihoodFunction
-from fewbayes.methods.base import Method, State
+from fewbayes.methods.base import Memory, Method, State
 from fewbayes.methods.forecasting import Panel
 from fewbayes.methods.registry import stored_class, stored_name
 from fewbayes.migration.headers import upgraded
@@ -32,6 +32,7 @@ from fewbayes.networks.frozen import frozen_digest, frozen_weights, left_out
 from fewbayes.training.run import Run
 
 HeadName = str | int | None
+_REMEMBERED = ("steps", "tasks_per_step", "shots", "queries")  # of a `Run`
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
     weights = {name: weight for name, weight in tensors_of(fitted.model).items() if name not in frozen}
     tensors = prefixed("model", weights) | prefixed("calibration", vars(fitted.calibration))
     tensors |= prefixed("history", {} if belief else fitted.history)
-    header = {
+    header: dict[str, Any] = {
         "method": stored_name(fitted.method),
         "settings": plain_settings(fitted.method),
         "coding": fitted.pipeline.stored(tensors),
@@ -83,6 +84,9 @@ def save_model(path: str | os.PathLike[str], fitted: Fitted, belief: Belief | No
     }
     if fitted.seen_tasks is not None and not belief:
         tensors["seen_tasks"] = fitted.seen_tasks
+    if (memory := fitted.memory) and not belief:
+        header["memory"] = {"tasks": memory.tasks} | {name: getattr(memory.run, name) for name in _REMEMBERED}
+        tensors |= prefixed("memory", memory.tensors)
     if belief:
         tensors |= prefixed("state", belief.state)
         tensors |= prefixed("examples", dict(zip("xy", belief.examples or (), strict=False)))
@@ -122,6 +126,7 @@ def load_model(
             under("history", tensors),
             restored(ForecastRouter, header["router"], tensors),
             tensors.get("seen_tasks"),
+            _memory(header["memory"], tensors) if "memory" in header else None,
         )
         return fitted, header["posterior"] and _belief(header["posterior"], tensors, fitted)
     except InputError as error:
@@ -169,6 +174,12 @@ def _put_in_place(model: nn.Module, saved: dict[str, Tensor]) -> None:
         own = [*module.named_parameters("", False, False), *module.named_buffers("", False, False)]
         for name, old in own:
             setattr(module, name, replacements[id(old)])
+
+
+def _memory(saved: dict[str, Any], tensors: dict[str, Tensor]) -> Memory:
+    asked = {name: saved[name] for name in _REMEMBERED}
+    asked["shots"] = asked["shots"] and tuple(asked["shots"])
+    return Memory(int(saved["tasks"]), Run(**asked), under("memory", tensors))
 
 
 def _belief(saved: dict[str, Any], tensors: dict[str, Tensor], fitted: Fitted) -> Belief:

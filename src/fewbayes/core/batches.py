@@ -70,6 +70,14 @@ class Rows(NamedTuple):
         x, y = (pad_sequence(list(parts), batch_first=True) for parts in (xs, ys))
         return cls(x, y, torch.arange(x.shape[1]) < torch.tensor([len(part) for part in xs])[:, None])
 
+    @classmethod
+    def stacked(cls, batches: Sequence["Rows"]) -> "Rows":
+        """The tasks of all the batches, padded to the most rows."""
+        if len(batches) == 1:
+            return batches[0]
+        parts = zip(*batches, strict=True)
+        return cls(*(pad_sequence([task for each in part for task in each], True) for part in parts))
+
     def joined(self, other: "Rows") -> "Rows":
         """Each task's rows, followed by its rows in `other`."""
         return Rows(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))

@@ -176,4 +176,68 @@ class Family:
         return Groups.by(x[real], y[real], real.nonzero()[:, 0].numpy())
 
 
-Tasks = Groups | Pool | Family
+@dataclass(frozen=True)
+class Rehearsal:
+    """Made-up episodes that stand in for earlier tasks. Each has its examples, and queries to spare."""
+
+    examples: Rows
+    shots: Tensor  # (episodes,); as asked for, of each class in a pool
+    x: Tensor  # (episodes, rows, *input_shape)
+    y: Tensor  # (episodes, answers, rows, *target_shape); each answer is one joint draw
+
+    def __len__(self) -> int:
+        return len(self.shots)
+
+    def take(self, chosen: Indices) -> "Rehearsal":
+        examples = Rows(*(part[chosen] for part in self.examples))
+        return Rehearsal(examples, self.shots[chosen], self.x[chosen], self.y[chosen])
+
+    def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
+        """From those with the nearest number of shots. Their task is -1."""
+        distance = (self.shots - self.shots.clamp(*shape.shots)).abs().numpy()
+        own = self.take(rng.choice(np.flatnonzero(distance == distance.min()), count))
+        x, y, examples = own.x, own.y, own.examples
+        rows = rng.random(x.shape[:2]).argsort(1)[:, : max(shape.ways, 1) * shape.queries]
+        each, answer = np.arange(count)[:, None], rng.integers(y.shape[1], size=(count, 1))
+        query = Rows(x[each, rows], y[each, answer, rows], torch.ones(rows.shape, dtype=torch.bool))
+        return Episodes(examples, query, torch.full((count,), -1))
+
+
+@dataclass(frozen=True)
+class Continued:
+    """Further tasks, mixed with any rehearsal of the earlier ones in proportion to their numbers."""
+
+    further: Groups | Pool | Family
+    rehearsal: Rehearsal | None
+    counts: tuple[int, int]  # of the earlier tasks or classes, and of the further ones
+    are_held_out: bool = False  # whether the further tasks are none of those that training sees
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def split(self, rng: np.random.Generator, shape: EpisodeShape) -> tuple[Self, Self]:
+        """If the further tasks are too few to spare a fifth, both sides get them all."""
+        further, rehearsal = self.further, self.rehearsal
+        are_few = isinstance(further, Groups) and len(further) * _HELD_OUT_SHARE < 1
+        training, held_out = (further, further) if are_few else further.split(rng, shape)
+        kept = spare = None
+        if rehearsal:
+            kept, spare = map(
+                rehearsal.take, hold_out(np.arange(len(rehearsal)), round(len(rehearsal) * _HELD_OUT_SHARE))
+            )
+        is_apart = isinstance(further, Family) or training is not held_out
+        return (
+            replace(self, further=training, rehearsal=kept),
+            replace(self, further=held_out, rehearsal=spare, are_held_out=is_apart),
+        )
+
+    def draw(self, rng: np.random.Generator, count: int, shape: EpisodeShape) -> Episodes:
+        # Rounding at random keeps the proportion, even where it is less than one episode of a batch.
+        recalled = int(count * self.counts[0] / len(self) + rng.random()) if self.rehearsal else 0
+        sources = (self.rehearsal, recalled), (self.further, count - recalled)
+        parts = [source.draw(rng, own, shape) for source, own in sources if own and source is not None]
+        support, query, task = zip(*parts, strict=True)
+        return Episodes(Rows.stacked(support), Rows.stacked(query), torch.cat(task))
+
+
+Tasks = Groups | Pool | Family | Continued

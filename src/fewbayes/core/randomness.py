@@ -21,6 +21,7 @@ class Stream(IntEnum):
     POSTERIOR = 4
     DRAWS = 5
     CODING = 6
+    MEMORY = 7
 
 
 def numpy_generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:

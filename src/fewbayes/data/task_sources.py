@@ -43,12 +43,23 @@ def task_source(data: TrainingData, pipeline: Pipeline, shots: tuple[int, int] |
     return groups
 
 
+def further_source(
+    data: TrainingData, pipeline: Pipeline, any_ways: bool, shots: tuple[int, int] | None
+) -> Tasks:
+    """For a prior that exists, to which a single task may be added. With `any_ways`, two classes may."""
+    if data.family:
+        return _family(data.family, pipeline)
+    if pipeline.problem.new_classes:
+        return _pool(data, pipeline.training_inputs(data), 2 if any_ways else pipeline.problem.classes, shots)
+    return pipeline.training_groups(data)
+
+
 def _pool(data: TrainingData, x: torch.Tensor, ways: int, shots: tuple[int, int] | None) -> Pool:
     pool = Pool.by(x, torch.from_numpy(data.task_numbers), data.pool_classes)
     if len(pool) < max(ways, 2):
         raise InputError(
             f"Episodes of {max(ways, 2)} classes cannot be drawn from the {len(pool)} in {data.name}. "
-            "Add classes, or ask for fewer ways."
+            "Add classes, or fit with fewer ways."
         )
     smallest = int(pool.sizes.argmin())
     if shots and pool.sizes[smallest] <= shots[1]:

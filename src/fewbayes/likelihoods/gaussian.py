@@ -191,6 +191,10 @@ class Regression(Target):
     def candidates(cls, values: NDArray[Any], bounds: tuple[float, float] | None, stated: bool) -> list[Self]:
         return [cls.of(values)]
 
+    def rescaled(self, centre: float, scale: float) -> Self:
+        """The same target, whose coded values are (the present ones − centre) / scale."""
+        return replace(self, centre=self.centre + self.scale * centre, scale=self.scale * scale)
+
     @property
     def unit(self) -> float:
         return self.scale

@@ -60,6 +60,12 @@ class WarpedTarget(Regression):
         spread = Regression.of(raw._coded(torch.tensor(values)).numpy())
         return replace(raw, centre=spread.centre, scale=spread.scale)
 
+    def rescaled(self, centre: float, scale: float) -> Self:
+        nominal, cuts = (
+            tuple((cut - centre) / scale for cut in each) for each in (self.nominal_cuts, self.cuts)
+        )
+        return replace(super().rescaled(centre, scale), nominal_cuts=nominal, cuts=cuts)
+
     def encode(self, values: NDArray[Any], classes: Sequence[Any], dtype: torch.dtype) -> Tensor:
         return self._coded(torch.tensor(np.asarray(values, float))).to(dtype)
 

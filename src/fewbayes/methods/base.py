@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -65,6 +65,39 @@ class Growth(NamedTuple):
     siblings: Tensor  # for each of those, the old place of another level of its category
 
 
+class Recoding(NamedTuple):
+    """From a prior's coded values to those of its update, whose scaling allows for the further tasks."""
+
+    x_scale: Tensor | float = 1.0
+    x_shift: Tensor | float = 0.0
+    y_scale: float = 1.0
+    y_shift: float = 0.0
+
+    def x(self, values: Tensor) -> Tensor:
+        return (values * self.x_scale + self.x_shift).to(values)
+
+    def y(self, values: Tensor) -> Tensor:
+        return (values * self.y_scale + self.y_shift).to(values)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a prior keeps, beside its model, in order to go on learning. It holds no task."""
+
+    tasks: int = 0  # or classes of a pool, that were learnt from
+    run: Run = field(default_factory=Run)  # the steps and episodes that the first fit was asked for
+    tensors: State = field(default_factory=dict)  # only the model that made them looks inside
+
+
+class Earlier(NamedTuple):
+    """A prior, as the model that takes in further tasks sees it."""
+
+    model: "Model"
+    memory: Memory
+    growth: Growth
+    recoding: Recoding
+
+
 def noise_shape(problem: Problem) -> tuple[int, ...]:
     """Each output of a vector has its own noise level, and the pixels of a picture share one."""
     return problem.target_shape if len(problem.target_shape) == 1 else ()
@@ -95,9 +128,8 @@ class Method(ABC):
             cls.name = name_for(cls.__name__)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = checked(type(self).__name__, field, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
+        for each in fields(self):
+            object.__setattr__(self, each.name, checked(type(self).__name__, each, getattr(self, each.name)))
 
     @property
     def _network(self) -> nn.Module | None:
@@ -147,6 +179,8 @@ class Model(nn.Module, ABC):
     few_rows = -1  # on up to this many rows, a call's time is mostly overhead, and no gradients are needed
     leaves_one_out = False  # whether one adaptation also predicts each example from the others
     learns_despite_rounding = False  # whether `learn` may use TF32, where PyTorch is set to
+    remembers = False  # whether it has `remember`, and so `learn_more`
+    takes_recoding = False  # whether `learn_more` allows the inputs and the target to be scaled anew
     outlying_rows: Tensor | None = None  # (rows,); the labels that `learn` took for outliers, if it can tell
 
     def __init__(self, problem: Problem) -> None:
@@ -167,11 +201,15 @@ class Model(nn.Module, ABC):
 
     @property
     def has_shared_posterior(self) -> bool:
-        """Whether it has a posterior over what tasks share, as `learn_more` and the like need."""
+        """Whether it can draw what tasks share, as `population_means` needs. It then has `learn_more` too."""
         return False
 
-    def learn_more(self, source: "Model", growth: Growth, tasks: Tasks, run: Run) -> list[Trial]:
-        """As `learn`, with the posterior of `source` as the prior."""
+    def remember(self, tasks: Tasks, count: int, run: Run, earlier: Earlier | None) -> State:
+        """What `learn_more` will need of the `count` tasks that it has just learnt from, and any earlier."""
+        raise NotImplementedError
+
+    def learn_more(self, earlier: Earlier, tasks: Tasks, count: int, run: Run) -> list[Trial]:
+        """As `learn`, from `count` further tasks, with the `earlier` posterior as the prior."""
         raise NotImplementedError
 
     def learn_scales(self, task: Groups, run: Run) -> None:

@@ -52,12 +52,15 @@ class Calibration:
         """For a model of one task, from its number of rows and any cross-validated errors."""
         return replace(cls.none(), log_widening=one_task_widening(rows, errors))
 
-    def joined(self, later: "Calibration") -> "Calibration":
-        """This calibration, with the held-out rows of further tasks added."""
+    def joined(self, later: "Calibration", share: float) -> "Calibration":
+        """With the held-out rows of further tasks, which are that `share` of all and so move the widening."""
+        if not len(later.task):
+            return self
         later = replace(later, task=later.task + (self.task.max() + 1 if len(self.task) else 0))
         rows = ("score", "novelty", "shots", "task")
-        return replace(
-            self, **{name: torch.cat([getattr(self, name), getattr(later, name)]) for name in rows}
+        return Calibration(
+            self.log_widening.lerp(later.log_widening, share),
+            *(torch.cat([getattr(self, name), getattr(later, name)]) for name in rows),
         )
 
     def outgrown(self, rows_before: int, rows: int) -> "Calibration":

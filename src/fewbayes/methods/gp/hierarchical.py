@@ -13,7 +13,7 @@ from fewbayes.core.episodes import Groups, Tasks
 from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
-from fewbayes.methods.base import Context, Growth, Method, Model, State, Traits
+from fewbayes.methods.base import Context, Earlier, Method, Model, State, Traits
 from fewbayes.methods.gp import adaptation, draws, population
 from fewbayes.methods.gp.basis import Basis
 from fewbayes.methods.gp.label_noise import LabelNoise
@@ -85,9 +85,10 @@ class HierarchicalGPModel(Model):
 
         return self._keep(learning.from_tasks(self.problem, tasks, run), run)
 
-    def learn_more(self, source: Model, growth: Growth, tasks: Tasks, run: Run) -> list[Trial]:
+    def learn_more(self, earlier: Earlier, tasks: Tasks, count: int, run: Run) -> list[Trial]:
         from fewbayes.methods.gp import learning
 
+        source, growth = earlier.model, earlier.growth
         assert isinstance(source, HierarchicalGPModel)
         old = ProcessPrior(self.problem, *(getattr(source, name).replaced().cpu() for name in _PARTS))
         return self._keep(learning.from_further_tasks(old, int(source.tasks), growth, tasks, run), run)
