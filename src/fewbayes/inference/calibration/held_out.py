@@ -14,6 +14,8 @@ from fewbayes.likelihoods.base import Predictive
 
 _ELEMENT_STRIDE = 7919  # a large prime, so that successive rows take elements from all over an image
 _ROUNDING = 1e-9  # keeps a level that is met exactly from being missed through rounding
+# Budgets of size, for a prior that is updated.
+_ROWS_WORTH_KEEPING, _ROWS_OF_A_TASK = 4096, 50
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,15 @@ class Calibration:
         if not len(later.task):
             return self
         later = replace(later, task=later.task + (self.task.max() + 1 if len(self.task) else 0))
-        rows = ("score", "novelty", "shots", "task")
-        return Calibration(
-            self.log_widening.lerp(later.log_widening, share),
-            *(torch.cat([getattr(self, name), getattr(later, name)]) for name in rows),
-        )
+        most = max(len(self.task), len(later.task), _ROWS_WORTH_KEEPING)
+        rows = zip(self._thinned((1 - share) * most), later._thinned(share * most), strict=True)
+        return Calibration(self.log_widening.lerp(later.log_widening, share), *map(torch.cat, rows))
+
+    def _thinned(self, most: float) -> list[Tensor]:
+        """Evenly spread rows, so that updates do not make a file grow. A task weighs the same with fewer."""
+        count = min(len(self.task), max(round(most), _ROWS_OF_A_TASK * len(self.task.unique())))
+        kept = torch.linspace(0, len(self.task) - 1, count, dtype=torch.float64).round().long()
+        return [part[kept] for part in (self.score, self.novelty, self.shots, self.task)]
 
     def outgrown(self, rows_before: int, rows: int) -> "Calibration":
         """The calibration after more rows. A widening fades as they arrive, unless held-out tasks set it."""

@@ -43,12 +43,12 @@ def _levels(like: Tensor) -> Tensor:
     return (torch.arange(LEVELS).to(like) + 0.5) / LEVELS
 
 
-def fit_quantiles(terms: Sequence[Tensor], samples: Sequence[Tensor]) -> Tensor:
-    """Coefficients (terms, LEVELS) that predict each sample's quantiles from its `terms`."""
+def fit_quantiles(terms: Sequence[Tensor], samples: Sequence[Tensor], start: Tensor) -> Tensor:
+    """Coefficients (terms, LEVELS) that predict each sample's quantiles from its `terms`, near `start`."""
     design, observed = torch.stack(list(terms)), torch.stack([quantiles(sample) for sample in samples])
     ridge = _RIDGE * torch.eye(design.shape[1]).to(design)
     ridge[0, 0] = 0  # the first term is the intercept
-    return torch.linalg.solve(design.T @ design + ridge, design.T @ observed)
+    return start + torch.linalg.solve(design.T @ design + ridge, design.T @ (observed - design @ start))
 
 
 def revised_quantiles(each_class: Tensor, counts: Tensor, observed: Tensor) -> Tensor:

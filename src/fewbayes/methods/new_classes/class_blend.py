@@ -1,6 +1,7 @@
 """Three views of a new class, weighted by how well they predict held-out classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +55,9 @@ class BlendScorer(ClassScorer):
 
     def learn_prior(self, x: Tensor, y: Tensor, option: float) -> tuple[Tensor, State]:
         return self._gaussian.learn_prior(x, y, option)
+
+    def revise_prior(self, *arguments: Any, **keywords: Any) -> tuple[Tensor, State]:
+        return self._gaussian.revise_prior(*arguments, **keywords)
 
     def deviations(self, state: State, features: Tensor, count: int, generator: torch.Generator) -> Tensor:
         return self._gaussian.deviations(state, features, count, generator)

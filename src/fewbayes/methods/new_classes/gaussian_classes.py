@@ -1,11 +1,13 @@
 """A hierarchical Gaussian model of classes (PLDA; Ioffe 2006), with an exact posterior predictive."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fewbayes.methods.base import State
+from fewbayes.methods.new_classes.base_classes import BaseClasses, ClassCounts
 from fewbayes.methods.new_classes.method import ClassScoringMethod
 from fewbayes.methods.new_classes.plda import ClassMeans, Scatter, isotropic_estimates
 from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
@@ -14,8 +16,6 @@ from fewbayes.methods.settings import within
 # An embedding's features are correlated, so they are taken to give the evidence of this many independent
 # ones. The default weights were fitted with this value, and depend on it.
 _INDEPENDENT_FEATURES = 40
-# A judgement: beyond this many, the rows of one class say little more about how other classes vary.
-_MOST_EFFECTIVE_ROWS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +55,45 @@ class GaussianScorer(ClassScorer):
         # What a scaled identity is worth as the covariance within classes, in rows for each feature.
         self.options = [10.0] if within is not None else [10.0, 3.0, 0.3]
 
-    def learn_prior(self, x: Tensor, y: Tensor, option: float) -> tuple[Tensor, State]:
-        counts, width, (within, between) = y.bincount(), x.shape[1], self._shrinkage
+    def _shrinkages(self, counts: ClassCounts, width: int, option: float) -> tuple[float, float]:
+        within, between = self._shrinkage
         if within is None:
-            within = (
-                option * width / (option * width + float((counts.clamp(max=_MOST_EFFECTIVE_ROWS) - 1).sum()))
-            )
+            within = option * width / (option * width + counts.freedom)
         if between is None:
             # The scaled identity is worth two classes, and one more for every five features.
-            between = (width / 5 + 2) / (width / 5 + 1 + len(counts))
-        transform, variances = Scatter.of(x, y).diagonalise(within, between)
+            between = (width / 5 + 2) / (width / 5 + 1 + counts.classes)
+        return within, between
+
+    def learn_prior(self, x: Tensor, y: Tensor, option: float) -> tuple[Tensor, State]:
+        shrinkages = self._shrinkages(ClassCounts.of(y.bincount()), x.shape[1], option)
+        transform, variances = Scatter.of(x, y).diagonalise(*shrinkages)
         return transform, {"between": variances}
+
+    def revise_prior(
+        self,
+        transform: Tensor,
+        prior: State,
+        base: BaseClasses,
+        x: Tensor,
+        y: Tensor,
+        alone: Callable[[], Tensor],
+    ) -> tuple[Tensor, State]:
+        """The further classes' scatter gets the weight that it would have in one fit on all classes."""
+        old, own = base.counts, ClassCounts.of(y.bincount())
+        both, further = old.plus(own), Scatter.of(x @ transform, y)
+        within, between = self._shrinkages(both, transform.shape[1], base.option)
+        earlier = Scatter.diagonal(prior["between"], old.errors / old.classes)
+        # The spread among all means is that within either set of classes, and that of the two sets' centres.
+        apart = further.centre.outer(further.centre) * old.classes / both.classes
+        among = further.between.nan_to_num(0) * (own.classes - 1) / own.classes + apart
+        rotation, variances = further._replace(
+            within=earlier.within.lerp(
+                further.within.nan_to_num(0), (1 - within) * own.freedom / both.freedom
+            ),
+            between=earlier.between.lerp(among, (1 - between) * own.classes / (both.classes - 1)),
+            mean_error=both.errors / both.classes,
+        ).diagonalise(0, 0)
+        return transform @ rotation, {"between": variances}
 
     def condition(self, prior: State | None, features: Tensor, members: Tensor) -> State:
         if prior is not None:

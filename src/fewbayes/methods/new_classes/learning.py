@@ -18,12 +18,17 @@ from fewbayes.inference.calibration import Trial, shots_to_try
 from fewbayes.inference.calibration.class_probabilities import ClassScores, SoftmaxData, fit_near_defaults
 from fewbayes.inference.calibration.novelty import fit_quantiles
 from fewbayes.likelihoods.categorical import Categoricals
+from fewbayes.methods.base import State
+from fewbayes.methods.new_classes.base_classes import (
+    FEWEST_CLASSES_TO_HOLD_OUT,
+    MOST_ROWS_PER_CLASS,
+    BaseClasses,
+)
 from fewbayes.methods.new_classes.model import ClassScoringModel
 from fewbayes.methods.new_classes.plda import within_class_scale
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
 
-_FEWEST_CLASSES_TO_HOLD_OUT = 6  # two folds, each with a two-way episode and one class outside it
 _FEWEST_CLASSES_FOR_THREE_FOLDS = 15  # five classes in each
 # Calibration tries episodes of these shapes, as far as the held-out classes allow.
 _WAYS = (2, 5, 10, 20)
@@ -31,7 +36,6 @@ _SHOTS = (1, 2, 5, 10, 20)
 _QUERIES = 6
 _OUTSIDE_CLASSES = 3  # their rows are the queries that belong to none of an episode's classes
 # Budgets of time. Larger values would make the fit steadier and slower.
-_MOST_ROWS_PER_CLASS = 200
 _MOST_HELD_OUT_CLASSES = 200
 _CLASSES_PER_SHAPE = 240  # over all the episodes of one shape
 _WAYS_FOR_CHOOSING = 10
@@ -65,15 +69,18 @@ class _ScoredEpisodes(NamedTuple):
 
 
 @torch.no_grad()
-def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run) -> list[Trial]:
+def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run, base: BaseClasses | None) -> list[Trial]:
+    """With `base`, the model has learnt from those classes already, and the pool holds further ones."""
     pool = _compact(pool, run)
     testable = np.flatnonzero(pool.sizes > 1)
-    if len(testable) < _FEWEST_CLASSES_TO_HOLD_OUT:
-        note(
-            f"Holding out classes takes {_FEWEST_CLASSES_TO_HOLD_OUT} with two rows or more, and there are "
-            f"{len(testable)}. Probabilities will be calibrated on each task's own examples instead."
-        )
-        _learn_prior(model, pool, model.scorer.options[0], run)
+    model.option = base.option if base else model.scorer.options[0]
+    if len(testable) < FEWEST_CLASSES_TO_HOLD_OUT:
+        if not base:
+            note(
+                f"Holding out classes takes {FEWEST_CLASSES_TO_HOLD_OUT} with two rows or more, and there "
+                f"are {len(testable)}. Probabilities will be calibrated on each task's own examples instead."
+            )
+        _learn_prior(model, pool, model.option, run, base)
         return []
     shuffled = numpy_generator(run.seed, Stream.SPLIT).permutation(testable)
     count = 3 if len(testable) >= _FEWEST_CLASSES_FOR_THREE_FOLDS else 2
@@ -81,17 +88,23 @@ def learn_from_pool(model: ClassScoringModel, pool: Pool, run: Run) -> list[Tria
     parts = [shuffled[fold == number] for number in range(count)]
     # A quarter of a typical class is left for queries.
     most_shots = min(int(np.median(pool.sizes[testable])) * 3 // 4, _SHOTS[-1])
+    tested_before = model.tested.clone()
     model.tested.copy_(torch.tensor([min(len(parts[-1]) - 1, _WAYS[-1]), max(most_shots, 1)]))
-    option, folds = _choose(model, pool, parts, run)
-    _calibrate(model, folds, len(testable), run)
-    _learn_prior(model, pool, option, run)
-    return list(_trials(model, folds, run))
+    if base:
+        folds = _folds(model, pool, parts, bool(model.unit_length), model.option, run, base)
+    else:
+        model.option, folds = _choose(model, pool, parts, run)
+    _calibrate(model, folds, len(testable), run, base.counts.tested if base else 0)
+    _learn_prior(model, pool, model.option, run, base)
+    trials = list(_trials(model, folds, run))
+    model.tested.copy_(model.tested.maximum(tested_before) if base else model.tested)
+    return trials
 
 
 def _compact(pool: Pool, run: Run) -> Pool:
     """A copy on the run's device, in which no class is so large that it outweighs the rest."""
     affordable = max(_MOST_VALUES // (len(pool) * max(pool.x.shape[1], 1)), 2 * _QUERIES)
-    count = min(_MOST_ROWS_PER_CLASS, affordable, int(pool.sizes.max()))
+    count = min(MOST_ROWS_PER_CLASS, affordable, int(pool.sizes.max()))
     rows, real = pool.sample(numpy_generator(run.seed, Stream.BATCHES), np.arange(len(pool)), count)
     x, y, _ = pool.gather(rows[real], real[real])
     return Pool.by(x.to(run.device), y.cpu(), real.nonzero()[:, 0].numpy())
@@ -103,18 +116,30 @@ def _rows(pool: Pool) -> tuple[Tensor, np.ndarray]:
     return torch.from_numpy(rows), np.repeat(np.arange(len(pool)), pool.sizes)
 
 
-def _learn_prior(model: ClassScoringModel, pool: Pool, option: float, run: Run) -> None:
+def _learn_prior(
+    model: ClassScoringModel, pool: Pool, option: float, run: Run, base: BaseClasses | None
+) -> None:
     rows, classes = _rows(pool)
     x = model.scaled(pool.x[rows])
-    y = torch.from_numpy(classes).to(x.device)
-    model.centre.copy_(x.mean(0))
-    # Shrinking towards the identity presumes that features share a scale, as an embedding's do.
-    scale = x.new_ones(x.shape[1]) if model.unit_length else within_class_scale(x, y)
-    x = (x - model.centre) * scale
-    axes = _principal_axes(x, model.axes, run) if x.shape[1] > model.axes else None
-    transform, prior = model.scorer.learn_prior(x if axes is None else x @ axes, y, option)
-    model.transform.copy_(scale[:, None] * (transform if axes is None else axes @ transform))
-    for name, values in prior.items():
+    y, centre = torch.from_numpy(classes).to(x.device), x.mean(0)
+
+    def alone() -> tuple[Tensor, State]:
+        # Shrinking towards the identity presumes that features share a scale, as an embedding's do.
+        scale = x.new_ones(x.shape[1]) if model.unit_length else within_class_scale(x, y)
+        scaled = (x - x.mean(0)) * scale
+        axes = _principal_axes(scaled, model.axes, run) if x.shape[1] > model.axes else None
+        transform, prior = model.scorer.learn_prior(scaled if axes is None else scaled @ axes, y, option)
+        return scale[:, None] * (transform if axes is None else axes @ transform), prior
+
+    if base:
+        old = {name: model.get_buffer(name) for name in model.scorer.prior_names}
+        transform, prior = model.scorer.revise_prior(
+            model.transform, old, base, x - model.centre, y, lambda: alone()[0]
+        )
+        centre = model.centre.lerp(centre, len(x) / (len(x) + base.counts.rows))
+    else:
+        transform, prior = alone()
+    for name, values in (prior | {"centre": centre, "transform": transform}).items():
         model.get_buffer(name).copy_(values)
     model.learnt.fill_(True)
 
@@ -126,19 +151,33 @@ def _principal_axes(x: Tensor, count: int, run: Run) -> Tensor:
     return torch.linalg.qr(stretched + 1e-4 * stretched.std() * start).Q
 
 
+def _folds(
+    model: ClassScoringModel,
+    pool: Pool,
+    parts: list[np.ndarray],
+    unit_length: bool,
+    option: float,
+    run: Run,
+    base: BaseClasses | None,
+) -> list[_ClassFold]:
+    """For each part, a model that has not seen its classes."""
+    folds = []
+    for part in parts:
+        fold = deepcopy(model)
+        fold.unit_length.fill_(unit_length)
+        _learn_prior(fold, pool.take(np.setdiff1d(np.arange(len(pool)), part)), option, run, base)
+        rows, classes = _rows(pool.take(part[:_MOST_HELD_OUT_CLASSES]))
+        folds.append(_ClassFold(fold, Pool.by(fold.features(pool.x[rows]), pool.y[rows], classes)))
+    return folds
+
+
 def _choose(
     model: ClassScoringModel, pool: Pool, parts: list[np.ndarray], run: Run
 ) -> tuple[float, list[_ClassFold]]:
     """Set whether vectors are scaled, then pick the prior's option, by the loss on held-out classes."""
 
     def attempt(unit_length: bool, option: float) -> _Attempt:
-        folds = []
-        for part in parts:
-            fold = deepcopy(model)
-            fold.unit_length.fill_(unit_length)
-            _learn_prior(fold, pool.take(np.setdiff1d(np.arange(len(pool)), part)), option, run)
-            rows, classes = _rows(pool.take(part[:_MOST_HELD_OUT_CLASSES]))
-            folds.append(_ClassFold(fold, Pool.by(fold.features(pool.x[rows]), pool.y[rows], classes)))
+        folds = _folds(model, pool, parts, unit_length, option, run, None)
         ways = min(_WAYS_FOR_CHOOSING, int(model.tested[0]))
         data = [
             _class_data(_episodes(folds, ways, shots, run))
@@ -200,8 +239,14 @@ def _novelty_data(episodes: _ScoredEpisodes) -> SoftmaxData:
     return SoftmaxData(torch.stack([torch.zeros_like(design), design], 1), outside, row_weights)
 
 
-def _calibrate(model: ClassScoringModel, folds: list[_ClassFold], classes: int, run: Run) -> None:
-    """Fit the weights of the scores, and the typical novelty, to episodes of many shapes."""
+def _calibrate(
+    model: ClassScoringModel, folds: list[_ClassFold], classes: int, run: Run, earlier: float
+) -> None:
+    """Fit the weights of the scores, and the typical novelty, to episodes of many shapes.
+
+    Where `earlier` classes have set them already, they move by these classes' share of all.
+    """
+    share = classes / (classes + earlier)
     if out_of_time():
         model.tested.clamp_(max=_MOST_WHEN_OUT_OF_TIME)
     most_ways, most_shots = map(int, model.tested)
@@ -211,9 +256,9 @@ def _calibrate(model: ClassScoringModel, folds: list[_ClassFold], classes: int, 
     unequal = [_episodes(folds, ways, shots, run, True) for ways in all_ways for shots in all_shots[1:][-2:]]
     if model.scorer.calibrate:
         data = [_class_data(episodes) for episodes in equal + unequal]
-        model.class_weights.copy_(fit_near_defaults(data, model.class_weights, classes))
+        model.class_weights.lerp_(fit_near_defaults(data, model.class_weights, classes), share)
         data = [_novelty_data(episodes) for episodes in equal + unequal]
-        model.novelty_weights.copy_(fit_near_defaults(data, model.novelty_weights, classes))
+        model.novelty_weights.lerp_(fit_near_defaults(data, model.novelty_weights, classes), share)
     terms, samples = [], []
     for episodes in equal + unequal:
         novelty = episodes.scores.novelty(model.novelty_weights)
@@ -223,7 +268,7 @@ def _calibrate(model: ClassScoringModel, folds: list[_ClassFold], classes: int, 
             if (rows := episodes.known & group).sum() >= _FEWEST_ROWS_FOR_QUANTILES:
                 terms.append(own_terms[rows].mean(0))
                 samples.append(novelty[rows])
-    model.typical.copy_(fit_quantiles(terms, samples))
+    model.typical.lerp_(fit_quantiles(terms, samples, model.typical * bool(earlier)), share)
 
 
 def _trials(model: ClassScoringModel, folds: list[_ClassFold], run: Run) -> Iterator[Trial]:

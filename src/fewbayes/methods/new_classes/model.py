@@ -29,7 +29,8 @@ from fewbayes.inference.calibration.novelty import (
 )
 from fewbayes.likelihoods.base import equal_weights
 from fewbayes.likelihoods.categorical import Categoricals
-from fewbayes.methods.base import Context, Model, State
+from fewbayes.methods.base import Context, Earlier, Model, State
+from fewbayes.methods.new_classes.base_classes import BaseClasses, ClassCounts
 from fewbayes.methods.new_classes.example_folds import example_folds
 from fewbayes.methods.new_classes.names import gain_from_names, informative
 from fewbayes.methods.new_classes.scorer import UNCALIBRATED, ClassScorer
@@ -55,12 +56,14 @@ class ClassScoringModel(Model):
     novelty_weights: Tensor
     typical: Tensor  # (TERMS, LEVELS); quantiles of novelty's log odds, linear in the shape's terms
     tested: Tensor  # the most ways and shots of the held-out episodes; 0 if there were none
+    option = 0.0  # of the prior, once `learn` has chosen it
+    remembers = True
 
     def __init__(
         self,
         problem: Problem,
         scorer: ClassScorer,
-        learner: Callable[["ClassScoringModel", Pool, Run], list[Trial]],
+        learner: Callable[["ClassScoringModel", Pool, Run, BaseClasses | None], list[Trial]],
         unit_length: bool | None,
         samples: int,
         equal_shares: bool,
@@ -97,7 +100,19 @@ class ClassScoringModel(Model):
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         assert isinstance(tasks, Pool)
-        return self._learner(self, tasks, run)
+        return self._learner(self, tasks, run, None)
+
+    def remember(self, tasks: Tasks, count: int, run: Run, earlier: Earlier | None) -> State:
+        assert isinstance(tasks, Pool)
+        counts = ClassCounts.of(torch.from_numpy(tasks.sizes))
+        if earlier:
+            counts = counts.plus(BaseClasses.restored(earlier.memory.tensors).counts)
+        return BaseClasses(counts, self.option).stored()
+
+    def learn_more(self, earlier: Earlier, tasks: Tasks, count: int, run: Run) -> list[Trial]:
+        assert isinstance(tasks, Pool)
+        self.start_from(earlier.model)
+        return self._learner(self, tasks, run, BaseClasses.restored(earlier.memory.tensors))
 
     def scaled(self, x: Tensor) -> Tensor:
         return nn.functional.normalize(x, dim=-1) if self.unit_length else x

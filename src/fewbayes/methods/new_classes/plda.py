@@ -37,6 +37,12 @@ class Scatter(NamedTuple):
         between = offsets.T @ offsets / (len(counts) - 1)
         return cls(means.mean(0), within, between, float(counts.reciprocal().mean()))
 
+    @classmethod
+    def diagonal(cls, psi: Tensor, mean_error: float) -> "Scatter":
+        """The shrunken scatter that `diagonalise` found `psi` in, seen through its map."""
+        between = torch.minimum(psi + mean_error, psi * _MOST_BETWEEN_REDUCTION)
+        return cls(0 * psi, torch.ones_like(psi).diag(), between.diag(), mean_error)
+
     def diagonalise(self, within_shrinkage: float, between_shrinkage: float) -> tuple[Tensor, Tensor]:
         """The map (features, features) and ψ, after shrinking each covariance towards a scaled identity."""
         within = shrunk(self.within.double(), within_shrinkage)

@@ -1,10 +1,12 @@
 """The part in which the methods for new classes differ: how a row is scored for a class."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from torch import Generator, Tensor
 
 from fewbayes.methods.base import State
+from fewbayes.methods.new_classes.base_classes import BaseClasses
 
 
 class DefaultWeights(NamedTuple):
@@ -33,6 +35,20 @@ class ClassScorer(Protocol):
 
     def learn_prior(self, x: Tensor, y: Tensor, option: float) -> tuple[Tensor, State]:
         """From centred rows (rows, axes), sorted by class: their map to features, and the prior."""
+
+    def revise_prior(
+        self,
+        transform: Tensor,
+        prior: State,
+        base: BaseClasses,
+        x: Tensor,
+        y: Tensor,
+        alone: Callable[[], Tensor],
+    ) -> tuple[Tensor, State]:
+        """The map (width, axes) and the prior, after rows of further classes too, less the old centre.
+
+        `alone` gives the map that those classes would get by themselves.
+        """
 
     def condition(self, prior: State | None, features: Tensor, members: Tensor) -> State:
         """The state for `features` (tasks, rows, width) and one-hot `members` (tasks, rows, classes)."""

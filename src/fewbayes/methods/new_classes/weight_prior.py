@@ -5,6 +5,7 @@ prior for each new class's. μ is shared, so it cancels. Features are multiplied
 makes the prior standard normal.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.methods.base import State
+from fewbayes.methods.new_classes.base_classes import BaseClasses
 from fewbayes.methods.new_classes.method import ClassScoringMethod
 from fewbayes.methods.new_classes.plda import isotropic_estimates, shrunk
 from fewbayes.methods.new_classes.scorer import ClassScorer, DefaultWeights
@@ -76,6 +78,23 @@ class SoftmaxScorer(ClassScorer):
             # Calibration starts from the stated prior's logits, and Σ's own can be ten times smaller.
             factor = factor * (_STATED_VARIANCE / (x @ factor).square().sum(1).mean().clamp(min=1e-30)).sqrt()
         return factor, {}
+
+    def revise_prior(
+        self,
+        transform: Tensor,
+        prior: State,
+        base: BaseClasses,
+        x: Tensor,
+        y: Tensor,
+        alone: Callable[[], Tensor],
+    ) -> tuple[Tensor, State]:
+        """Σ is the mean of both sets' covariances of weights, by their degrees of freedom."""
+        if not (freedom := int(y.max())):
+            return transform, prior
+        share = freedom / (freedom + base.counts.classes - 1)
+        both = torch.cat([(1 - share) ** 0.5 * transform, share**0.5 * alone()], dim=1)
+        axes, sizes, _ = torch.linalg.svd(both.double(), full_matrices=False)
+        return (axes * sizes)[:, : transform.shape[1]].to(x), prior
 
     def condition(self, prior: State | None, features: Tensor, members: Tensor) -> State:
         if prior is not None:
