@@ -4,6 +4,7 @@ permuted  ten tasks, each with its own order of pixels; one head
 split     0/1, 2/3, 4/5, 6/7, 8/9 in turn; one head for each, named at prediction
 classes   the same five batches; one head, which must tell all ten digits apart
 
+vcl replays rows from each class's Gaussian. The other three forms of it are the paper's, with no replay.
 Pixels are scaled to [0, 1]. In split and classes, the first batch's mean image is then subtracted.
 Each task's posterior is saved under --work, so a run that is stopped goes on where it was.
 The last 3,000 training images are never learnt from: settings are chosen on them (--validation).
@@ -40,9 +41,10 @@ def contenders(setting, vcl_steps=None, quick=False):
     }
     point = network | {"batch_size": 128, "learning_rate": 0.003}
     long, short = vcl_steps or STEPS[setting][0], STEPS[setting][1]
-    coreset = {"coreset_size": 200 if permuted and not quick else 40}
+    coreset = {"replay": False, "coreset_size": 200 if permuted and not quick else 40}
     methods = {
         "vcl": (VCL(**variational), long),
+        "vcl-no-replay": (VCL(**variational, replay=False), long),
         "vcl-random": (VCL(**variational, **coreset), long),
         "vcl-k-centre": (VCL(**variational, **coreset, coreset="k-centre"), long),
         "ewc": (EWC(**point, strength=30 if permuted else 100), short),
@@ -54,6 +56,8 @@ def contenders(setting, vcl_steps=None, quick=False):
     }
     if permuted:
         del methods["vcl-k-centre"]
+    if setting != "classes":  # each head's batches have the same classes, so nothing is replayed
+        del methods["vcl-no-replay"]
     return methods
 
 
@@ -138,7 +142,7 @@ def table_row(setting, name, records, part):
 def main():
     options = parser(__doc__)
     options.add_argument("--settings", nargs="+", choices=TASKS, default=list(TASKS))
-    options.add_argument("--methods", nargs="+", choices=contenders("split"), default=contenders("split"))
+    options.add_argument("--methods", nargs="+", choices=contenders("classes"), default=contenders("classes"))
     options.add_argument("--seeds", nargs="+", type=int, default=[0])
     options.add_argument("--steps", type=int, help="VCL's steps for one task")
     options.add_argument("--validation", action="store_true", help="report validation images, not test ones")

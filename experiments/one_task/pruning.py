@@ -2,6 +2,7 @@
 
 A pruned unit is switched off by a negative bias. Its outgoing weight can then go back to the prior, which
 costs no KL. A unit counts as kept if its outgoing weight is three standard deviations from 0.
+This is the papers' form of `vi`. Its default integrates the last layer out, and so needs to prune nothing.
 """
 
 import numpy as np
@@ -25,7 +26,7 @@ def rows(count: int) -> tuple[np.ndarray, np.ndarray]:
 def main() -> None:
     args = training_parser(__doc__, validates=False).parse_args()
     figure, panels = figures.panels(len(SIZES), 4, (3, 2.4), sharex="col", sharey="col")
-    method = VI(hidden=(UNITS,), noise=NOISE, standardise=False, batch_size=max(SIZES))
+    method = VI(hidden=(UNITS,), prior_precision=1, noise=NOISE, standardise=False, batch_size=max(SIZES))
     for (curves, *others), count in zip(panels, SIZES, strict=True):
         x, y = rows(count)
         posterior, seconds = Shelf(args).adapt(f"wave-{count}", (x, y), method=method, steps=STEPS)

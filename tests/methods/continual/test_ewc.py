@@ -31,3 +31,12 @@ def test_the_noise_comes_from_rows_that_were_not_learnt():
     prediction = fewbayes.adapt((x, y), method=EWC(hidden=(32,)), steps=100).predict(x)
     assert np.std(prediction.mean - y) < 0.2
     assert prediction.std[0] > 0.7
+
+
+def test_few_errors_leave_heavy_tails_and_no_epistemic_spread():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, 1))
+    prediction = fewbayes.adapt((x, rng.normal(size=3)), method=EWC(hidden=()), steps=20).predict(x)
+    wide, narrow = (np.ptp(prediction.interval(level), 0) for level in (0.99, 0.5))
+    assert (wide / narrow > 1.3 * 2.576 / 0.674).all()  # against a Gaussian's
+    np.testing.assert_allclose(prediction.epistemic, 0, atol=1e-12)

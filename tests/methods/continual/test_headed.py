@@ -1,15 +1,18 @@
 """Heads, new classes and saving, for the methods that learn batch by batch."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 from torch import nn
 
 import fewbayes
 from fewbayes.core.randomness import seeded_globally
-from fewbayes.methods import EWC, VCL, StreamingGP
+from fewbayes.methods import EWC, VCL, VI, StreamingGP
 
 CENTRES = 3 * np.eye(4)
 NETWORKS = [VCL(hidden=(8,), samples=16, learning_rate=0.03), EWC(hidden=(8,), learning_rate=0.03)]
@@ -85,10 +88,21 @@ def test_what_is_kept_does_not_grow(method, tmp_path):
     assert shapes[0] == shapes[1]
 
 
-@pytest.mark.parametrize("method", [*NETWORKS, StreamingGP()], ids=lambda each: each.name)
+@pytest.mark.parametrize("method", [*NETWORKS, VI(samples=32), StreamingGP()], ids=lambda each: each.name)
 def test_one_row_and_a_constant_target_give_finite_intervals(method):
     posterior = fewbayes.adapt((CENTRES[:1], np.array([2.5])), method=method, steps=10)
     for each in (posterior, posterior.update((CENTRES[[0, 0, 1]], np.full(3, 2.5)))):
         lower, upper = each.predict(CENTRES).interval(0.99)
         assert np.isfinite([lower, upper]).all()
         assert lower[0] < 2.5 < upper[0]
+
+
+@pytest.mark.parametrize("released", [1, 2])
+@pytest.mark.parametrize("case", ["vi-numbers", "vcl-classes", "vcl-numbers", "ewc-numbers"])
+def test_a_released_file_still_updates(released, case):
+    path = Path(__file__).parents[2] / "saved" / f"format-{released}" / f"{case}-alone"
+    then, old = json.loads(path.with_suffix(".json").read_text()), fewbayes.load(f"{path}.posterior")
+    rows = pd.DataFrame(then["rows"])
+    before, after = (each.predict(rows).to_frame() for each in (old, old.update(rows)))
+    assert after.notna().all(axis=None)
+    assert not after.equals(before)

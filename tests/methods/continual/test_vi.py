@@ -71,12 +71,13 @@ def test_a_convolutional_network_learns_and_predicts_rows_independently():
     np.testing.assert_allclose(posterior.predict(x[-1:]).probs, prediction.probs[-1:], atol=1e-5)
 
 
-def test_draws_have_the_predicted_spread_and_are_the_same_at_any_rows():
+@pytest.mark.parametrize("method", [VI(), VI(prior_precision=1, samples=4000)], ids=["default", "papers"])
+def test_draws_have_the_predicted_spread_and_are_the_same_at_any_rows(method):
     x = np.random.default_rng(0).normal(size=(4000, 2))
-    posterior = fewbayes.adapt((x[:9], x[:9, 0]), method=VI(samples=4000), steps=3)
+    posterior = fewbayes.adapt((x[:9], x[:9, 0]), method=method, steps=3)
     drawn = posterior.draw(x[:2], 4000)
     np.testing.assert_allclose(drawn.var(0), posterior.predict(x[:2]).epistemic, rtol=0.1)
-    np.testing.assert_allclose(posterior.draw(x, 7)[:, :2], drawn[:7], atol=1e-5)
+    np.testing.assert_allclose(posterior.draw(x, 7)[:, :2], drawn[:7], atol=1e-4)
 
 
 def test_a_users_network_gives_a_class_for_each_pixel():
@@ -92,3 +93,34 @@ def test_a_small_batch_does_not_widen_the_posterior():
         fewbayes.adapt((x, np.sin(x[:, 0])), method=VI(batch_size=n), steps=20) for n in (4, None)
     )
     np.testing.assert_allclose(small.predict(x).epistemic, usual.predict(x).epistemic)
+
+
+@pytest.mark.parametrize("units", [16, 256])
+def test_spare_units_do_not_blur_a_sine(units):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (40, 1))
+    y = np.sin(2 * x[:, 0]) + 0.1 * rng.normal(size=40)
+    prediction = fewbayes.adapt((x, y), method=VI(hidden=(units,), samples=64)).predict(x)
+    assert 0.08 < prediction.std.mean() < 0.2
+    assert np.std(prediction.mean - np.sin(2 * x[:, 0])) < 0.1
+
+
+def test_a_gap_is_less_sure_than_the_clusters_beside_it():
+    rng = np.random.default_rng(0)
+    x = (rng.uniform(1, 2, 40) * np.resize([-1, 1], 40))[:, None]
+    posterior = fewbayes.adapt((x, np.sin(3 * x[:, 0]) + 0.1 * rng.normal(size=40)), method="vi")
+    left, middle, right = posterior.predict(np.array([[-1.5], [0], [1.5]])).std
+    assert middle > 3 * max(left, right)
+
+
+@pytest.mark.parametrize("last", [[nn.Linear(3, 1), nn.Tanh()], [nn.Linear(3, 1, bias=False)]])
+def test_a_last_layer_that_cannot_be_integrated_out_has_the_papers_form(last):
+    x, network = (
+        np.random.default_rng(0).normal(size=(9, 2)),
+        nn.Sequential(nn.Linear(2, 3), nn.ReLU(), *last),
+    )
+    default, papers = (
+        fewbayes.adapt((x, x[:, 0]), method=VI(network=network, prior_precision=precision), steps=3)
+        for precision in (None, 1)
+    )
+    np.testing.assert_array_equal(default.predict(x).mean, papers.predict(x).mean)

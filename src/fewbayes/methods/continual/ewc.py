@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Problem, Rows
+from fewbayes.core.folds import assign_folds
 from fewbayes.core.randomness import Noise, Stream, numpy_generator
 from fewbayes.inference.curvature.gauss_newton import diagonal_curvature
 from fewbayes.inference.curvature.jacobians import Functional
@@ -19,7 +20,8 @@ from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import State
 from fewbayes.methods.continual.coreset import chosen_rows
 from fewbayes.methods.continual.headed import HeadedModel
-from fewbayes.methods.one_task import TRAITS, OneTaskNetwork
+from fewbayes.methods.continual.scales import noise_quantiles
+from fewbayes.methods.one_task import TRAITS, OneTaskNetwork, target_variance
 from fewbayes.methods.settings import within
 from fewbayes.networks.base import Network, Weights
 from fewbayes.networks.export import module_with
@@ -29,7 +31,10 @@ from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
 
 FISHER_ROWS = 8192  # a budget of time: the Fisher of a larger batch is estimated from this many random rows
-_ROWS_PER_HELD_OUT = 5  # one row in five measures the noise
+# A fifth of the rows measure the noise, and further fifths while it rests on few errors. A network's errors
+# have heavy tails, which a few of them would miss. Each fifth costs another network, so these are budgets.
+_FOLDS = 5
+_ENOUGH_ERRORS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +44,8 @@ class EWC(OneTaskNetwork):
     Attributes:
         hidden: By default (64,), or (32, 32) filters for images.
         noise: Standard deviation of a numeric target about the network's output, in standard
-            deviations of the target (its own units with `standardise=False`). By default it is learnt.
+            deviations of the target (its own units with `standardise=False`). By default it is
+            integrated over, given the errors on held-out rows.
         strength: β, the weight of that penalty beside the mean loss. With 0, it is plain further training.
         prior_precision: Weight decay, as a Gaussian prior, on weights that no earlier batch has trained.
     """
@@ -73,7 +79,7 @@ class EWCModel(HeadedModel):
         learnt |= head.stored("anchor.mean", penalty.mean) | head.stored(
             "anchor.precision", penalty.precision
         )
-        return learnt | (self._errors(state, head, x, y, run) if self._learns_noise else {})
+        return learnt | (self._noise(state, head, x, y, run) if self._learns_noise else {})
 
     def _penalty(self, state: State, head: OutputHead, unseen_precision: float) -> QuadraticPenalty:
         zeros = {name: torch.zeros_like(weight) for name, weight in head.initial().items()}
@@ -107,27 +113,31 @@ class EWCModel(HeadedModel):
         summed = diagonal_curvature(function, weights, x, bool(head.classes))
         return {name: value * self.method.strength / len(x) for name, value in summed.items()}
 
-    def _errors(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
-        """The head's running count and sum of squared errors, on rows that a second network did not see.
+    def _noise(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
+        """The noise's posterior, from all errors so far on rows that a second network did not see.
 
         Errors on the rows that it was trained on would make a network's intervals far too narrow.
         """
-        count = max(len(x) // _ROWS_PER_HELD_OUT, 1)
-        held = chosen_rows(x, count, "random", numpy_generator(run.seed, Stream.HELD_OUT))
-        weights = _weights(state, head) if held.all() else self._trained(state, head, x[~held], y[~held], run)
-        chunks = x[held].split(self.rows_at_once(state))
-        outputs = torch.cat([_outputs(head.network, weights, rows[None], state)[0] for rows in chunks])
-        key = f"errors.head{head.number}"
-        return {key: torch.stack([held.sum(), (outputs - y[held]).square().sum()]) + state.get(key, 0)}
+        turns = numpy_generator(run.seed, Stream.HELD_OUT).permutation(len(x))
+        folds, key = torch.from_numpy(assign_folds(turns, _FOLDS)).to(x.device), f"errors.head{head.number}"
+        errors = state.get(key, y.new_zeros(2))
+        for fold in folds.unique():
+            held, weights = folds == fold, _weights(state, head)
+            if not held.all():
+                weights = self._trained(state, head, x[~held], y[~held], run)
+            chunks = x[held].split(self.rows_at_once(state))
+            outputs = torch.cat([_outputs(head.network, weights, rows[None], state)[0] for rows in chunks])
+            errors = errors + torch.stack([held.sum(), (outputs - y[held]).square().sum()])
+            if errors[0] >= _ENOUGH_ERRORS:
+                break
+        noise = noise_quantiles(float(errors[0]), float(errors[1]), float(target_variance(y)))
+        return {key: errors, f"noise.head{head.number}": noise.to(y)}
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         head = self._head(state)
         outputs = head.in_use(_outputs(head.network, _weights(state, head), x, state))
-        noise = outputs.new_tensor(self.method.noise or 1.0).square()
-        if (errors := state.get(f"errors.head{head.number}")) is not None:
-            # A few errors say little, so a share of the target's variance is added: 1/8 after one error.
-            noise = errors[1] / errors[0] + noise / (1 + errors[0]) ** 3
-        return self._mixture(outputs, noise)
+        noise = state.get(f"noise.head{head.number}", outputs.new_tensor([self.method.noise or 1.0]).square())
+        return self._mixture(outputs.expand(len(noise), *outputs.shape[1:]), noise[:, None])
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
         head = self._head(state)

@@ -17,6 +17,7 @@ NOISE_PRIOR = (-2.0, math.log(9.0))
 # Training starts with narrow weights and little noise, so that units find a use before the KL prunes them.
 FIRST_LOG_VARIANCE = -7.0
 FIRST_LOG_NOISE = -4.0
+PINNED_SHARE = 0.02  # a judgement: a weight with this share of its stated variance is half free
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,19 @@ class FlatLayout:
     noise_levels: int
     prior_precision: float
 
-    def start(self, prior: MeanField) -> MeanField:
-        """`prior`, except that weights which no rows have yet met start at their initial values."""
+    def start(self, prior: MeanField, afresh: bool) -> MeanField:
+        """`prior`, except that weights which no rows have yet met start at their initial values.
+
+        If `afresh`, so do the others, as far as earlier rows leave them free. That brings pruned units back.
+        """
         stated = self._stated_prior()
         new = (prior.mean == stated.mean) & (prior.log_variance == stated.log_variance)
         narrow = prior.log_variance.clamp(max=FIRST_LOG_VARIANCE)
-        return MeanField(_flat(self._initial()).where(new, prior.mean), narrow.where(new, prior.log_variance))
+        initial = _flat(self._initial())
+        if afresh:
+            free = prior.variance / (prior.variance + PINNED_SHARE * stated.variance)
+            prior = MeanField(prior.mean.lerp(initial, free), narrow)
+        return MeanField(initial.where(new, prior.mean), narrow.where(new, prior.log_variance))
 
     def split(self, flat: Tensor) -> tuple[Tensor, ...]:
         """The network's weights, and the log noises."""

@@ -6,20 +6,21 @@ q(θ) = Πᵢ N(μᵢ, vᵢ) minimises the mean of E_q[−log p(y|x, θ)] over N
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice, repeat
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Problem, Rows
-from fewbayes.core.randomness import Noise, Stream, numpy_generator, torch_generator
-from fewbayes.core.tensor_file import under
+from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.antithetic import antithetic_normals
 from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
-from fewbayes.methods.base import Context, State, noise_shape
-from fewbayes.methods.continual.coreset import Coreset
+from fewbayes.methods.base import Context, Model, State, noise_shape
+from fewbayes.methods.continual.collapsed import CollapsedModel, is_collapsible
 from fewbayes.methods.continual.flat_layout import FlatLayout
 from fewbayes.methods.continual.headed import HeadedModel
 from fewbayes.methods.continual.local_noise import LocallyNoisy
@@ -37,24 +38,32 @@ VARIANCE_RATE = 5.0  # log variances have far to go, so they move this much fast
 _PASSES = 100
 _FEWEST_STEPS = 1000
 _MOST_STEPS = 10_000
-MOST_CORESET_STEPS = 400  # the copy starts near its optimum
 _FLOATS_AT_ONCE = 2**21  # a budget of memory
 FEWEST_ROWS = 64  # smaller batches are repeated: each copy is a further sample, at almost no cost
 
 
 @dataclass(frozen=True, kw_only=True)
 class VI(OneTaskNetwork):
-    """A network with an independent Gaussian for each weight. Its dropout layers stay off.
+    """A network with a Gaussian for each weight. Its dropout layers stay off.
+
+    For numbers, the default departs from the papers, whose form `prior_precision=1` gives. Only the hidden
+    weights are independent. The last layer, its scale and the noise are integrated out exactly, so that
+    spare units do no harm and gaps are unsure. That takes flat rows, and a network of up to 131,072 weights
+    that ends in an `nn.Linear` with a bias, up to 1,024 inputs and up to 64 outputs. Other networks have
+    the papers' form.
 
     Attributes:
         hidden: By default (64,), or (32, 32) filters for images.
         noise: Standard deviation of a numeric target about the network's output, in standard
             deviations of the target (its own units with `standardise=False`). By default it is learnt.
-        prior_precision: The precision of each weight's Gaussian prior, whose mean is 0.
-        kl_weight: Below 1, the posterior is tempered: narrower, with fewer units pruned.
-        learning_rate: Adam's rate, by default 0.01. It falls to 0 along a cosine.
+        prior_precision: The precision of each weight's Gaussian prior, whose mean is 0. If it is given,
+            all weights are independent. By default it is 1 wherever the scales are not learnt.
+        kl_weight: Below 1, the independent weights are tempered: narrower, with fewer units pruned.
+        learning_rate: Adam's rate, by default 0.01, or 0.05 with the last layer integrated out. It falls
+            to 0 along a cosine.
         batch_size: Noisy gradients would widen the posterior, so a size below the default is raised
-            towards it as far as modest memory allows. The number of steps does not depend on it.
+            towards it as far as modest memory allows. The number of steps does not depend on it. With the
+            last layer integrated out, a batch has at least 512 rows.
         samples: The number of weight samples in a prediction.
     """
 
@@ -62,18 +71,27 @@ class VI(OneTaskNetwork):
     _traits = replace(TRAITS, shaped_targets=True)
 
     noise: float | None = within(None, 1e-6, 1e6)
-    prior_precision: float = within(1.0, 1e-8, 1e8)
+    prior_precision: float | None = within(None, 1e-8, 1e8)
     kl_weight: float = within(1.0, 0)
     samples: int = within(256, 1, 100_000)
 
-    def _build(self, problem: Problem) -> "VIModel":
-        return VIModel(self, problem)
+    def _build(self, problem: Problem) -> Model:
+        model = VIModel(self, problem)
+        if self.prior_precision is None and is_collapsible(problem, model.network):
+            return CollapsedModel(self, problem, model.network)
+        return model
+
+
+class Evidence(NamedTuple):
+    x: Tensor
+    y: Tensor
+    rows: int  # how many rows they count as
 
 
 class VIModel(HeadedModel):
-    def __init__(self, method: VI, problem: Problem, coreset: Coreset | None = None) -> None:
+    def __init__(self, method: VI, problem: Problem) -> None:
         super().__init__(method, problem, method.noise)
-        self.method, self.coreset = method, coreset
+        self.method = method
 
     def adapt(self, examples: Rows, context: Context) -> State:
         levels = torch.tensor(math.prod(noise_shape(self.problem)), device=examples.x.device)
@@ -81,34 +99,21 @@ class VIModel(HeadedModel):
 
     def _layout(self, state: State, head: OutputHead) -> FlatLayout:
         levels = int(state.get("noise_levels", 1)) if self._learns_noise else 0
-        return FlatLayout(head, levels, self.method.prior_precision)
+        return FlatLayout(head, levels, self.method.prior_precision or 1.0)
 
     def _learn(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run) -> State:
-        if self.coreset is None:
-            return self._absorbed(state, head, x, y, run, "weights")
-        key_x, key_y = f"coreset.x.head{head.number}", f"coreset.y.head{head.number}"
-        old_x, old_y = state.get(key_x, x[:0]), state.get(key_y, y[:0])
-        x, y = torch.cat([old_x, x]), torch.cat([old_y, y])
-        kept = self.coreset.kept(x, len(old_x), numpy_generator(run.seed, Stream.SPLIT))
-        state = state | self._absorbed(state, head, x[~kept], y[~kept], run, "weights")
-        state |= {key_x: x[kept], key_y: y[kept]}
-        # Each head predicts by a copy of the posterior that has also seen its coreset.
-        run = replace(run, seed=run.seed + 1, steps=min(run.steps or MOST_CORESET_STEPS, MOST_CORESET_STEPS))
-        for name, x in under("coreset.x", state).items():
-            head = self._head(self.at_head(state, int(name.removeprefix("head"))))
-            state |= self._absorbed(state, head, x, state[f"coreset.y.{name}"], run, f"copy{head.number}")
-        return state
-
-    def _absorbed(self, state: State, head: OutputHead, x: Tensor, y: Tensor, run: Run, field: str) -> State:
         layout = self._layout(state, head)
-        return layout.stored(self._conditioned(layout, state, x, y, run), field)
+        return layout.stored(self._conditioned(layout, state, [Evidence(x, y, len(x))], run), "weights")
 
-    def _conditioned(self, layout: FlatLayout, state: State, x: Tensor, y: Tensor, run: Run) -> MeanField:
+    def _conditioned(
+        self, layout: FlatLayout, state: State, evidence: list[Evidence], run: Run, afresh: bool = False
+    ) -> MeanField:
+        """The stored posterior, after `evidence`. For `afresh`, see `FlatLayout.start`."""
         head, prior = layout.head, layout.recalled(state, "weights")
-        if not len(x):
+        if not (evidence := [each for each in evidence if each.rows]):
             return prior
-        method, network, noisy = self.method, head.network, LocallyNoisy(head.network)
-        precision, kl_share = 1 / prior.variance, method.kl_weight / len(x)
+        network, noisy, (draw, shares) = head.network, LocallyNoisy(head.network), self._batches(evidence)
+        precision, kl_share = 1 / prior.variance, self.method.kl_weight / sum(each.rows for each in evidence)
 
         # Weights that earlier rows have pinned take smaller steps, or Adam's jitter would undo them.
         step_scale = prior.std.sqrt().clamp(max=1)
@@ -122,22 +127,27 @@ class VIModel(HeadedModel):
             parts = network.parts(means[None]), network.parts(variances[None])
             outputs = head.in_use(noisy(batch.x, *parts, noise, state["statistics"]), fewest=2)
             log_probs = self._expected_log_probs(outputs, batch.y, noise_mean, noise_variance)
-            return kl_share * kl - log_probs.sum() / batch.mask.shape[1]
+            return kl_share * kl - log_probs.reshape(len(shares), -1).sum(1).dot(shares)
 
-        start = layout.start(prior)
+        start = layout.start(prior, afresh)
         moving = {
             "step": (start.mean - prior.mean) / step_scale,
             "spread": start.log_variance / VARIANCE_RATE,
         }
-        optimum = minimise(moving, self._batches(x, y), loss, self._schedule(y), run)
+        optimum = minimise(moving, draw, loss, self._schedule(evidence[0].y), run)
         return MeanField(prior.mean + step_scale * optimum["step"], VARIANCE_RATE * optimum["spread"])
 
-    def _batches(self, x: Tensor, y: Tensor) -> Draw:
-        size = max(self.method._batch_size(y), min(usual_batch_size(y), self.rows_at_once({})))
-        copies = min(FEWEST_ROWS, size) // len(x)
-        if copies > 1 and x.ndim == 2:
-            x, y = x.repeat_interleave(copies, 0), y.repeat_interleave(copies, 0)
-        return minibatches(x, y, size)
+    def _batches(self, evidence: list[Evidence]) -> tuple[Draw, Tensor]:
+        """Batches with rows from each part of `evidence`, and the share of the loss that each place has."""
+        draws, shares, total = [], [], sum(each.rows for each in evidence)
+        for x, y, rows in evidence:
+            size = max(self.method._batch_size(y), min(usual_batch_size(y), self.rows_at_once({})))
+            copies = min(FEWEST_ROWS, size) // len(x)
+            if copies > 1 and x.ndim == 2:
+                x, y = x.repeat_interleave(copies, 0), y.repeat_interleave(copies, 0)
+            draws.append(minibatches(x, y, size := min(size, len(x))))
+            shares.append(x.new_full((size,), rows / total / size))
+        return lambda rng: reduce(Rows.joined, (draw(rng) for draw in draws)), torch.cat(shares)
 
     def _schedule(self, y: Tensor) -> Schedule:
         steps = min(max(_PASSES * len(y) // usual_batch_size(y), _FEWEST_STEPS), _MOST_STEPS)
@@ -187,7 +197,7 @@ class VIModel(HeadedModel):
         return {name: (means[name], stds[name]) for name in head.network.names}
 
     def _predicting_posterior(self, state: State, head: OutputHead) -> MeanField:
-        return self._layout(state, head).recalled(state, f"copy{head.number}" if self.coreset else "weights")
+        return self._layout(state, head).recalled(state, "weights")
 
     def _sampled(
         self, posterior: MeanField, state: State, head: OutputHead, x: Tensor, normals: Iterator[Tensor]
