@@ -7,6 +7,7 @@ from fewbayes.methods.gradient.maml import MAML as MAML
 from fewbayes.methods.gradient.maml import MAMLNoise as MAMLNoise
 from fewbayes.methods.amortised.versa import VERSA as VERSA
 from fewbayes.methods.amortised.neural_process import NeuralProcess as NeuralProcess
+from fewbayes.methods.amortised.alpaca import ALPaCA as ALPaCA
 from fewbayes.methods.gradient.abml import ABML as ABML
 from fewbayes.methods.gradient.platipus import PLATIPUS as PLATIPUS
 from fewbayes.methods.gradient.emaml import EMAML as EMAML

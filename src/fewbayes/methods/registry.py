@@ -13,7 +13,8 @@ from fewbayes.methods.base import Method, name_for
 
 Settings = TypeVar("Settings", bound=type[Method])
 
-_BUILT_IN = {name_for(class_name): class_name for class_name in methods._MODULES}
+_ONE_WORD = {"ALPaCA"}  # acronyms whose capitals do not start words
+_BUILT_IN = {each.lower() if each in _ONE_WORD else name_for(each): each for each in methods._MODULES}
 _REGISTERED: dict[str, type[Method]] = {}
 _HOW_TO_ADD = "Install the package that has it, or call fewbayes.extend.register on its class first."
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from fewbayes.core.records import stored
 from fewbayes.core.tensor_file import prefixed, under
 from fewbayes.data.stages.shared_effects import stored_level
-from fewbayes.migration import continual, single_task
+from fewbayes.migration import continual, episodic, single_task
 from fewbayes.migration.forecasters import as_forecaster
 from fewbayes.migration.network_priors import as_process_prior
 
@@ -29,7 +29,12 @@ def upgraded(header: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
     if header["format"] < 2:
         header, tensors = _from_format_1(header, tensors)
     if header["format"] < 3:
-        for step in (_from_format_2, single_task.from_format_2, continual.from_format_2):
+        for step in (
+            _from_format_2,
+            episodic.from_format_2,
+            single_task.from_format_2,
+            continual.from_format_2,
+        ):
             header, tensors = step(header, tensors)
     return header, tensors
 

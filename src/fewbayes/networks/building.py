@@ -2,7 +2,9 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +30,7 @@ def build_network(
     hidden: Sequence[int] | None = None,
     dropout: float = 0,
     output_shape: Sequence[int] | None = None,
+    smooth: bool = False,
 ) -> Network:
     """A network whose outputs are by default the target, or the logits of its classes on a last axis.
 
@@ -36,7 +39,7 @@ def build_network(
     if output_shape is None:
         output_shape = (*problem.target_shape, problem.classes) if problem.classes else problem.target_shape
     if module is None:
-        module = _built_in(problem, hidden, math.prod(output_shape), dropout)
+        module = _built_in(problem, hidden, math.prod(output_shape), dropout, smooth)
         if problem.new_classes:
             start_at_zero(module.get_submodule("head"))
     else:
@@ -48,10 +51,16 @@ def build_network(
 
 
 def build_features(
-    problem: Problem, module: nn.Module | None = None, hidden: Sequence[int] | None = None, dropout: float = 0
+    problem: Problem,
+    module: nn.Module | None = None,
+    hidden: Sequence[int] | None = None,
+    dropout: float = 0,
+    smooth: bool = False,
 ) -> Network:
     """A network whose outputs are a vector of any width: a built-in one with no last layer, or `module`."""
-    module = _built_in(problem, hidden, None, dropout) if module is None else private_copy(module, problem)
+    module = (
+        _built_in(problem, hidden, None, dropout, smooth) if module is None else private_copy(module, problem)
+    )
     return as_network(module, problem.input_shape, problem.dtype)
 
 
@@ -83,6 +92,25 @@ def split_last_layer(network: Network) -> tuple[Network, Network, str]:
     with blamed_on_module(message):
         body = as_network(module, network.input_shape, dtype)
     return body, as_network(last, body.output_shape, dtype, network.output_shape, logits=True), linear[last]
+
+
+def with_further_outputs(network: Network, count: int) -> tuple[Network, str]:
+    """A copy of a network of one output, whose last layer has `count` more, and the name of that layer."""
+    module, dtype, place = (
+        copy.deepcopy(network.module),
+        network.weights().dtype,
+        split_last_layer(network)[2],
+    )
+    last: Any = module.get_submodule(place)
+    if not last.weight.requires_grad:
+        raise InputError("To be solved exactly, the network's last layer must not be frozen.")
+    own = {name: weight.detach() for name, weight in last.named_parameters()}
+    last.out_features += count
+    with warnings.catch_warnings(action="ignore"):  # of a layer with no inputs
+        further = nn.Linear(last.in_features, count, dtype=dtype)
+    for name, weight in own.items():
+        setattr(last, name, nn.Parameter(torch.cat([weight, further.get_parameter(name).detach()])))
+    return as_network(module, network.input_shape, dtype, (1 + count,)), place
 
 
 def as_network(
@@ -140,11 +168,11 @@ def _check_outputs(observed: tuple[int, ...], wanted: tuple[int, ...], logits: b
 
 
 def _built_in(
-    problem: Problem, hidden: Sequence[int] | None, outputs: int | None, dropout: float
+    problem: Problem, hidden: Sequence[int] | None, outputs: int | None, dropout: float, smooth: bool
 ) -> nn.Module:
     shape = problem.input_shape
     if len(shape) == 1:
-        module = perceptron(shape[0], DENSE_WIDTHS if hidden is None else hidden, outputs, dropout)
+        module = perceptron(shape[0], DENSE_WIDTHS if hidden is None else hidden, outputs, dropout, smooth)
     elif len(shape) in (2, 3):
         module = convolutional(shape, CONVOLUTION_WIDTHS if hidden is None else hidden, outputs, dropout)
     else:

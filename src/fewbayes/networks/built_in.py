@@ -10,13 +10,15 @@ from torch import nn
 WIDEST_MAP = 3  # larger feature maps are averaged down to this, so that the last layer stays small
 
 
-def perceptron(inputs: int, hidden: Sequence[int], outputs: int | None, dropout: float = 0) -> nn.Sequential:
-    """ReLU layers, each followed by dropout, then a linear layer unless `outputs` is None."""
+def perceptron(
+    inputs: int, hidden: Sequence[int], outputs: int | None, dropout: float = 0, smooth: bool = False
+) -> nn.Sequential:
+    """ReLU or `smooth` layers, each followed by dropout, then a linear layer unless `outputs` is None."""
     layers: dict[str, nn.Module] = {}
     for number, width in enumerate(hidden, 1):
         layers[f"linear{number}"] = _linear(inputs, width)
         # With no inputs, the biases start at 0, where a ReLU would pass no gradient.
-        layers[f"activation{number}"] = nn.ReLU() if inputs else nn.Sigmoid()
+        layers[f"activation{number}"] = (nn.SiLU() if smooth else nn.ReLU()) if inputs else nn.Sigmoid()
         if dropout:
             layers[f"dropout{number}"] = nn.Dropout(dropout)
         inputs = width

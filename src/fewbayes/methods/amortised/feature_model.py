@@ -48,10 +48,10 @@ class FeatureMethod(EpisodicMethod):
 class FeatureModel(EpisodicModel):
     """`floats_per_row` is about how many numbers a row takes; a subclass adds those of its own layers."""
 
-    def __init__(self, method: FeatureMethod, problem: Problem) -> None:
+    def __init__(self, method: FeatureMethod, problem: Problem, smooth: bool = False) -> None:
         super().__init__(method, problem)
         hidden = (method.hidden,) if isinstance(method.hidden, int) else method.hidden
-        self.features = build_features(problem, method.network, hidden, method.dropout)
+        self.features = build_features(problem, method.network, hidden, method.dropout, smooth)
         self.width = self.features.output_shape[0]
         self.floats_per_row = self.features.floats_per_row + 1
         self._learning_rate = method.learning_rate

@@ -11,56 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Rows
+from fewbayes.inference.linear_heads import LowRankGaussians, noise_variance
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
-from fewbayes.likelihoods.gaussian import Gaussians
-
-NOISE_FLOOR = 1e-3  # a standard deviation in coded units, which keeps the loss finite on noiseless targets
-
-
-class LowRankGaussians(NamedTuple):
-    """A component has y = mean + factors · z + noise, with one z ~ N(0, I) a task (Markou et al. 2022)."""
-
-    log_weights: Tensor  # (tasks, components)
-    means: Tensor  # (tasks, components, rows)
-    factors: Tensor  # (tasks, components, rows, rank)
-    noise: Tensor  # variances, like `means`
-
-    def marginals(self) -> Predictive:
-        return Gaussians(self.log_weights, self.means, self.factors.square().sum(3), self.noise)
-
-    def joint_log_prob(self, rows: Rows) -> Tensor:
-        """The joint log probability (tasks,) of each task's real rows."""
-        return self._solved(rows)[0].logsumexp(1)
-
-    def given(self, examples: Rows) -> "LowRankGaussians":
-        """The later rows, conditioned exactly on the first ones, which are the `examples`."""
-        count = examples.y.shape[1]
-        first, (means, factors, noise) = zip(
-            *(part.split([count, part.shape[2] - count], dim=2) for part in self[1:]), strict=True
-        )
-        log_weights, lower, explained = LowRankGaussians(self.log_weights, *first)._solved(examples)
-        whitened = torch.linalg.solve_triangular(lower, factors.mT.double(), upper=False).mT
-        means = means + (whitened @ explained)[..., 0].to(means)
-        return LowRankGaussians(log_weights.log_softmax(1), means, whitened.to(factors), noise)
-
-    def _solved(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Each component's log weight plus log evidence, and L and e such that z is N(L⁻ᵀe, (LLᵀ)⁻¹)."""
-        real = rows.mask[:, None]
-        scale = self.noise.rsqrt() * real
-        residuals = ((rows.y[:, None] - self.means) * scale).double()
-        factors = (self.factors * scale[..., None]).double()
-        capacitance = factors.mT @ factors + torch.eye(factors.shape[3], device=factors.device)
-        lower = torch.linalg.cholesky_ex(capacitance).L
-        explained = torch.linalg.solve_triangular(lower, factors.mT @ residuals[..., None], upper=False)
-        distance = residuals.square().sum(2) - explained.square().sum((2, 3))
-        volume = ((2 * math.pi * self.noise).log() * real).sum(2) + 2 * lower.diagonal(0, 2, 3).log().sum(2)
-        return self.log_weights - (distance + volume).to(self.means) / 2, lower, explained
-
-    def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        picked = self.marginals().pick_components(count, generator)
-        normal = torch.randn(count, self.factors.shape[3], 1, generator=generator).to(self.means)
-        return self.means[0, picked] + (self.factors[0, picked] @ normal)[..., 0]
 
 
 class Classifiers(NamedTuple):
@@ -97,11 +50,9 @@ class NumberHead(nn.Module):
     def forward(self, task: Tensor, rows: Tensor, examples: Rows, x: Tensor) -> LowRankGaussians:
         outputs = self.outputs(rows).unflatten(2, (-1, 2 + self._rank)).transpose(1, 2)
         means, raw_noise, factors = outputs.split([1, 1, self._rank], dim=3)
-        # The shift starts the noise at a third of the target's spread: softplus(−1) is 0.31.
-        noise = (nn.functional.softplus(raw_noise[..., 0] - 1) + NOISE_FLOOR).square()
-        return LowRankGaussians(self.weights(task), means[..., 0], factors / self._rank, noise).given(
-            examples
-        )
+        noise = noise_variance(raw_noise[..., 0])
+        prior = LowRankGaussians(self.weights(task), means[..., 0], factors / self._rank, noise)
+        return prior.given(examples)
 
 
 class ClassHead(nn.Module):

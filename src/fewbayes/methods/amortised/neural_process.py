@@ -15,10 +15,11 @@ from fewbayes.core.episodes import EpisodeShape, Family, Tasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.calibration import Trial
+from fewbayes.inference.linear_heads import LowRankGaussians
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.amortised.attention import SetTransformer
 from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel
-from fewbayes.methods.amortised.mixture_heads import ClassHead, Classifiers, LowRankGaussians, NumberHead
+from fewbayes.methods.amortised.mixture_heads import ClassHead, Classifiers, NumberHead
 from fewbayes.methods.base import Context, State, Traits
 from fewbayes.methods.settings import within
 from fewbayes.networks.features import embedded

@@ -5,13 +5,16 @@ For classes ψ is a linear layer, made class by class. Otherwise it is a code th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Episodes, Problem, Rows, aligned
-from fewbayes.core.randomness import Noise
+from fewbayes.core.randomness import Noise, Stream, torch_generator
+from fewbayes.inference.linear_heads import HeadWeights, LowRankGaussians
 from fewbayes.inference.losses import ABSENT_LOGIT
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
@@ -20,7 +23,8 @@ from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel, class_sums
 from fewbayes.methods.amortised.target_layers import TargetDecoder, TargetEncoder, elu_layers
 from fewbayes.methods.base import Context, State, Traits, noise_shape
-from fewbayes.methods.settings import within
+from fewbayes.methods.exact_rank import exact_rank
+from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.built_in import perceptron
 from fewbayes.networks.features import embedded
 
@@ -41,8 +45,11 @@ class VERSA(FeatureMethod):
             target. With 1 nothing rewards spread, and it shrinks away.
         noise_std: The standard deviation of a numeric target about the function, in standardised units.
             By default it is learnt.
-        joint: Score each sample on all of a task's queries together, not on one at a time as published.
-            Only then is a sample rewarded for being one whole, plausible function.
+        joint: Whether a sample is scored on all of a task's queries together, which rewards it for being
+            one whole, plausible function. False scores one query at a time, as published, and then all
+            samples may agree. By default the loss is the mean of the two.
+        exact_rank: For one number a row, the decoder's last layer is solved exactly for the examples along
+            this many learnt directions, by default 8. The paper has no such step, and 0 gives its form.
     """
 
     name = "versa"
@@ -58,9 +65,12 @@ class VERSA(FeatureMethod):
     samples: int = within(32, 1, 10_000)
     training_samples: int | None = within(None, 1, 10_000, whole=True)
     noise_std: float | None = within(None, 1e-6, 1e6)
-    joint: bool = False
+    joint: bool | None = one_of(None, True, False)
+    exact_rank: int | None = within(None, 0, 1024, whole=True)
 
     def _build(self, problem: Problem) -> FeatureModel:
+        if rank := exact_rank(self, self.exact_rank, problem):
+            return ExactDecoderModel(self, problem, rank)
         one_class_a_row = problem.classes and not problem.target_shape
         return ClassHeadModel(self, problem) if one_class_a_row else DecoderModel(self, problem)
 
@@ -69,13 +79,26 @@ def _training_samples(method: VERSA, problem: Problem) -> int:
     return method.training_samples or (1 if problem.target_shape else 10)
 
 
-def _query_loss(predictive: Predictive, query: Rows, joint: bool) -> Tensor:
+def _query_loss(
+    predictive: Predictive,
+    query: Rows,
+    joint: bool | None,
+    joint_log_prob: Callable[[Rows], Tensor] | None = None,
+) -> Tensor:
+    """With no `joint_log_prob`, the rows are independent within each sample."""
+    losses = []
     if not joint:
-        return -query.average(predictive.log_prob(query.y)).mean()
+        losses.append(-query.average(predictive.log_prob(query.y)))
+    if joint is not False:
+        values = query.mask.sum(1).clamp(min=1) * math.prod(query.y.shape[2:])
+        losses.append(-(joint_log_prob or partial(_joint_log_prob, predictive))(query) / values)
+    return torch.stack(losses).mean()
+
+
+def _joint_log_prob(predictive: Predictive, query: Rows) -> Tensor:
     each = predictive.component_log_probs(query.y)
     totals = torch.where(aligned(query.mask[:, None], each), each, 0).flatten(2).sum(2)
-    values = query.mask.sum(1).clamp(min=1) * math.prod(query.y.shape[2:])
-    return -((totals + predictive.log_weights).logsumexp(1) / values).mean()
+    return (totals + predictive.log_weights).logsumexp(1)
 
 
 class ClassHeadModel(FeatureModel):
@@ -119,7 +142,7 @@ class ClassHeadModel(FeatureModel):
 
     def _training_logits(self, q: MeanField, features: Tensor, noise: Noise) -> Tensor:
         leading = len(features), self._training_samples
-        if self.method.joint:
+        if self.method.joint is not False:
             standard = noise.normal((*leading, *q.mean.shape[1:]), features)
             return features[:, None] @ MeanField(*(part[:, None] for part in q)).sample(standard).mT
         # Sampling logits gives each query the same distribution as sampling weights, for far less.
@@ -146,8 +169,8 @@ class ClassHeadModel(FeatureModel):
 class DecoderModel(FeatureModel):
     """Each example is encoded with its target, and the mean encoding gives q over the code."""
 
-    def __init__(self, method: VERSA, problem: Problem) -> None:
-        super().__init__(method, problem)
+    def __init__(self, method: VERSA, problem: Problem, rank: int = 0) -> None:
+        super().__init__(method, problem, smooth=rank > 0)
         self.method, self._training_samples = method, _training_samples(method, problem)
         shape = (problem.classes, *problem.target_shape) if problem.classes else problem.target_shape
         width, self._noise_std = method.width, method.noise_std
@@ -157,7 +180,7 @@ class DecoderModel(FeatureModel):
         # One layer of the decoder, in two halves, so that neither input is repeated for the other.
         self.from_features = perceptron(self.width, (), width)
         self.from_code = nn.Linear(width, width, bias=False)
-        self.writer = TargetDecoder(shape, width)
+        self.writer = TargetDecoder((1 + rank,) if rank else shape, width)
         if not (problem.classes or method.noise_std):
             self.log_noise = nn.Parameter(torch.zeros(noise_shape(problem)))
         self.floats_per_row += max(method.samples, self._training_samples) * self.writer.floats_per_row
@@ -196,15 +219,18 @@ class DecoderModel(FeatureModel):
         q = self.posterior(examples)
         return q.sample(noise.normal((len(q.mean), count, q.mean.shape[2]), q.mean))
 
-    def _decoded(self, codes: Tensor, features: Tensor) -> Predictive:
+    def _outputs(self, codes: Tensor, features: Tensor) -> Tensor:
         hidden = self.from_features(features)[:, None] + self.from_code(codes)[:, :, None]
-        outputs = self.writer(nn.functional.elu(hidden))
+        return self.writer(nn.functional.elu(hidden))
+
+    def _noise_variance(self, like: Tensor) -> Tensor:
+        return like.new_tensor(self._noise_std**2) if self._noise_std else _bounded(self.log_noise).exp()
+
+    def _decoded(self, codes: Tensor, features: Tensor) -> Predictive:
+        outputs = self._outputs(codes, features)
         if self.problem.classes:
             return Categoricals.of_samples(outputs.movedim(3, -1))
-        variance = (
-            outputs.new_tensor(self._noise_std**2) if self._noise_std else _bounded(self.log_noise).exp()
-        )
-        return Gaussians.of_samples(outputs, variance)
+        return Gaussians.of_samples(outputs, self._noise_variance(outputs))
 
     def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = self.features_of(episodes, noise)
@@ -220,6 +246,36 @@ class DecoderModel(FeatureModel):
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         return self._decoded(state["codes"], self.features(x, statistics=state["statistics"]))
+
+
+class ExactDecoderModel(DecoderModel):
+    """The code picks the features of a Bayesian linear regression, which the examples then solve."""
+
+    def _heads(self, codes: Tensor, features: Tensor) -> LowRankGaussians:
+        outputs = self._outputs(codes, features)
+        return LowRankGaussians.of_samples(outputs, self._noise_variance(outputs))
+
+    def loss(self, episodes: Episodes, noise: Noise) -> Tensor:
+        support, query, _ = self.features_of(episodes, noise)
+        codes = self._codes(support, noise, self._training_samples)
+        seen, asked = self._heads(codes, torch.cat([support.x, query.x], dim=1)).split(support.x.shape[1])
+        heads = asked.under(seen.solved(support).evenly())
+        return _query_loss(heads.marginals(), query, self.method.joint, heads.joint_log_prob)
+
+    def adapt(self, examples: Rows, context: Context) -> State:
+        state = super().adapt(examples, context)
+        heads = self._heads(state["codes"], self.features(examples.x, statistics=state["statistics"]))
+        return state | heads.solved(examples).evenly()._asdict()
+
+    def _at(self, state: State, x: Tensor) -> LowRankGaussians:
+        heads = self._heads(state["codes"], self.features(x, statistics=state["statistics"]))
+        return heads.under(HeadWeights.of(state))
+
+    def predict(self, state: State, x: Tensor) -> Predictive:
+        return self._at(state, x).marginals()
+
+    def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
+        return self._at(state, x[None]).draw(count, torch_generator(seed, Stream.DRAWS))
 
 
 def _with_ones(features: Tensor) -> Tensor:

@@ -129,7 +129,7 @@ class ABMLModel(GradientModel):
             torch.arange(own.mask.shape[1], device=own.x.device) < support.mask.shape[1]
         )
         outputs = self.network(own.x, weights, mask=normalising)
-        expected = self.log_likelihoods(outputs, rows, support).mean(1)
+        expected = self.likelihood.log_prob_with_support(outputs, rows, support).mean(1)
         return self._kl_weight * q.kl(self.prior()).sum(1) - expected
 
     def predictive_energy(self, q: MeanField, support: Rows, query: Rows, noise: Noise) -> Tensor:
@@ -137,8 +137,9 @@ class ABMLModel(GradientModel):
         count = self._query_samples
         parts, own = self.network.parts(_sampled(q, noise, count)), repeated(support, count)
         statistics = self.network.statistics(own.x, own.mask, parts)
-        outputs = self.network(query.x.repeat_interleave(count, 0), parts, statistics=statistics)
-        each = self.likelihood.row_log_probs(outputs, query, support.mask.sum(1))
+        x = self.likelihood.inputs(support, query.x).repeat_interleave(count, 0)
+        outputs = self.network(x, parts, statistics=statistics)
+        each = self.likelihood.row_log_probs(outputs, query, support)
         return self._kl_weight * q.kl(self.prior()).sum(1) - (each.logsumexp(1) - math.log(count)).sum(1)
 
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:

@@ -84,8 +84,10 @@ class AGILEModel(GradientModel):
         masks, samples = Masks(noise, len(query.x)), min(self._samples, TRAINING_SAMPLES)
         weights = replace(self.inner_loop(), masks=masks).adapt(None, support)
         statistics = self.network.statistics(support.x, support.mask, weights)
-        outputs = self._masked(weights, statistics, query.x, masks, samples)
-        joint = self.log_likelihoods(outputs, query, support).logsumexp(1, keepdim=True) - math.log(samples)
+        outputs = self._masked(weights, statistics, self.likelihood.inputs(support, query.x), masks, samples)
+        joint = self.likelihood.log_prob(outputs, query, support).logsumexp(1, keepdim=True) - math.log(
+            samples
+        )
         return -(joint / row_counts(query)).mean()
 
     def adapted(self, examples: Rows, context: Context) -> State:

@@ -14,15 +14,15 @@ from fewbayes.core.randomness import Noise
 from fewbayes.methods.base import Context, State
 from fewbayes.methods.gradient.initialisation import Initialisation
 from fewbayes.methods.gradient.inner_loop import backtracked, repeated
-from fewbayes.methods.gradient.likelihood import Gaussian
 from fewbayes.methods.gradient.model import GradientModel, row_counts
 from fewbayes.methods.gradient.settings import (
     MOST_STEPS,
+    STEP_SIZES,
     GradientMethod,
     check_gamma_prior,
 )
 from fewbayes.methods.gradient.stein_loop import Particles, SteinLoop
-from fewbayes.methods.settings import within
+from fewbayes.methods.settings import one_of, within
 
 _LARGEST_LOG_PRECISION = 30  # a precision beyond e³⁰, or below its inverse, has diverged
 
@@ -47,6 +47,7 @@ class BFA(GradientMethod):
     name = "bfa"
 
     learning_rate: float = within(3e-3, 0)
+    step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
     prior_precision: float = within(0.01, 1e-12, 1e12)
@@ -76,6 +77,7 @@ class BMAML(GradientMethod):
     name = "bmaml"
 
     learning_rate: float = within(3e-3, 0)
+    step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
     prior_precision: float = within(0.01, 1e-12, 1e12)
@@ -98,28 +100,31 @@ class BMAML(GradientMethod):
 
 class SteinModel(GradientModel):
     training_steps = 700
+    usual_step_sizes = "fixed"
 
     def __init__(
         self, method: BFA | BMAML, problem: Problem, objective: Callable[["SteinModel", Rows, Rows], Tensor]
     ) -> None:
         particles = Initialisation.point(method, problem).as_particles(method.particles, method.last_layer)
-        # Step sizes are fixed, because steps of zero would minimise the chaser loss.
-        super().__init__(method, problem, particles, "fixed", method.particles)
+        super().__init__(method, problem, particles, method.step_sizes, method.particles)
         self._objective = objective
-        self.has_noise = isinstance(self.likelihood, Gaussian)
-        self._gamma_priors = [method.precision_prior, method.noise_prior][: 1 + self.has_noise]
+        self._gamma_priors = [method.precision_prior, method.noise_prior][: 1 + self.likelihood.adapts_noise]
         start = math.log(method.prior_precision)
         self.weight_log_precision = nn.Parameter(torch.full((self.copies,), start, dtype=problem.dtype))
 
     def stein_loop(self, context: Context | None = None) -> SteinLoop:
         """The loop of training or of prediction."""
         descent, priors = self.inner_loop(context), self.weight_log_precision.new_tensor(self._gamma_priors)
-        return SteinLoop(descent, descent.rates[0], self.settings.inner_lr is None, priors.T)
+        scaled, sizes = self.settings.inner_lr is None, self.step_sizes
+        factors = None if sizes.log_factors is None else sizes.flat(priors) / sizes.common
+        return SteinLoop(descent, sizes.common, scaled, priors.T, self.likelihood.log_variances, factors)
 
     def particles(self, support: Rows) -> Particles:
         tasks, log_variances = len(support.x), self.likelihood.log_variances(support.mask.sum(1))
         log_lambda = self.weight_log_precision.expand(tasks, -1)
-        log_precisions = [log_lambda] if log_variances is None else [log_lambda, -log_variances]
+        log_precisions = [log_lambda]
+        if log_variances is not None and self.likelihood.adapts_noise:
+            log_precisions.append(-log_variances)
         # At 0, unused layers add nothing to the prior or to the kernel.
         return Particles(self.network.where_used(self.start(tasks), 0), torch.stack(log_precisions, dim=2))
 
@@ -127,7 +132,7 @@ class SteinModel(GradientModel):
         """The outputs of particles (tasks, particles, size). Rows are given once for each particle."""
         parts = self.network.parts(weights.flatten(0, 1))
         statistics = self.network.statistics(support.x, support.mask, parts)
-        return self.network(query.x, parts, statistics=statistics)
+        return self.network(self.likelihood.inputs(support, query.x), parts, statistics=statistics)
 
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         return self._objective(self, episodes.support, episodes.query)
@@ -145,14 +150,14 @@ class SteinModel(GradientModel):
 
         end = backtracked(attempt, losses, losses(torch.cat(start, dim=2)))
         state = self.state(end[..., :size].flatten(0, 1), examples, context)
-        return state | {"log_variances": -end[..., -1]} if self.has_noise else state
+        return state | {"log_variances": -end[..., -1]} if self.likelihood.adapts_noise else state
 
 
 def mixture_loss(model: SteinModel, support: Rows, query: Rows, even_share: float) -> Tensor:
     own_support, own_query = repeated(support, model.copies), repeated(query, model.copies)
     end = model.stein_loop().run(model.particles(support), own_support)
     outputs = model.query_outputs(end.weights, own_support, own_query)
-    each = model.likelihood.log_prob(outputs, query, support.mask.sum(1), -end.log_precisions[..., -1])
+    each = model.likelihood.log_prob(outputs, query, support, -end.log_precisions[..., -1])
     mixed = each.logsumexp(1, keepdim=True) - math.log(model.copies)
     return -(torch.lerp(mixed, each.mean(1, keepdim=True), even_share) / row_counts(query)).mean()
 
@@ -169,12 +174,10 @@ def chaser_loss(model: SteinModel, support: Rows, query: Rows, leader_steps: int
     distance = nn.functional.mse_loss(chaser.weights, leader, reduction="sum") / len(support.x)
     # A scaled step is as long as the rate, which would otherwise set the size of the gradient.
     loss = distance / loop.rate if loop.scaled else distance
-    if not model.has_noise:
+    if model.likelihood.log_variances(support.mask.sum(1)) is None:
         return loss
     # Where γ starts is instead learnt from the queries' likelihood, which moves nothing else.
-    fit = model.likelihood.log_prob(
-        outputs, query, support.mask.sum(1), -start.log_precisions[..., 1] - noise_moved
-    )
+    fit = model.likelihood.log_prob(outputs, query, support, -start.log_precisions[..., -1] - noise_moved)
     return loss - (fit / row_counts(query)).mean()
 
 
@@ -184,6 +187,7 @@ def chaser_constants(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """What no gradient passes through: the leader's weights, the chaser's outputs, its rise in log γ."""
     held = Particles(*(part.detach() for part in chaser))
-    leader = model.stein_loop().run(held, support.joined(query), leader_steps)
+    # The leader's steps are never learnt, because steps of zero would minimise the chaser loss.
+    leader = replace(model.stein_loop(), factors=None).run(held, support.joined(query), leader_steps)
     moved = held.log_precisions[..., -1] - start.log_precisions[..., -1]
     return leader.weights, model.query_outputs(held.weights, support, query), moved

@@ -80,9 +80,9 @@ class EMAMLModel(GradientModel):
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, task = episodes
         start = self.start(len(task)).flatten(0, 1)
-        x = query.x.repeat_interleave(self.copies, 0)
+        x = self.likelihood.inputs(support, query.x).repeat_interleave(self.copies, 0)
         outputs = self.inner_loop().outputs(start, repeated(support, self.copies), x)
-        losses = -self.log_likelihoods(outputs, query, support) / row_counts(query)
+        losses = -self.likelihood.log_prob(outputs, query, support) / row_counts(query)
         if self._resampled:
             numbers, counts = (part.to(task.device) for part in self._resampled)
             losses = losses * counts[torch.searchsorted(numbers, task)]

@@ -13,6 +13,7 @@ from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
+from fewbayes.methods.base import State
 from fewbayes.methods.gradient.step_sizes import polyak_step
 from fewbayes.methods.gradient.support_loss import CrossEntropy, SquaredError, SupportLoss
 from fewbayes.networks.base import Network
@@ -20,14 +21,16 @@ from fewbayes.networks.base import Network
 LEAST_LOG_VARIANCE = -14  # a standard deviation of 0.001, which keeps the loss finite on noiseless targets
 # The inverse of the loss's curvature in the bias alone. Longer steps would overshoot there.
 _LONGEST_CROSS_ENTROPY_STEP = 2
-_LONGEST_SQUARED_ERROR_STEP = 0.5
+LONGEST_SQUARED_ERROR_STEP = 0.5
 
 
 class Likelihood(nn.Module, ABC):
-    """Scores the outputs of networks that have adapted to `shots` (tasks,) examples.
+    """Scores the outputs of networks that have adapted to `support`, or to `shots` (tasks,) examples.
 
     `adapted` (tasks, components) stands in for `log_variances`, where the inner loop moves the noise too.
     """
+
+    adapts_noise = False  # whether an inner loop can move it
 
     @abstractmethod
     def loss(self, rows: Rows, **options: Any) -> SupportLoss:
@@ -41,15 +44,23 @@ class Likelihood(nn.Module, ABC):
         """The overall log variance (tasks, particles or 1) of Gaussian noise, or None without any."""
         return None
 
-    def log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None = None) -> Tensor:
-        """Sums (tasks, components) over the real rows, from outputs (tasks × components, rows, ...)."""
-        return self.row_log_probs(outputs, rows, shots, adapted).sum(2)
+    def inputs(self, support: Rows, x: Tensor) -> Tensor:
+        """Where the network must run, for the rows `x` to be scored."""
+        return x
+
+    def log_prob(self, outputs: Tensor, rows: Rows, support: Rows, adapted: Tensor | None = None) -> Tensor:
+        """Sums (tasks, components) over the real rows, from outputs (tasks × components, ...) at `inputs`."""
+        return self.row_log_probs(outputs, rows, support, adapted).sum(2)
+
+    def log_prob_with_support(self, outputs: Tensor, rows: Rows, support: Rows) -> Tensor:
+        """The same for `rows` that begin with the support, from outputs at those rows."""
+        return self.log_prob(outputs, rows, support)
 
     def row_log_probs(
-        self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None = None
+        self, outputs: Tensor, rows: Rows, support: Rows, adapted: Tensor | None = None
     ) -> Tensor:
         """Each row's log probability (tasks, components, rows), which is 0 for padding."""
-        each = self._log_prob(outputs.unflatten(0, (len(rows.y), -1)), rows, shots, adapted)
+        each = self._log_prob(outputs.unflatten(0, (len(rows.y), -1)), rows, support.mask.sum(1), adapted)
         each = torch.where(aligned(rows.mask[:, None], each), each, 0)
         return each.flatten(3).sum(3) if each.ndim > 3 else each
 
@@ -58,7 +69,7 @@ class Likelihood(nn.Module, ABC):
         """Each element's log probability, (tasks, components, rows, ...)."""
 
     @abstractmethod
-    def predictive(self, outputs: Tensor, shots: Tensor, adapted: Tensor | None = None) -> Predictive:
+    def predictive(self, outputs: Tensor, state: State) -> Predictive:
         """An equal mixture of `outputs` (tasks, components, rows, ...)."""
 
 
@@ -73,7 +84,7 @@ class Softmax(Likelihood):
     def _log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None) -> Tensor:
         return class_log_prob(outputs, rows.y[:, None])
 
-    def predictive(self, outputs: Tensor, shots: Tensor, adapted: Tensor | None = None) -> Predictive:
+    def predictive(self, outputs: Tensor, state: State) -> Predictive:
         return Categoricals.of_samples(outputs)
 
 
@@ -83,6 +94,8 @@ class Gaussian(Likelihood):
     The variance moves from one learnt value, with no examples, towards another, with many. Both start at 1.
     Several outputs divide it among themselves in learnt shares, which move in the same way.
     """
+
+    adapts_noise = True
 
     def __init__(self, problem: Problem, particles: int | None, huber_delta: float | None) -> None:
         super().__init__()
@@ -94,7 +107,7 @@ class Gaussian(Likelihood):
         return SquaredError(rows, self._huber_delta, **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
-        return min(polyak_step(network, SquaredError, chunks, share), _LONGEST_SQUARED_ERROR_STEP)
+        return min(polyak_step(network, SquaredError, chunks, share), LONGEST_SQUARED_ERROR_STEP)
 
     def log_variances(self, shots: Tensor) -> Tensor:
         return _interpolated(self.log_noise, shots).clamp(min=LEAST_LOG_VARIANCE)
@@ -110,8 +123,9 @@ class Gaussian(Likelihood):
     def _log_prob(self, outputs: Tensor, rows: Rows, shots: Tensor, adapted: Tensor | None) -> Tensor:
         return gaussian_log_prob(outputs, rows.y[:, None], self._by_output(outputs, shots, adapted))
 
-    def predictive(self, outputs: Tensor, shots: Tensor, adapted: Tensor | None = None) -> Predictive:
-        return Gaussians.of_samples(outputs, self._by_output(outputs, shots, adapted).exp())
+    def predictive(self, outputs: Tensor, state: State) -> Predictive:
+        log_variances = self._by_output(outputs, state["shots"], state.get("log_variances"))
+        return Gaussians.of_samples(outputs, log_variances.exp())
 
 
 def _interpolated(ends: Tensor, shots: Tensor) -> Tensor:

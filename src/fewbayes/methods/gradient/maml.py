@@ -78,8 +78,9 @@ class MAMLModel(GradientModel):
 
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = episodes
-        outputs = self._noisy(self.inner_loop(), noise, query.x, 1).outputs(None, support, query.x)
-        return -(self.log_likelihoods(outputs, query, support) / row_counts(query)).mean()
+        x = self.likelihood.inputs(support, query.x)
+        outputs = self._noisy(self.inner_loop(), noise, x, 1).outputs(None, support, x)
+        return -(self.likelihood.log_prob(outputs, query, support) / row_counts(query)).mean()
 
     def adapted(self, examples: Rows, context: Context) -> State:
         loop = self._noisy(self.inner_loop(context), Noise(context.run.seed), examples.x, self.copies)

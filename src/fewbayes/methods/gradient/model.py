@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
 from fewbayes.core.feedback import note
-from fewbayes.core.randomness import Noise, shuffled_cycle
+from fewbayes.core.randomness import Noise, Stream, shuffled_cycle, torch_generator
 from fewbayes.inference.calibration import Trial
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import Context, Model, State
 from fewbayes.methods.episodic import FINAL_RATE, GRADIENT_CLIP, MOST_TASKS_AT_ONCE, EpisodicModel
+from fewbayes.methods.gradient.exact_layer import ExactLastLayer, with_outputs
 from fewbayes.methods.gradient.initialisation import Initialisation, jittered
 from fewbayes.methods.gradient.inner_loop import InnerLoop, repeated
 from fewbayes.methods.gradient.likelihood import Gaussian, Likelihood, Softmax
@@ -37,11 +38,12 @@ class GradientModel(EpisodicModel):
     """A method adds its `outer_loss` and its `adapted` state. Their rows have been through any `body`.
 
     Args:
-        step_sizes: Their kind. By default they are fixed if `inner_lr` is given, and otherwise per layer.
+        step_sizes: Their kind. By default they are fixed if `inner_lr` is given.
         copies: How many particles or samples of a task are adapted side by side.
     """
 
     training_steps = 2000
+    usual_step_sizes = "per-layer"
 
     def __init__(
         self,
@@ -53,9 +55,11 @@ class GradientModel(EpisodicModel):
     ) -> None:
         super().__init__(method, problem)
         self.settings, self.copies = replace(method, network=None), copies
-        self.network, body, self.other_particles, self._place = initialisation
-        self.likelihood = _likelihood(method, problem, None if self.other_particles is None else copies)
-        kind = step_sizes or ("per-layer" if method.inner_lr is None else "fixed")
+        self.network, body, self.other_particles, self._place, self._exact_layer = initialisation
+        particles = None if self.other_particles is None else copies
+        self.likelihood = _likelihood(method, problem, particles, self._exact_layer is not None)
+        usual = "per-weight" if self._exact_layer is not None else self.usual_step_sizes
+        kind = step_sizes or (usual if method.inner_lr is None else "fixed")
         self.step_sizes = StepSizes(self.network, method.inner_lr, kind, problem.dtype)
         self.body = body
         self._needs_step_size = method.inner_lr is None
@@ -77,15 +81,27 @@ class GradientModel(EpisodicModel):
         return self.outer_loss(features, noise)
 
     def adapt(self, examples: Rows, context: Context) -> State:
-        if self.body is None:
-            return self.adapted(examples, context)
-        features, statistics = embedded(self.body, examples)
-        return self.adapted(features, context) | {"body_statistics": statistics}
+        state: State = {}
+        if self.body is not None:
+            examples, state["body_statistics"] = embedded(self.body, examples)
+        state |= self.adapted(examples, context)
+        if isinstance(self.likelihood, ExactLastLayer):
+            state |= self.likelihood.conditioned(self.outputs(state, examples.x), examples)
+        return state
+
+    def _outputs_at(self, state: State, x: Tensor) -> Tensor:
+        return self.outputs(
+            state, x if self.body is None else self.body(x, statistics=state["body_statistics"])
+        )
 
     def predict(self, state: State, x: Tensor) -> Predictive:
-        if self.body is not None:
-            x = self.body(x, statistics=state["body_statistics"])
-        return self.likelihood.predictive(self.outputs(state, x), state["shots"], state.get("log_variances"))
+        return self.likelihood.predictive(self._outputs_at(state, x), state)
+
+    def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
+        if not isinstance(self.likelihood, ExactLastLayer):
+            return super().draw(state, x, count, seed)
+        functions = self.likelihood.functions(self._outputs_at(state, x[None]), state)
+        return functions.draw(count, torch_generator(seed, Stream.DRAWS))
 
     def start(self, tasks: int) -> Tensor:
         """The starting weights, (tasks, particles, size)."""
@@ -101,10 +117,6 @@ class GradientModel(EpisodicModel):
         loss = partial(self.likelihood.loss, classes=classes, balanced=balanced)
         steps = settings.inner_steps if steps is None else steps
         return InnerLoop(self.network, steps, self.step_sizes(), loss, settings.first_order)
-
-    def log_likelihoods(self, outputs: Tensor, rows: Rows, support: Rows) -> Tensor:
-        """Sums (tasks, components) over `rows`, with the noise that is expected after `support`."""
-        return self.likelihood.log_prob(outputs, rows, support.mask.sum(1))
 
     def state(self, weights: Tensor, examples: Rows, context: Context) -> State:
         """The state for adapted weights (tasks × components, size), which come task by task."""
@@ -225,7 +237,11 @@ class GradientModel(EpisodicModel):
         return max(1, min(self.settings.memory_mb, _MOST_PREDICTION_MB) * 2**20 // per_row)
 
 
-def _likelihood(method: GradientMethod, problem: Problem, particles: int | None) -> Likelihood:
+def _likelihood(
+    method: GradientMethod, problem: Problem, particles: int | None, is_exact: bool
+) -> Likelihood:
+    if is_exact:
+        return ExactLastLayer(problem, method._traits.point_estimate)
     if method.likelihood is not None:
         return OwnLikelihood(method.likelihood, problem)
     if problem.classes:

@@ -13,6 +13,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.likelihoods.base import Predictive, equal_weights
 from fewbayes.likelihoods.distribution import FamilyMixture, log_density
 from fewbayes.likelihoods.torch_family import LikelihoodFunction, is_possible, shape_of, unvalidated
+from fewbayes.methods.base import State
 from fewbayes.methods.gradient.inner_loop import InnerLoop
 from fewbayes.methods.gradient.likelihood import Likelihood
 from fewbayes.methods.gradient.support_loss import SupportLoss
@@ -61,7 +62,7 @@ class OwnLikelihood(Likelihood):
         y, mask = (part.repeat_interleave(outputs.shape[1], 0) for part in (rows.y, rows.mask))
         return _log_densities(self._family, outputs.flatten(0, 1), y, mask).unflatten(0, outputs.shape[:2])
 
-    def predictive(self, outputs: Tensor, shots: Tensor, adapted: Tensor | None = None) -> Predictive:
+    def predictive(self, outputs: Tensor, state: State) -> Predictive:
         return FamilyMixture(equal_weights(outputs), outputs, self._family, self._target_shape)
 
 

@@ -88,8 +88,7 @@ class PLATIPUSModel(GradientModel):
     @property
     def _rate(self) -> Tensor | float:
         """The unit of γ. It leaves out the learnt step sizes, which the KL would otherwise shrink."""
-        given = self.settings.inner_lr
-        return self.step_sizes.chosen_rate if given is None else given
+        return self.step_sizes.common
 
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = episodes
@@ -108,7 +107,8 @@ class PLATIPUSModel(GradientModel):
             distance = (by_query - by_support) * inverse_std
             kl = kl + distance[..., None].square().sum(tuple(range(1, distance.ndim + 1))) / 2
             start.append(torch.addcmul(by_query + centre, std, normal))
-        fit = self.log_likelihoods(loop.outputs(start, support, query.x), query, support)
+        outputs = loop.outputs(start, support, self.likelihood.inputs(support, query.x))
+        fit = self.likelihood.log_prob(outputs, query, support)
         return ((self._kl_weight * kl[:, None] - fit) / row_counts(query)).mean()
 
     def adapted(self, examples: Rows, context: Context) -> State:

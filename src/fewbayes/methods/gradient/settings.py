@@ -27,6 +27,10 @@ class GradientMethod(EpisodicMethod):
         prediction_steps: The same once training is over, if it is to differ.
         inner_lr: Their size, on the mean squared error or cross-entropy. By default it is measured
             from the network and the data, and the loss is Huber's beyond 3 standard deviations.
+        exact_rank: For one number a row, the last layer is solved exactly along this many learnt
+            directions, and the steps move the features. The papers have no such step, and 0 gives their
+            form. By default it is 8, with a smooth built-in network. It is 0 if you give `inner_lr` or a
+            `likelihood`, take no steps, or have a network that does not end in an `nn.Linear`.
         first_order: Leave second derivatives out of the meta-gradient.
         memory_mb: A step whose tasks would need more is split into chunks, with the same gradient.
         likelihood: Maps the network's outputs (rows, ...) to a `torch.distributions.Distribution` over
@@ -41,6 +45,7 @@ class GradientMethod(EpisodicMethod):
     inner_steps: int = within(3, 0, MOST_STEPS)
     prediction_steps: int | None = within(None, 0, MOST_STEPS, whole=True)
     inner_lr: float | None = within(None, 0)
+    exact_rank: int | None = within(None, 0, 1024, whole=True)
     first_order: bool = False
     memory_mb: int = within(256, 1)
     likelihood: LikelihoodFunction | None = None

@@ -5,6 +5,7 @@ A particle is (W, log λ, log γ), and has γ only under Gaussian noise. With P 
 log p = (N/2) log γ − ½γ Σ(y − f(x))² + (P/2) log λ − ½λ‖W‖² + Σ (a log τ − bτ) over τ = λ, γ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,12 +34,16 @@ class SteinLoop:
         scaled: Divide each particle's step by the curvature of its target, which grows with γ and
             with the number of rows. Where the particles would settle does not change.
         gamma_priors: Shape a and rate b, (2, precisions).
+        log_variances: Gives the noise from the number of rows, where particles have no γ of their own.
+        factors: (size,). They lengthen each weight's step, and do not change where particles would settle.
     """
 
     descent: InnerLoop  # gives the network, the loss, the order and the usual number of steps
     rate: Tensor | float
     scaled: bool
     gamma_priors: Tensor
+    log_variances: Callable[[Tensor], Tensor | None] = lambda _: None
+    factors: Tensor | None = None
 
     def run(self, start: Particles, rows: Rows, steps: int | None = None) -> Particles:
         if self.descent.first_order and start.weights.requires_grad:
@@ -68,6 +73,8 @@ class SteinLoop:
             counts = torch.cat([counts, observed], dim=2)
             squares = torch.cat([squares, loss(outputs).view_as(observed)], dim=2)
             loss_weight = precisions[..., 1:] / 2
+        elif (log_variances := self.log_variances(observed.flatten())) is not None:
+            loss_weight = torch.exp(-log_variances.detach()).view_as(observed) / 2
         up, down = counts / 2 + self.gamma_priors[0], precisions * (squares / 2 + self.gamma_priors[1])
         slope = loss.slope(outputs)
         scores = pull_back(slope * aligned(-loss_weight.flatten(), slope)).view_as(weights)
@@ -83,4 +90,5 @@ class SteinLoop:
         if self.scaled:
             newton = kernel.shares @ (up + down + kernel.repulsion + 1)
             moved = torch.lerp(log_precisions, moved, NEWTON_SHARE / newton)
-        return Particles(kernel.stepped(weights, scores, weight_rates, decay.mT), moved)
+        stepped = kernel.stepped(weights, scores, weight_rates, decay.mT)
+        return Particles(stepped if self.factors is None else weights.lerp(stepped, self.factors), moved)
