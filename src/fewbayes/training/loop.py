@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,6 +37,10 @@ class Schedule:
     patience: int = 8  # checks without a gain before stopping
     chunk: int | None = None  # most tasks in one backward pass
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
+
+    def unwatched(self, steps: int) -> "Schedule":
+        """For endless tasks, which cannot be overfitted. Much of the gain comes as the rate falls."""
+        return replace(self, steps=steps, check_every=steps)
 
 
 def parameter_groups(model: nn.Module, rate: float) -> list[dict[str, Any]]:

@@ -23,7 +23,6 @@ from fewbayes.networks.features import embedded
 from fewbayes.training.loop import Schedule
 
 # The defaults were chosen on the validation tasks of experiments/meta_learning/exact_posteriors.py.
-STEPS = 2000
 _DENSE_WIDTHS = (64, 64, 64)
 _TRAINING_DRAWS = 4  # of each head's weights, for classes; a budget of time
 
@@ -82,11 +81,8 @@ class HeadsModel(FeatureModel):
         return self.solved(features, context) | {"statistics": statistics}
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
-        """Much of the gain comes as the rate falls, so an endless family is never stopped early."""
-        schedule = replace(
-            super().schedule(tasks, shape), steps=STEPS, final_rate=0.0, clip=1.0, betas=(0.9, 0.99)
-        )
-        return replace(schedule, check_every=STEPS) if isinstance(tasks, Family) else schedule
+        schedule = replace(super().schedule(tasks, shape), final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
+        return schedule.unwatched(schedule.steps) if isinstance(tasks, Family) else schedule
 
 
 class NumberHeadsModel(HeadsModel):

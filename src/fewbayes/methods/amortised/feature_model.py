@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fewbayes.core.batches import Episodes, Problem, Rows
 from fewbayes.core.episodes import EpisodeShape, Tasks
 from fewbayes.core.randomness import Noise
-from fewbayes.methods.base import State
+from fewbayes.methods.base import Model, State
 from fewbayes.methods.episodic import (
     FINAL_RATE,
     GRADIENT_CLIP,
@@ -21,6 +21,7 @@ from fewbayes.networks.building import build_features
 from fewbayes.networks.features import embedded_episodes
 from fewbayes.networks.masks import Masks
 from fewbayes.training.loop import Schedule
+from fewbayes.training.warm_start import copy_tensors
 
 _TRAINING_STEPS = 2000  # a budget of time
 _MOST_PREDICTED_FLOATS = 2**25  # a budget of memory for predicting, however large `memory_mb` is
@@ -56,6 +57,12 @@ class FeatureModel(EpisodicModel):
         self.floats_per_row = self.features.floats_per_row + 1
         self._learning_rate = method.learning_rate
         self._floats = method.memory_mb * 2**20 // problem.dtype.itemsize
+
+    def start_from(self, source: Model) -> None:
+        """From another of these methods, only the features are taken."""
+        if isinstance(source, FeatureModel) and type(source) is not type(self):
+            return copy_tensors(self.features.state_dict(), source.features.state_dict())
+        return super().start_from(source)
 
     def features_of(self, episodes: Episodes, noise: Noise) -> Episodes:
         """The episodes with features in place of inputs. Dropout is on, so this is for training."""

@@ -101,10 +101,9 @@ class NeuralProcessModel(FeatureModel):
         return super().learn(tasks, replace(run, tasks_per_step=run.tasks_per_step or TASKS_PER_STEP))
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
-        """Much of the gain comes as the rate falls, so an endless family is never stopped early."""
         schedule = replace(super().schedule(tasks, shape), final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
         if isinstance(tasks, Family):
-            return replace(schedule, steps=MOST_STEPS, check_every=MOST_STEPS)
+            return schedule.unwatched(MOST_STEPS)
         return replace(schedule, steps=min(max(FEWEST_STEPS, 2 * len(tasks)), MOST_STEPS))
 
     def adapt(self, examples: Rows, context: Context) -> State:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Episodes, Problem, Rows, aligned
+from fewbayes.core.episodes import EpisodeShape, Family, Tasks
 from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.linear_heads import HeadWeights, LowRankGaussians
 from fewbayes.inference.losses import ABSENT_LOGIT
@@ -27,10 +28,12 @@ from fewbayes.methods.exact_rank import exact_rank
 from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.built_in import perceptron
 from fewbayes.networks.features import embedded
+from fewbayes.training.loop import Schedule
 
 # Log variances start low, so that sampling noise does not drown the first gradients.
 FIRST_LOG_VARIANCE = -6.0  # of a class's weights
 FIRST_CODE_LOG_VARIANCE = -2
+_FAMILY_STEPS = 3000  # a budget of time, for generated tasks
 _LOG_VARIANCE_LIMITS = (-14, 10)  # standard deviations from 0.001 to 150
 
 
@@ -75,10 +78,6 @@ class VERSA(FeatureMethod):
         return ClassHeadModel(self, problem) if one_class_a_row else DecoderModel(self, problem)
 
 
-def _training_samples(method: VERSA, problem: Problem) -> int:
-    return method.training_samples or (1 if problem.target_shape else 10)
-
-
 def _query_loss(
     predictive: Predictive,
     query: Rows,
@@ -101,12 +100,22 @@ def _joint_log_prob(predictive: Predictive, query: Rows) -> Tensor:
     return (totals + predictive.log_weights).logsumexp(1)
 
 
-class ClassHeadModel(FeatureModel):
+class VERSAModel(FeatureModel):
+    def __init__(self, method: VERSA, problem: Problem, smooth: bool = False) -> None:
+        super().__init__(method, problem, smooth)
+        self.method = method
+        self._training_samples = method.training_samples or (1 if problem.target_shape else 10)
+
+    def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
+        schedule = super().schedule(tasks, shape)
+        return schedule.unwatched(_FAMILY_STEPS) if isinstance(tasks, Family) else schedule
+
+
+class ClassHeadModel(VERSAModel):
     """One network, shared by all classes, turns a class's mean features into its weights and bias."""
 
     def __init__(self, method: VERSA, problem: Problem) -> None:
         super().__init__(method, problem)
-        self.method, self._training_samples = method, _training_samples(method, problem)
         self.floats_per_row += 4 * max(method.samples, self._training_samples) * problem.classes
         inputs = self.width + (1 if problem.new_classes else 2)
         self.amortiser = elu_layers(inputs, method.width, method.width, 2 * self.width + 2)
@@ -166,12 +175,11 @@ class ClassHeadModel(FeatureModel):
         return Categoricals.of_samples(torch.einsum("trf,tscf->tsrc", features, state["weights"]))
 
 
-class DecoderModel(FeatureModel):
+class DecoderModel(VERSAModel):
     """Each example is encoded with its target, and the mean encoding gives q over the code."""
 
     def __init__(self, method: VERSA, problem: Problem, rank: int = 0) -> None:
         super().__init__(method, problem, smooth=rank > 0)
-        self.method, self._training_samples = method, _training_samples(method, problem)
         shape = (problem.classes, *problem.target_shape) if problem.classes else problem.target_shape
         width, self._noise_std = method.width, method.noise_std
         self.reader = TargetEncoder(shape, width)

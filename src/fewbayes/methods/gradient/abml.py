@@ -25,7 +25,7 @@ from fewbayes.methods.base import Context, State
 from fewbayes.methods.episodic import TASKS_PER_STEP
 from fewbayes.methods.gradient.initialisation import Initialisation
 from fewbayes.methods.gradient.inner_loop import backtracked, repeated
-from fewbayes.methods.gradient.model import GradientModel
+from fewbayes.methods.gradient.model import FAMILY_STEPS, GradientModel
 from fewbayes.methods.gradient.settings import (
     STEP_SIZES,
     GradientMethod,
@@ -61,7 +61,6 @@ class ABML(GradientMethod):
     name = "abml"
 
     step_sizes: str | None = one_of(None, *STEP_SIZES)
-    learning_rate: float = within(3e-3, 0)
     kl_weight: float | None = within(None, 0)
     initial_std: float = within(0.03, 1e-12, 1e3)
     precision_prior: tuple[float, ...] = within((1.0, 0.01), 0)
@@ -151,7 +150,7 @@ class ABMLModel(GradientModel):
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
         # A family has endless tasks, so count those that training will see.
-        steps = run.steps or self.training_steps
+        steps = run.steps or (FAMILY_STEPS if isinstance(tasks, Family) else self.training_steps)
         self._task_count = steps * (run.tasks_per_step or TASKS_PER_STEP)
         return super().learn(tasks, run)
 

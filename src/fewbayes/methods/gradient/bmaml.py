@@ -46,7 +46,6 @@ class BFA(GradientMethod):
 
     name = "bfa"
 
-    learning_rate: float = within(3e-3, 0)
     step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
@@ -76,7 +75,6 @@ class BMAML(GradientMethod):
 
     name = "bmaml"
 
-    learning_rate: float = within(3e-3, 0)
     step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False

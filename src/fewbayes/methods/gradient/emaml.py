@@ -37,7 +37,6 @@ class EMAML(GradientMethod):
 
     name = "emaml"
 
-    learning_rate: float = within(3e-3, 0)
     step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False

@@ -6,7 +6,6 @@ A are further outputs of that layer, and the likelihood of labels y with mean m 
 N(y; m, FFᵀ + σ²I).
 """
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,9 +68,7 @@ class ExactLastLayer(Gaussian):
         return MarginalError(rows, self.log_variances(rows.mask.sum(1)).detach().exp(), **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
-        return float(os.environ.get("R", 1)) * min(
-            polyak_step(network, self.loss, chunks, share), LONGEST_SQUARED_ERROR_STEP
-        )
+        return min(polyak_step(network, self.loss, chunks, share), LONGEST_SQUARED_ERROR_STEP)
 
     def inputs(self, support: Rows, x: Tensor) -> Tensor:
         return torch.cat([support.x, x], dim=1)
@@ -109,8 +106,9 @@ class ExactLastLayer(Gaussian):
 
 
 @torch.no_grad()
-def with_outputs(layer: nn.Linear, mixing: Tensor) -> None:
-    """Make the layer's outputs these mixtures (new outputs, old outputs) of its old ones."""
-    layer.out_features = len(mixing)
+def narrow(layer: nn.Module, z: Tensor) -> None:
+    """Leave a widened last layer with its one output, whose weights become w + Az."""
+    mixing = torch.cat([z.new_ones(1), z])[None]
+    layer.out_features = 1  # type: ignore[assignment]
     for name, weight in list(layer.named_parameters()):
         setattr(layer, name, nn.Parameter(mixing @ weight))

@@ -1,6 +1,5 @@
 """Where an inner loop starts: one network's weights, or several particles."""
 
-import os
 from typing import NamedTuple
 
 import torch
@@ -34,9 +33,7 @@ class Initialisation(NamedTuple):
         usual = EXACT_RANK if method.inner_lr is None and method.inner_steps else 0
         if not (rank := exact_rank(method, method.exact_rank, problem, usual)):
             return cls(build_network(problem, method.network, hidden, dropout, shape))
-        network = build_network(
-            problem, method.network, hidden, dropout, smooth=os.environ.get("SM", "1") == "1"
-        )
+        network = build_network(problem, method.network, hidden, dropout, smooth=True)
         try:
             wider, place = with_further_outputs(network, rank)
         except InputError:

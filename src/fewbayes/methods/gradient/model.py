@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from fewbayes.core.batches import Episodes, Problem, Rows
-from fewbayes.core.episodes import EpisodeShape, Tasks
+from fewbayes.core.episodes import EpisodeShape, Family, Tasks
 from fewbayes.core.feedback import note
 from fewbayes.core.randomness import Noise, Stream, shuffled_cycle, torch_generator
 from fewbayes.inference.calibration import Trial
+from fewbayes.inference.linear_heads import HeadWeights
 from fewbayes.likelihoods.base import Predictive
+from fewbayes.methods.amortised.feature_model import FeatureModel
 from fewbayes.methods.base import Context, Model, State
 from fewbayes.methods.episodic import FINAL_RATE, GRADIENT_CLIP, MOST_TASKS_AT_ONCE, EpisodicModel
-from fewbayes.methods.gradient.exact_layer import ExactLastLayer, with_outputs
+from fewbayes.methods.gradient.exact_layer import ExactLastLayer, narrow
 from fewbayes.methods.gradient.initialisation import Initialisation, jittered
 from fewbayes.methods.gradient.inner_loop import InnerLoop, repeated
 from fewbayes.methods.gradient.likelihood import Gaussian, Likelihood, Softmax
@@ -31,6 +33,7 @@ from fewbayes.training.run import Run
 from fewbayes.training.warm_start import copy_tensors, first_difference
 
 HUBER_DELTA = 3.0  # in standard deviations of the target, so that only outliers leave the squared error
+FAMILY_STEPS = 3000  # a budget of time, for generated tasks; on curves it is one to two CPU minutes
 _MOST_PREDICTION_MB = 128  # a budget of memory for predicting, however large `memory_mb` is
 
 
@@ -138,18 +141,19 @@ class GradientModel(EpisodicModel):
         return outputs.unflatten(0, (tasks, components))[..., : int(state["classes"]) or None]
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-
         weights, statistics = state["weights"][0], state["statistics"][0]
         picked = shuffled_cycle(len(weights), count, seed)
         modules = [module_with(self.network, weights[index], statistics[index]) for index in picked]
-        if self.body is None or not self._place:
-            return modules
-        wholes = [
-            module_with(self.body, self.body.weights()[0], state["body_statistics"][0]) for _ in modules
-        ]
-        for whole, last in zip(wholes, modules, strict=True):
-            whole.set_submodule(self._place, last)
-        return wholes
+        if self.body is not None and self._place:
+            for index, last in enumerate(modules):
+                modules[index] = module_with(self.body, self.body.weights()[0], state["body_statistics"][0])
+                modules[index].set_submodule(self._place, last)
+        if self._exact_layer is not None:
+            _, mean, root = (part[0, list(picked)] for part in HeadWeights.of(state))
+            normal = torch.randn(mean.shape, generator=torch_generator(seed, Stream.DRAWS)).to(mean)
+            for module, z in zip(modules, mean + root @ normal, strict=True):
+                narrow(module.get_submodule(self._exact_layer), z[:, 0])
+        return modules
 
     def _module_state(self) -> dict[str, Tensor]:
         """The whole module's live tensors, under its own names."""
@@ -159,6 +163,9 @@ class GradientModel(EpisodicModel):
     @torch.no_grad()
     def start_from(self, source: Model) -> None:
         """Copy the network of any gradient method, and each other part that has the same shape in both."""
+        if isinstance(source, FeatureModel):  # its network is this one without the last layer
+            features, own = source.features.module.state_dict(), self._module_state()
+            return copy_tensors({name: own[name] for name in features if name in own}, features)
         if not isinstance(source, GradientModel):
             return super().start_from(source)
         copy_tensors(self._module_state(), source._module_state())
@@ -214,7 +221,7 @@ class GradientModel(EpisodicModel):
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         steps, ways = self.settings.inner_steps, max(shape.ways, 1)
         rows = ways * ((2 if self.settings.first_order else steps + 1) * shape.shots[1] + shape.queries)
-        return Schedule(
+        schedule = Schedule(
             steps=self.training_steps,
             learning_rate=self.settings.learning_rate,
             final_rate=FINAL_RATE,
@@ -222,6 +229,7 @@ class GradientModel(EpisodicModel):
             chunk=self._tasks_within_memory(rows, steps, self.training_copies),
             suspect="inner_lr or learning_rate",
         )
+        return schedule.unwatched(FAMILY_STEPS) if isinstance(tasks, Family) else schedule
 
     def _tasks_within_memory(self, rows: int, steps: int, copies: int) -> int:
         """How many tasks fit the budget if each keeps `rows` rows' activations, and weights for `steps`."""

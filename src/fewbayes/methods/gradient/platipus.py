@@ -43,7 +43,6 @@ class PLATIPUS(GradientMethod):
     name = "platipus"
 
     step_sizes: str | None = one_of(None, *STEP_SIZES)
-    learning_rate: float = within(3e-3, 0)
     kl_weight: float = within(0.5, 0)
     initial_std: float = within(0.03, 1e-12, 1e3)
     samples: int = within(20, 1, 10_000)

@@ -40,6 +40,7 @@ class GradientMethod(EpisodicMethod):
 
     _traits = TRAITS
 
+    learning_rate: float = within(3e-3, 0)
     network: nn.Module | None = None
     hidden: tuple[int, ...] | None = within(None, 1, 65_536, whole=True)
     inner_steps: int = within(3, 0, MOST_STEPS)
