@@ -83,7 +83,7 @@ def test_a_method_with_no_posterior_over_the_trend_refuses():
     with pytest.raises(InputError, match=r"maml has no posterior.*hierarchical-gp"):
         prior.contrast(trial(0), DRUG, PLACEBO)
     with pytest.raises(InputError, match="maml has no posterior"):
-        prior.update(trial(1, 10, first=10))
+        prior.update(trial(1, 10, first=10)).contrast(trial(0), DRUG, PLACEBO)
 
 
 @pytest.mark.usefixtures("fewest_draws")

@@ -12,7 +12,7 @@ from fewbayes.extend import contract_checks
 from fewbayes.methods.registry import method_class, names
 
 # These checks fit their own models. All the others share one for each case, so they run in one worker.
-OWN_MODELS = ("held_out_loss_falls", "keep_to_their_values")
+OWN_MODELS = ("held_out_loss_falls", "keep_to_their_values", "near_one_fit")
 shares_models = pytest.mark.xdist_group("contract")
 CHECKS = [
     pytest.param(

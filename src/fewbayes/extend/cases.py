@@ -88,11 +88,19 @@ class Case:
     def tasks(self, count: int = 6) -> pd.DataFrame:
         return _tasks(self.problem, count).copy()
 
+    def further_tasks(self, count: int, after: int = 6) -> pd.DataFrame:
+        """Those that follow the first `after`."""
+        return self.tasks(after + count)[len(self.tasks(after)) :]
+
+    def as_tasks(self, table: pd.DataFrame) -> Any:
+        """Many tasks' rows, in the form that this case passes them in."""
+        return [self.given(task) for _, task in table.groupby("task")] if self.as_arrays else table
+
     def fit(self, table: pd.DataFrame, method: Method | None = None, **options: Any) -> Prior:
         brief: dict[str, Any] = {"steps": 3, "tasks_per_step": 4, "shots": (1, 2), "queries": 3}
         method, options = method or self.small(), brief | options
         if self.as_arrays:
-            return fit([self.given(task) for _, task in table.groupby("task")], method=method, **options)
+            return fit(self.as_tasks(table), method=method, **options)
         roles: dict[str, Any] = {"ways": 3} if self.problem == "new-classes" else {"task": "task"}
         return fit(table, target="y", method=method, **roles | options)
 

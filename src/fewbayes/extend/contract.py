@@ -21,6 +21,7 @@ from fewbayes.methods.base import Method
 _Promise = Callable[[Case], None]
 _PROMISES: dict[_Promise, Callable[[Case], bool]] = {}  # each with a test of the cases that it applies to
 assert_close: Callable[..., None] = partial(np.testing.assert_allclose, rtol=2e-3, atol=2e-4)
+_MOST_NATS_BEHIND = 0.4  # for each row; a judgement of how much an update may lose against one fit
 
 
 @dataclass(frozen=True)
@@ -261,6 +262,49 @@ def a_loaded_model_adapts_and_updates_as_the_original_does(case: Case) -> None:
         again = _reopened(case.prior).adapt(case.examples)
         expected = numbers_of(posterior.predict(rows))
         assert_close(numbers_of(again.predict(rows)), expected, rtol=1e-4, atol=1e-5)
+
+
+def _can_update(prior: Prior) -> bool:
+    """A model that learns in its own way, and not from episodes, need not."""
+    return prior._fitted.model.remembers or prior._fitted.model.has_shared_posterior
+
+
+@_promise(lambda case: case.related)
+def a_loaded_prior_takes_in_further_tasks_as_the_original_does(case: Case) -> None:
+    def predicted(prior: Prior) -> Any:
+        return numbers_of(case.adapt(case.examples, prior).predict(case.rows))
+
+    case = case.quicker
+    further, last = (case.as_tasks(each) for each in (case.further_tasks(5), case.further_tasks(1, 11)))
+    if not _can_update(case.prior):
+        np.testing.assert_raises_regex(InputError, "further tasks", case.prior.update, further)
+        return
+    before, updated = predicted(case.prior), case.prior.update(further)
+    assert not np.array_equal(predicted(updated), before)
+    np.testing.assert_array_equal(predicted(case.prior), before)
+    assert_close(predicted(_reopened(case.prior).update(further)), predicted(updated))
+    assert np.isfinite(predicted(_reopened(updated).update(last))).all()
+
+
+@_promise(lambda case: case.related and case.problem == "numbers")
+def an_updated_prior_is_near_one_fit_on_both_families_of_tasks(case: Case) -> None:
+    def other_family(table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(y=10 - table["y"])
+
+    def loss(prior: Prior, task: pd.DataFrame) -> float:
+        prediction = case.adapt(task[:5], prior).predict(case.given(task[5:].drop(columns="y")))
+        return float(-prediction.log_prob(task["y"][5:]).mean())
+
+    case = case.quicker
+    first, further = case.tasks(60), other_family(case.further_tasks(20, 60))
+    training: dict[str, Any] = {"steps": 40, "tasks_per_step": 8, "shots": 5, "queries": None}
+    if not _can_update(early := case.fit(first, **training)):
+        return
+    updated, whole = early.update(case.as_tasks(further)), case.fit(pd.concat([first, further]), **training)
+    tasks = [case.task(number, 30) for number in range(10)]
+    for family in (tasks, map(other_family, tasks)):
+        gap = np.mean([loss(updated, task) - loss(whole, task) for task in family])
+        assert gap < _MOST_NATS_BEHIND, f"{gap:.2f} nats behind"
 
 
 @_promise(lambda _: torch.cuda.is_available())

@@ -57,9 +57,8 @@ def fit_widening(trials: Sequence[Trial]) -> Tensor:
         total = trials[0].predictive.widening_prior * penalty / tasks
         for trial, loss in zip(trials, losses, strict=True):
             total = total + trial.average(loss(widening_at(at_knots, trial.shots))).sum() / len(shots)
-        total.backward()
-        assert at_knots.grad is not None
-        return total.item(), at_knots.grad.cpu().numpy()
+        # Not `backward`, since a user's prediction may be a view of a parameter.
+        return total.item(), torch.autograd.grad(total, at_knots)[0].cpu().numpy()
 
     bounds = -min(_LARGEST_LOG_FACTOR, tasks / _TASKS_PER_LOG_NARROWING), _LARGEST_LOG_FACTOR
     with torch.enable_grad():

@@ -2,7 +2,8 @@
 
 Their log loss is least at the earlier weights, and its curvature there is the whole Fisher information. So
 near those weights it is the Laplace approximation, and further off it still rises only where predictions
-change. Examples come from a summary of the earlier tasks, and the queries' labels from the earlier model.
+change. A summary of the earlier tasks gives inputs, and rough labels to start from. Every label that is
+rehearsed on is then drawn by the earlier model, apart from the examples' classes in a pool.
 """
 
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from fewbayes.training.run import Run
 _SUMMARISED_GROUPS, _SUMMARISED_ROWS, _SUMMARISED_VALUES = 128, 32, 2**20
 _MOST_EPISODES, _FEWEST_EPISODES, _MOST_VALUES = 1280, 20, 2**25
 _ANSWERS = 8  # sets of labels for each episode's queries, which cost hardly more than one
+_USES = 4  # of an episode in a short training, each with other queries or answers
 _SPARE_QUERIES = 2  # an episode holds this many times the queries that a training step takes
 
 
@@ -67,21 +69,20 @@ class TaskSummary(NamedTuple):
         return self._replace(inputs=inputs, labels=labels)
 
     def draw(
-        self, shots: Tensor, shape: EpisodeShape, problem: Problem, generator: torch.Generator
+        self, count: int, shape: EpisodeShape, spare: int, problem: Problem, generator: torch.Generator
     ) -> tuple[Rows, Tensor]:
-        """Examples, and the inputs of queries, for episodes of `shots` (episodes,) where tasks have them."""
-        count, ways, most = len(shots), max(shape.ways, 1), shape.shots[1]
-        x = self.inputs.draw(count * ways, most + _SPARE_QUERIES * shape.queries, problem, generator)
+        """The most examples that `count` tasks would give, and the inputs of `spare` more rows of each."""
+        ways, most = max(shape.ways, 1), shape.shots[1]
+        x = self.inputs.draw(count * ways, most + spare, problem, generator)
         # A pool's classes take turns, so that the first rows hold as many examples of each.
-        x, asked = x.unflatten(0, (count, ways)).transpose(1, 2).flatten(1, 2).tensor_split([most * ways], 1)
+        x, more = x.unflatten(0, (count, ways)).transpose(1, 2).flatten(1, 2).tensor_split([most * ways], 1)
         y = (
             self.labels.draw(self.inputs.standardised(x), problem, generator)
             if self.labels
             else torch.arange(ways).repeat(count, most)
         )
-        sizes = self.sizes[torch.randint(len(self.sizes), (count,), generator=generator)]
-        shots = shots.minimum((sizes - 1).clamp(min=1))
-        return Rows(x, y, torch.arange(most * ways) < ways * shots[:, None]), asked
+        sizes = self.sizes[torch.randint(len(self.sizes), (count, 1), generator=generator)]
+        return Rows(x, y, torch.arange(most * ways) < ways * (sizes - 1).clamp(min=1)), more
 
 
 def stored_summaries(summaries: list[TaskSummary]) -> State:
@@ -104,29 +105,43 @@ def summaries_in(state: State) -> list[TaskSummary]:
 def rehearsal_of(
     earlier: Earlier, shape: EpisodeShape, needed: int | None, run: Run, is_gaussian: bool
 ) -> Rehearsal:
-    """Episodes in the new coding. No more are made than training has `needed`, if that is known."""
+    """Episodes in the new coding. Fewer are made if training is known to draw only `needed`."""
     model, memory, recoding = earlier.model, earlier.memory, earlier.recoding
     summaries, problem = summaries_in(memory.tensors), model.problem
     generator = torch_generator(run.seed, Stream.MEMORY, memory.tasks)
-    rows = max(shape.ways, 1) * (shape.shots[1] + _SPARE_QUERIES * shape.queries)
-    count = min(_MOST_EPISODES, _MOST_VALUES // (rows * max(problem.input_shape[0], 1)))
-    count = max(count if needed is None else min(count, needed), _FEWEST_EPISODES)
+    ways, redrawn = max(shape.ways, 1), 0 if problem.new_classes else shape.shots[1]
+    spare = redrawn + _SPARE_QUERIES * shape.queries
+    count = min(
+        _MOST_EPISODES, _MOST_VALUES // (ways * (shape.shots[1] + spare) * max(problem.input_shape[0], 1))
+    )
+    count = max(count if needed is None else min(count, needed // _USES), _FEWEST_EPISODES)
     weights = torch.stack([each.tasks for each in summaries]).double()
-    counts = weights.multinomial(count, True, generator=generator).bincount(minlength=len(summaries))
-    shots = torch.randint(shape.shots[0], shape.shots[1] + 1, (count,), generator=generator)
-    shares = zip(summaries, shots.split(counts.tolist()), strict=True)
-    drawn = [summary.draw(own, shape, problem, generator) for summary, own in shares if len(own)]
+    counts = weights.multinomial(count, True, generator=generator).bincount(minlength=len(summaries)).tolist()
+    shares = zip(summaries, counts, strict=True)
+    drawn = [summary.draw(own, shape, spare, problem, generator) for summary, own in shares if own]
     examples, x = Rows.stacked([each for each, _ in drawn]), torch.cat([each for _, each in drawn])
-    answers = []
-    with progress("Recalling", count) as advance:
-        for at in range(count):
-            own = Rows(*(part[at : at + 1] for part in examples))
-            answers.append(_answers(model, own, x[at], run, generator, is_gaussian))
-            advance(1)
-    y, order = torch.stack(answers), torch.randperm(count, generator=generator)
+
+    def answered(examples: Rows, x: Tensor) -> Tensor:
+        found = []
+        with progress("Recalling", count) as advance:
+            for at in range(count):
+                own = Rows(*(part[at : at + 1] for part in examples))
+                found.append(_answers(model, own, x[at], run, generator, is_gaussian))
+                advance(1)
+        return torch.stack(found)
+
+    if redrawn:
+        # The summary's labels blur the earlier tasks, and could pass for further ones. The model's do not.
+        inputs, x = x.tensor_split([redrawn], 1)
+        examples = Rows(inputs, answered(examples, inputs)[:, 0], examples.mask)
+    shots = torch.randint(shape.shots[0], shape.shots[1] + 1, (count,), generator=generator)
+    examples = examples._replace(
+        mask=examples.mask & (torch.arange(ways * shape.shots[1]) < ways * shots[:, None])
+    )
+    y, order = answered(examples, x), torch.randperm(count, generator=generator)
+    is_finite = torch.cat([y.flatten(1), examples.y.flatten(1)], 1).isfinite().all(1)
     examples = examples._replace(x=recoding.x(examples.x), y=recoding.y(examples.y))
-    kept = order[y.flatten(1).isfinite().all(1)[order]]
-    return Rehearsal(examples, shots, recoding.x(x), recoding.y(y)).take(kept.numpy())
+    return Rehearsal(examples, shots, recoding.x(x), recoding.y(y)).take(order[is_finite[order]].numpy())
 
 
 def _answers(
