@@ -41,9 +41,12 @@ class Shelf:
         if clock.exists():
             network = getattr(settings["method"], "network", None)
             return Trained(fewbayes.load(path, network=network), float(clock.read_text()))
-        trained = _timed(train, data, settings)
         self._folder.mkdir(parents=True, exist_ok=True)
+        checkpoint = path.with_suffix(".checkpoint")
+        resumable = {"checkpoint": checkpoint} if train is fewbayes.fit and settings.get("steps") else {}
+        trained = _timed(train, data, settings | resumable)
         trained.model.save(path)
+        checkpoint.unlink(missing_ok=True)
         clock.write_text(str(trained.cpu_seconds))
         return trained
 

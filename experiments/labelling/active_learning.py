@@ -7,7 +7,8 @@ five of a pool of 50. Five characters start from one drawing each, and gain six 
 import numpy as np
 
 from experiments.helpers import figures, label_curves
-from experiments.helpers.class_tasks import class_tasks
+from experiments.helpers.class_tasks import class_tasks, pooled
+from experiments.helpers.curve_families import SINUSOID_OR_LINE
 from experiments.helpers.label_curves import STRATEGIES, accuracy
 from experiments.helpers.options import task_seed, training_parser
 from experiments.helpers.shelf import Shelf
@@ -20,11 +21,11 @@ def squared_error(prediction, y: np.ndarray) -> float:
 
 def on_curves(args, shelf: Shelf) -> label_curves.Curves:
     rng, cuts = np.random.default_rng(task_seed(args)), [5, 55]
-    drawn = [sinusoid_or_line.task(rng, 105) for _ in range(2 if args.quick else 300)]
+    drawn = [SINUSOID_OR_LINE.task(rng, 105) for _ in range(2 if args.quick else 300)]
     tasks = [list(zip(np.split(x, cuts), np.split(y, cuts), strict=True)) for x, y in drawn]
     curves = {}
     # MAML's entropy is the same at all points, so it has nothing to choose by.
-    for name, strategies in {"maml-learnt": ["random"], "platipus": STRATEGIES, "bmaml": STRATEGIES}.items():
+    for name, strategies in {"maml": ["random"], "platipus": STRATEGIES, "bmaml": STRATEGIES}.items():
         prior = sinusoid_or_line.trained(shelf, name).model
         for strategy in strategies:
             curves[name, strategy] = label_curves.label_curves(
@@ -36,10 +37,10 @@ def on_curves(args, shelf: Shelf) -> label_curves.Curves:
 def on_characters(args, shelf: Shelf) -> label_curves.Curves:
     training, held_out = omniglot.characters(args)
     tasks = class_tasks(held_out, 5, (1, 4, 10), 2 if args.quick else 200)
-    curves = {}
+    pool, curves = pooled(omniglot.augmented(training)), {}
     # One step only averages a class's examples, and cannot fit the hard ones that entropy picks.
     for name, changes in {"maml": {}, "bmaml": {"prediction_steps": 20}}.items():
-        prior = omniglot.trained(shelf, name, training, **changes).model
+        prior = omniglot.trained(shelf, name, pool, **changes).model
         for strategy in STRATEGIES:
             curves[name, strategy] = label_curves.label_curves(
                 prior, tasks, strategy, 1 if args.quick else 6, accuracy

@@ -23,7 +23,14 @@ from fewbayes.methods import AGILE
 
 PAIRS = (("eosinophil", "neutrophil"), ("lymphocyte", "monocyte"))
 SIDE, ADDED = 32, 8
-METHOD = AGILE(hidden=(32, 32, 32, 32), inner_steps=1, prediction_steps=10, samples=10, calibrate=False)
+METHOD = AGILE(
+    hidden=(32, 32, 32, 32),
+    inner_steps=1,
+    prediction_steps=10,
+    samples=10,
+    learning_rate=1e-3,
+    calibrate=False,
+)
 EPISODES = {"ways": 2, "shots": (1, 5), "queries": 4, "tasks_per_step": 4, "steps": 600}
 
 

@@ -15,20 +15,20 @@ from experiments.helpers.intervals import against
 from experiments.helpers.options import task_seed, training_parser
 from experiments.helpers.shelf import Shelf
 from experiments.helpers.spread import Adapted, Entrant
-from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA
+from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA, ALPaCA
 
 QUERIES = 20
 SHOWN = ((2.5, 2.5), (1.0, 3.8))
-SHARED = {"calibrate": False, "learning_rate": 3e-3}
-METHODS = {  # with their training steps
-    "maml": (MAML(**SHARED), 2500),
-    "platipus": (PLATIPUS(**SHARED, samples=100), 2500),
-    "bmaml": (BMAML(**SHARED, particles=10), 1200),
-    "abml": (ABML(**SHARED), 1500),
-    "versa": (VERSA(**SHARED), 2500),
-    "versa-joint": (VERSA(**SHARED, joint=True, training_samples=32), 2500),
-    "agile": (AGILE(**SHARED), 2000),
+METHODS = {
+    "maml": MAML(),
+    "platipus": PLATIPUS(samples=100),
+    "bmaml": BMAML(),
+    "abml": ABML(),
+    "versa": VERSA(),
+    "alpaca": ALPaCA(),
+    "agile": AGILE(),
 }
+STEPS = 1500  # a budget of time, which is half of the usual
 
 
 def circles(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -99,12 +99,13 @@ def main() -> None:
     drawn = [task(rng) for _ in range(3 if args.quick else 600)]
     entrants = {"exact": Entrant(Exact)}
     for name in args.methods:
-        method, steps = METHODS[name]
-        prior, seconds = shelf.fit("circles", task, method=method, steps=steps, shots=1, queries=QUERIES)
+        prior, seconds = shelf.fit(
+            "circles", task, method=METHODS[name], steps=STEPS, shots=1, queries=QUERIES
+        )
         entrants[name] = Entrant(partial(Adapted, prior), seconds)
     tasks = [((x[:1], y[:1]), (x[1:], y[1:])) for x, y in drawn]
     joint = {name: joint_losses(entrants[name], tasks) for name in args.methods}
-    print(spread.table(entrants, tasks))
+    print(spread.table({name: [each] for name, each in entrants.items()}, tasks))
     print(f"\nJoint NLL per query\n{against(pd.DataFrame(joint), args.methods[0], 3)}")
     figure = plot(entrants, 11, 1) if args.quick else plot(entrants, 61, 12)
     figures.save(figure, args.out, "circles")

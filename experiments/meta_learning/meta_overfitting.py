@@ -21,6 +21,7 @@ STEPS, PARTICLES = 7000, 5
 SHARED = {
     "hidden": (40, 40, 40),
     "inner_steps": 1,
+    "exact_rank": 0,
     "learning_rate": 2e-3,
     "standardise": False,
     "calibrate": False,
@@ -28,8 +29,8 @@ SHARED = {
 METHODS = {
     "maml": MAML(**SHARED, inner_lr=0.01),
     "emaml": EMAML(**SHARED, inner_lr=0.01, particles=PARTICLES),
-    "bfa": BFA(**SHARED, particles=PARTICLES),
-    "bmaml": BMAML(**SHARED, particles=PARTICLES),
+    "bfa": BFA(**SHARED, particles=PARTICLES, prior_precision=0.01),
+    "bmaml": BMAML(**SHARED, particles=PARTICLES, prior_precision=0.01),
 }
 
 

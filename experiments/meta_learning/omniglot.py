@@ -14,55 +14,56 @@ import torch
 from torch import nn
 
 from experiments.helpers import figures
-from experiments.helpers.class_tasks import Scored, adapting, class_tasks, pooled
+from experiments.helpers.class_tasks import Rows, Scored, adapting, class_tasks, pooled
 from experiments.helpers.options import training_parser
 from experiments.helpers.shelf import Shelf, Trained
 from fewbayes.methods import ABML, AGILE, BMAML, MAML, PLATIPUS, VERSA, Prototypes
 
 QUERIES = 5
+# Inputs, outputs, kernel, stride, padding and groups. The last block leaves one position.
+BLOCKS = (
+    (1, 32, 5, 2, 2, 4),
+    (32, 64, 3, 2, 1, 4),
+    (64, 64, 3, 1, 1, 4),
+    (64, 96, 3, 2, 1, 4),
+    (96, 256, 4, 1, 0, 1),
+)
+DISTORTIONS = 4  # of each training drawing; a budget of memory
 
 
-def features() -> nn.Module:
-    """It has group norm, since batch statistics from 40 examples in training would not match those from 5."""
+def network(ways: int = 0, dropout: float = 0) -> nn.Module:
+    """Features, or with `ways` a classifier whose head starts at zero.
+
+    It has group norm, since batch statistics from five examples are poor.
+    """
     torch.manual_seed(0)
     layers: list[nn.Module] = []
-    for inputs, outputs, kernel, stride in ((1, 32, 5, 2), (32, 64, 3, 2), (64, 64, 3, 1), (64, 64, 3, 2)):
-        layers += [
-            nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2),
-            nn.GroupNorm(4, outputs),
-            nn.ReLU(),
-        ]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, 128))
+    for inputs, outputs, kernel, stride, padding, groups in BLOCKS:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding)
+        layers += convolution, nn.GroupNorm(groups, outputs), nn.ReLU(), nn.Dropout(dropout)
+    layers.append(nn.Flatten())
+    if ways:
+        layers.append(head := nn.Linear(outputs, ways))
+        for weight in head.parameters():
+            nn.init.zeros_(weight)
+    return nn.Sequential(*layers)
 
 
-def classifier(dropout: float = 0) -> nn.Module:
-    """It has group norm, since batch statistics from five examples are poor. Its head starts at zero."""
-    torch.manual_seed(0)
-    layers: list[nn.Module] = []
-    for inputs, outputs, kernel in ((1, 32, 5), (32, 64, 3), (64, 64, 3), (64, 64, 3)):
-        convolution = nn.Conv2d(inputs, outputs, kernel, 2, kernel // 2)
-        layers += convolution, nn.GroupNorm(4, outputs), nn.ReLU(), nn.Dropout(dropout)
-    head = nn.Linear(64 * 2 * 2, 5)
-    for weight in head.parameters():
-        nn.init.zeros_(weight)
-    return nn.Sequential(*layers, nn.Flatten(), head)
-
-
-ONE_PASS = {"calibrate": False, "learning_rate": 1e-3, "network": features()}
-ONE_STEP = {"calibrate": False, "learning_rate": 3e-3, "inner_steps": 1, "network": classifier()}
-GOING_ON = ONE_STEP | {"learning_rate": 3e-4}
-MANY_WAYS = {"ways": 40, "shots": 1, "queries": 2, "tasks_per_step": 1}
+ONE_PASS = {"calibrate": False, "network": network()}
+ONE_STEP = {"calibrate": False, "learning_rate": 3e-4, "inner_steps": 1, "network": network(5)}
+GOING_ON = ONE_STEP | {"learning_rate": 1e-4}
+MANY_WAYS = {"ways": 60, "shots": 1, "queries": 2, "tasks_per_step": 1}
 FIVE_WAYS = {"ways": 5, "shots": 1, "queries": 3, "tasks_per_step": 8}
-METHODS = {  # with the keywords of `fit`
-    "prototypes": (Prototypes(**ONE_PASS), MANY_WAYS | {"steps": 6000}),
-    "versa": (VERSA(**ONE_PASS), MANY_WAYS | {"steps": 6000}),
-    "maml": (MAML(**ONE_STEP), FIVE_WAYS | {"steps": 4000}),
-    "platipus": (PLATIPUS(**GOING_ON, samples=10, initial_std=0.005), FIVE_WAYS | {"steps": 500}),
-    "abml": (ABML(**GOING_ON, samples=10, initial_std=0.005, kl_weight=1e-6), FIVE_WAYS | {"steps": 500}),
-    "bmaml": (BMAML(**GOING_ON, last_layer=True), FIVE_WAYS | {"steps": 500}),
-    "agile": (AGILE(**GOING_ON | {"network": classifier(0.05)}, samples=10), FIVE_WAYS | {"steps": 500}),
+BRIEFLY = FIVE_WAYS | {"steps": 250}
+METHODS = {  # with the method that each starts from, and the keywords of `fit`
+    "prototypes": (Prototypes(**ONE_PASS, learning_rate=2e-3), None, MANY_WAYS | {"steps": 16_000}),
+    "versa": (VERSA(**ONE_PASS, learning_rate=2e-4), "prototypes", MANY_WAYS | {"steps": 1500}),
+    "maml": (MAML(**ONE_STEP), "prototypes", FIVE_WAYS | {"steps": 1000}),
+    "platipus": (PLATIPUS(**GOING_ON, samples=10, initial_std=0.005), "maml", BRIEFLY),
+    "abml": (ABML(**GOING_ON, samples=10, initial_std=0.005, kl_weight=1e-6), "maml", BRIEFLY),
+    "bmaml": (BMAML(**GOING_ON, last_layer=True), "maml", BRIEFLY),
+    "agile": (AGILE(**GOING_ON | {"network": network(5, 0.05)}, samples=10), "maml", BRIEFLY),
 }
-FROM_MAML = ("platipus", "abml", "bmaml", "agile")
 ANY_WAYS = ("prototypes", "versa")
 
 
@@ -74,13 +75,24 @@ def characters(args: Namespace) -> list[np.ndarray]:
     return [images[parts == part][: 20 if args.quick else None] for part in wanted]
 
 
-def trained(shelf: Shelf, name: str, classes: np.ndarray, **changes) -> Trained:
+def augmented(classes: np.ndarray) -> np.ndarray:
+    """Turned and mirrored characters as further classes, each with its drawings slightly distorted."""
     turned = np.concatenate([np.rot90(classes, turns, (-2, -1)) for turns in range(4)])
-    method, keywords = METHODS[name]
-    start, earlier = trained(shelf, "maml", classes) if name in FROM_MAML else (None, 0)
-    prior, seconds = shelf.fit(
-        "omniglot", pooled(turned), method=replace(method, **changes), start=start, **keywords
-    )
+    generator, distorted = torch.Generator().manual_seed(0), []
+    for drawings in np.concatenate([turned, turned[..., ::-1]]):
+        images = torch.from_numpy(drawings).float().repeat(DISTORTIONS, 1, 1, 1)
+        maps = torch.eye(2, 3) + 0.06 * torch.randn(len(images), 2, 3, generator=generator)
+        grid = nn.functional.affine_grid(maps, images.shape, align_corners=False)
+        distorted.append(
+            nn.functional.grid_sample(images, grid, "nearest", align_corners=False).byte().numpy()
+        )
+    return np.stack(distorted)
+
+
+def trained(shelf: Shelf, name: str, pool: Rows, **changes) -> Trained:
+    method, source, keywords = METHODS[name]
+    start, earlier = trained(shelf, source, pool) if source else (None, 0)
+    prior, seconds = shelf.fit("omniglot", pool, method=replace(method, **changes), start=start, **keywords)
     return Trained(prior, earlier + seconds)
 
 
@@ -96,9 +108,10 @@ def plot(results: dict[str, Scored]):
 def main() -> None:
     args = training_parser(__doc__, METHODS).parse_args()
     training, held_out = characters(args)
+    pool = pooled(augmented(training))
     shelf, rows, one_shot = Shelf(args), [], {}
     for name in args.methods:
-        prior, seconds = trained(shelf, name, training)
+        prior, seconds = trained(shelf, name, pool)
         for ways, shots in [(5, 1), (5, 5), (20, 1), (20, 5)] if name in ANY_WAYS else [(5, 1)]:
             tasks = class_tasks(held_out, ways, (shots, QUERIES), 1 if args.quick else 600)
             scored = Scored.of(adapting(prior), tasks)

@@ -10,7 +10,10 @@ from fewbayes.methods import MAML
 
 SHOTS, QUERIES = 5, 100
 SHARED = {"hidden": (40, 40), "prediction_steps": 10, "learning_rate": 3e-3, "calibrate": False}
-METHODS = {"fixed-steps": MAML(**SHARED, inner_steps=5, inner_lr=0.01), "learnt-steps": MAML(**SHARED)}
+METHODS = {
+    "fixed-steps": MAML(**SHARED, inner_steps=5, inner_lr=0.01),
+    "learnt-steps": MAML(**SHARED, exact_rank=0),
+}
 
 
 def wave(rng: np.random.Generator, rows: int = SHOTS + 10) -> tuple[np.ndarray, np.ndarray]:

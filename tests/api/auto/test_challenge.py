@@ -1,19 +1,25 @@
-"""When `auto` tries a neural process, and that held-out tasks decide. That method is made small."""
+"""When `auto` tries a network, and that held-out tasks decide. The networks are made small."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import fewbayes
 from fewbayes.api.auto import challenge
-from fewbayes.methods import NeuralProcess
+from fewbayes.methods import ALPaCA, NeuralProcess
+
+SMALL = {
+    "alpaca": ALPaCA(hidden=(8,), heads=4, rank=1, learning_rate=0.05),
+    "neural-process": NeuralProcess(width=16, depth=1, components=2, rank=1, learning_rate=0.03),
+}
 
 
 @pytest.fixture(autouse=True)
 def _small(monkeypatch, caplog):
-    rival = NeuralProcess(width=16, depth=1, components=2, rank=1, learning_rate=0.03)
-    monkeypatch.setattr(challenge, "resolve", lambda _: rival)
+    monkeypatch.setattr(challenge, "resolve", SMALL.get)
+    monkeypatch.setattr(challenge, "FEWEST_ARRAY_TASKS", 100)
     monkeypatch.setattr(challenge, "FEWEST_TASKS", 100)
     monkeypatch.setattr(challenge, "TRIAL_STEPS", 40)
     monkeypatch.setattr("fewbayes.methods.gp.learning._TASKS_OF_A_FAMILY", 100)
@@ -24,9 +30,11 @@ def on_or_off(rng):
     return rng.normal(size=8), rng.choice([-1, 1]) + rng.normal(0, 0.1, 8)
 
 
-def test_it_takes_over_where_tasks_are_far_from_gaussian():
+@pytest.mark.parametrize(("winner", "stalled"), [tuple(SMALL), tuple(SMALL)[::-1]])
+def test_the_better_network_takes_over_where_tasks_are_far_from_gaussian(winner, stalled, monkeypatch):
+    monkeypatch.setitem(SMALL, stalled, replace(SMALL[stalled], learning_rate=0))
     prior = fewbayes.fit(on_or_off, steps=40, shots=(0, 1))
-    assert prior.method.name == "neural-process"
+    assert prior.method.name == winner
     assert len(prior.history) == 40
 
 

@@ -7,8 +7,8 @@ from torch.distributions import MultivariateNormal
 
 import fewbayes
 from fewbayes.core.batches import Rows
-from fewbayes.methods import NeuralProcess
 from fewbayes.inference.linear_heads import LowRankGaussians
+from fewbayes.methods import NeuralProcess
 
 
 def test_conditioning_on_examples_gives_the_joint_density_over_their_own():

@@ -23,6 +23,7 @@ from fewbayes.methods import VERSA, Prototypes
 from fewbayes.training.run import Run
 
 SMALL = VERSA(hidden=(8,), width=8, calibrate=False)
+PUBLISHED = replace(SMALL, joint=False, exact_rank=0)
 
 
 def test_on_gaussian_tasks_it_learns_the_exact_posterior():
@@ -30,7 +31,9 @@ def test_on_gaussian_tasks_it_learns_the_exact_posterior():
         y = torch.from_numpy(rng.normal(size=(count, 1)) + rng.normal(size=(count, 12)))
         return Rows(y.new_zeros(count, 12, 0), y, torch.ones(count, 12, dtype=torch.bool))
 
-    settings = replace(SMALL, hidden=(), noise_std=1, training_samples=64, samples=4000, learning_rate=0.01)
+    settings = replace(
+        PUBLISHED, hidden=(), noise_std=1, training_samples=64, samples=4000, learning_rate=0.01
+    )
     model = built(settings, CONSTANT)
     model.learn(Family(sample), Run(steps=600, tasks_per_step=32, shots=(2, 2), queries=6))
     for seen in [(1.0, 3.0), (0.5, -0.5), (-1.0, -0.5)]:
@@ -62,7 +65,7 @@ def test_any_number_of_new_classes_in_any_order(method):
 @pytest.mark.parametrize("problem", [NUMBERS, CLASSES], ids=["numbers", "classes"])
 def test_the_loss_is_that_of_the_prediction_query_by_query(problem):
     """For classes, training samples logits and prediction samples weights."""
-    model = built(replace(SMALL, samples=10_000, training_samples=10_000), problem)
+    model = built(replace(SMALL, samples=10_000, training_samples=10_000, joint=False), problem)
     model.amortiser[-1].bias.data += 5  # a wide q, so that other ways of averaging would show
     support, query, _ = episodes = random_episodes(problem)
     expected = -predicted(model, support, query.x).log_prob(query.y).mean()
@@ -98,18 +101,19 @@ def test_the_joint_loss_tells_the_functions_spread_from_the_noise():
         return np.zeros((14, 1)), rng.normal() + rng.normal(size=14)
 
     method = replace(
-        SMALL, joint=True, training_samples=64, samples=4000, learning_rate=0.01, standardise=False
+        PUBLISHED, joint=True, training_samples=64, samples=4000, learning_rate=0.01, standardise=False
     )
     prior = fewbayes.fit(level, method=method, shots=2, queries=12, steps=200, tasks_per_step=32)
     found = prior.adapt((np.zeros((2, 1)), np.array([0.5, -0.5]))).predict(np.zeros((1, 1)))
     assert (found.epistemic[0], found.aleatoric[0]) == pytest.approx((1 / 3, 1), abs=0.1)
 
 
-def test_the_joint_loss_draws_classifiers_that_commit_to_one_rule():
+@pytest.mark.parametrize("joint", [True, None])
+def test_the_joint_loss_draws_classifiers_that_commit_to_one_rule(joint):
     def coin(rng):
         return np.zeros((10, 1)), np.full(10, rng.integers(2))
 
-    method = replace(SMALL, joint=True, samples=200, learning_rate=0.01, standardise=False)
+    method = replace(SMALL, joint=joint, samples=200, learning_rate=0.01, standardise=False)
     drawn = fewbayes.fit(coin, method=method, shots=(0, 1), steps=200).adapt().draw(np.zeros((1, 1)), 200)
     assert drawn.max(-1).mean() > 0.9
     assert 0.3 < drawn[..., 0].mean() < 0.7

@@ -20,7 +20,7 @@ def numbers(rows):
 
 def test_with_no_dropout_it_is_maml():
     episodes, results = Episodes(numbers(4), numbers(5), torch.arange(2)), []
-    for method in (AGILE(dropout=0), MAML()):
+    for method in (AGILE(dropout=0, exact_rank=0), MAML(exact_rank=0)):
         torch.manual_seed(0)
         model = method._build(NUMBERS)
         loss = model.loss(episodes, Noise(0, 0, range(2)))

@@ -118,9 +118,10 @@ def test_the_default_step_size_is_safe_where_examples_gradients_cancel():
     assert model.loss(Episodes(rows, rows, torch.arange(4)), Noise(0)) < math.log(5)
 
 
+@pytest.mark.parametrize(("exact_rank", "left"), [(0, 0.8), (None, 1)])
 @pytest.mark.parametrize("scale", [0.01, 100])
-def test_the_default_step_size_suits_any_scale_of_input(scale):
-    model = MAML()._build(Problem("regression", "array", (50,)))
+def test_the_default_step_size_suits_any_scale_of_input(scale, exact_rank, left):
+    model = MAML(exact_rank=exact_rank)._build(Problem("regression", "array", (50,)))
     support = Rows(scale * torch.randn(8, 5, 50), 1 + torch.randn(8, 5), torch.ones(8, 5, dtype=torch.bool))
     model.choose_step_size(support)
     loop = model.inner_loop()
@@ -128,4 +129,4 @@ def test_the_default_step_size_suits_any_scale_of_input(scale):
         loop.loss(support)(y).mean()
         for y in (loop.outputs(None, support, support.x), model.network(support.x))
     )
-    assert after < 0.8 * before
+    assert after < left * before

@@ -102,7 +102,7 @@ def test_any_method_can_start_from_a_trained_maml(kind, trained_maml):
         assert_close(model.step_sizes.state_dict(), trained_maml.step_sizes.state_dict())
         assert_close(model.likelihood.log_noise, trained_maml.likelihood.log_noise)
     if kind is LAST_LAYER:
-        assert_close(model.step_sizes.chosen_rate, trained_maml.step_sizes()[-2])
+        assert_close(model.step_sizes.chosen_rate, trained_maml.step_sizes()[-2].mean())
 
 
 def test_a_start_of_another_size_is_refused(trained_maml):

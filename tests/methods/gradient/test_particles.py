@@ -42,7 +42,7 @@ def test_the_chaser_loss_on_a_quadratic(first_order, slope):
 
 
 def test_the_loss_of_bfa_is_that_of_the_mean_joint_likelihood():
-    model = built(BFA(hidden=(4,), particles=3, even_share=0), NUMBERS)
+    model = built(BFA(hidden=(4,), particles=3, even_share=0, exact_rank=0), NUMBERS)
     support, query, _ = episodes = random_episodes(NUMBERS)
     mixture = predicted(model, support, query.x)
     joint = torch.distributions.Normal(mixture.means, mixture.scales).log_prob(query.y[:, None]).sum(2)
@@ -52,7 +52,9 @@ def test_the_loss_of_bfa_is_that_of_the_mean_joint_likelihood():
 def test_scaled_steps_settle_where_plain_ones_do():
     ends = []
     for inner_lr in (0.05, None):
-        model = one_weight(BFA, particles=2, inner_steps=600, inner_lr=inner_lr, noise_prior=(2, 1))
+        model = one_weight(
+            BFA, particles=2, inner_steps=600, inner_lr=inner_lr, noise_prior=(2, 1), prior_precision=0.01
+        )
         if inner_lr is None:
             model.step_sizes.chosen_rate.fill_(0.2)
         model.other_particles.data.fill_(1.0)
@@ -103,7 +105,7 @@ def test_a_pool_has_no_tasks_to_bootstrap():
 @pytest.mark.parametrize("kind", [EMAML, BFA, BMAML])
 def test_with_the_last_layer_only_the_rest_is_shared_and_still_trained(kind):
     model, episodes = (
-        built(kind(hidden=(6,), particles=3, last_layer=True), NUMBERS),
+        built(kind(hidden=(6,), particles=3, last_layer=True, exact_rank=0), NUMBERS),
         random_episodes(NUMBERS),
     )
     with torch.no_grad():
@@ -113,7 +115,7 @@ def test_with_the_last_layer_only_the_rest_is_shared_and_still_trained(kind):
 
 @pytest.mark.parametrize("kind", [EMAML, BFA, BMAML])
 def test_each_particle_learns_its_own_noise(kind):
-    model = built(kind(hidden=(4,), particles=3, calibrate=False), NUMBERS)
+    model = built(kind(hidden=(4,), particles=3, calibrate=False, exact_rank=0), NUMBERS)
     model.learn(random_tasks(NUMBERS), Run(steps=3))
     support, query, _ = random_episodes(NUMBERS)
     assert model.likelihood.log_noise.ne(0).all()

@@ -82,7 +82,10 @@ class HeadsModel(FeatureModel):
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         schedule = replace(super().schedule(tasks, shape), final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
-        return schedule.unwatched(schedule.steps) if isinstance(tasks, Family) else schedule
+        if isinstance(tasks, Family):
+            return schedule.unwatched(schedule.steps)
+        # A few dozen tasks are overfitted within a hundred steps, and rare checks would step past the best.
+        return replace(schedule, check_every=20, patience=15)
 
 
 class NumberHeadsModel(HeadsModel):

@@ -36,10 +36,14 @@ class BFA(GradientMethod):
 
     Attributes:
         particles, last_layer: As for `EMAML`.
-        prior_precision: λ of the weights' Gaussian prior, at the start. γ starts at 1, so the
-            default is the published λ/γ. Near 1, BMAML can take everything for noise.
+        step_sizes: As for `MAML`, but fixed by default unless the last layer is solved exactly. "fixed" is
+            the paper's form. The leader of `BMAML` always takes fixed steps.
+        prior_precision: λ of the weights' Gaussian prior, at the start. γ starts at 1, so 0.01 gives the
+            published λ/γ. Every task pays this prior again, so the default is weaker. Near 1, BMAML can
+            take everything for noise.
         precision_prior: Shape and rate of the Gamma prior on λ.
-        noise_prior: The same for γ, the precision of the noise.
+        noise_prior: The same for γ, the precision of the noise. Under an exact last layer, γ is learnt for
+            all tasks, and the particles do not move it.
         even_share: The share of the loss that is instead each particle's own. With 0, as published,
             the best particle can take all the gradient and leave the others untrained.
     """
@@ -49,7 +53,7 @@ class BFA(GradientMethod):
     step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
-    prior_precision: float = within(0.01, 1e-12, 1e12)
+    prior_precision: float = within(1e-4, 1e-12, 1e12)
     precision_prior: tuple[float, ...] = within((2.0, 2.0), 0)
     noise_prior: tuple[float, ...] = within((1.0, 0.001), 0)
     even_share: float = within(0.2, 0, 1)
@@ -66,10 +70,11 @@ class BFA(GradientMethod):
 class BMAML(GradientMethod):
     """Bayesian MAML: the adapted particles chase a leader, which goes on from them and sees the queries too.
 
-    Its particles tend to agree with each other. For spread among them, use `BFA`.
+    Its particles tend to agree with each other, so with `exact_rank=0` its uncertainty is mostly noise.
 
     Attributes:
-        inner_lr, particles, last_layer, prior_precision, precision_prior, noise_prior: As for `BFA`.
+        inner_lr, step_sizes, particles, last_layer: As for `BFA`.
+        prior_precision, precision_prior, noise_prior: As for `BFA`.
         leader_steps: The leader's further steps.
     """
 
@@ -78,7 +83,7 @@ class BMAML(GradientMethod):
     step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
-    prior_precision: float = within(0.01, 1e-12, 1e12)
+    prior_precision: float = within(1e-4, 1e-12, 1e12)
     precision_prior: tuple[float, ...] = within((2.0, 2.0), 0)
     noise_prior: tuple[float, ...] = within((1.0, 0.001), 0)
     leader_steps: int = within(1, 1, MOST_STEPS)

@@ -18,8 +18,8 @@ from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import State
 from fewbayes.methods.gradient.likelihood import LONGEST_SQUARED_ERROR_STEP, Gaussian
 from fewbayes.methods.gradient.step_sizes import polyak_step
-from fewbayes.networks.base import Network
 from fewbayes.methods.gradient.support_loss import SupportLoss
+from fewbayes.networks.base import Network
 
 
 class MarginalError(SupportLoss):
@@ -64,8 +64,7 @@ class ExactLastLayer(Gaussian):
         self._is_point = is_point
 
     def loss(self, rows: Rows, **options: Any) -> SupportLoss:
-        # Only the queries' likelihood moves the noise. Otherwise it would serve as a second step size.
-        return MarginalError(rows, self.log_variances(rows.mask.sum(1)).detach().exp(), **options)
+        return MarginalError(rows, self.log_variances(rows.mask.sum(1)).exp(), **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
         return min(polyak_step(network, self.loss, chunks, share), LONGEST_SQUARED_ERROR_STEP)

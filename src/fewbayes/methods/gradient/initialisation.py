@@ -40,7 +40,9 @@ class Initialisation(NamedTuple):
             if method.exact_rank:
                 raise
             return cls(network)
-        return cls(wider, exact_layer=place)
+        # By default a linear model keeps its steps, since it has no features for them to move instead.
+        has_features = any(name.rpartition(".")[0] != place for name in network.names)
+        return cls(wider, exact_layer=place) if has_features or method.exact_rank else cls(network)
 
     def as_particles(self, count: int, last_layer: bool) -> "Initialisation":
         body, network, place = None, self.network, ""

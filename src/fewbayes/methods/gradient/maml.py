@@ -27,7 +27,8 @@ class MAML(GradientMethod):
 
     Attributes:
         step_sizes: "fixed", or learnt "per-layer" or "per-weight" (Meta-SGD), starting from
-            `inner_lr`. By default they are fixed if you give `inner_lr`, and otherwise per layer.
+            `inner_lr`. By default they are fixed if you give `inner_lr`, as published. Otherwise they are
+            per weight where the last layer is solved exactly, and per layer elsewhere.
     """
 
     name = "maml"

@@ -29,8 +29,9 @@ class GradientMethod(EpisodicMethod):
             from the network and the data, and the loss is Huber's beyond 3 standard deviations.
         exact_rank: For one number a row, the last layer is solved exactly along this many learnt
             directions, and the steps move the features. The papers have no such step, and 0 gives their
-            form. By default it is 8, with a smooth built-in network. It is 0 if you give `inner_lr` or a
-            `likelihood`, take no steps, or have a network that does not end in an `nn.Linear`.
+            form. By default it is 8, and the built-in network has smooth units. It is 0 if you give
+            `inner_lr` or a `likelihood`, take no steps, or have a network that is not learnt features
+            followed by an `nn.Linear`.
         first_order: Leave second derivatives out of the meta-gradient.
         memory_mb: A step whose tasks would need more is split into chunks, with the same gradient.
         likelihood: Maps the network's outputs (rows, ...) to a `torch.distributions.Distribution` over

@@ -74,7 +74,7 @@ class SteinLoop:
             squares = torch.cat([squares, loss(outputs).view_as(observed)], dim=2)
             loss_weight = precisions[..., 1:] / 2
         elif (log_variances := self.log_variances(observed.flatten())) is not None:
-            loss_weight = torch.exp(-log_variances.detach()).view_as(observed) / 2
+            loss_weight = torch.exp(-log_variances).view_as(observed) / 2
         up, down = counts / 2 + self.gamma_priors[0], precisions * (squares / 2 + self.gamma_priors[1])
         slope = loss.slope(outputs)
         scores = pull_back(slope * aligned(-loss_weight.flatten(), slope)).view_as(weights)
