@@ -183,11 +183,27 @@ def test_attacks_lower_accuracy_and_a_point_estimate_cannot_detect_them(quick):
     assert printed.column("AUROC epistemic").tolist() == [0.5] * 3
 
 
-def test_no_agent_beats_walking_straight_to_the_goal(quick):
-    dense, sparse = quick("navigation").column(r"^\S+ \w+ prior").reshape(2, 4)
-    assert min(*dense, *sparse) > 0
-    assert sparse.max() <= 3 * 0.3
-    assert dense.mean() > sparse.mean()
+def test_a_greedy_agent_stays_at_home_where_a_blind_trip_does_not_pay(quick):
+    printed = quick("navigation")
+    greedy, sampling = (printed.column(f"^{rule}, exact prior") for rule in ("greedy", "Thompson"))
+    assert greedy[0] < greedy[2] == 5  # the most episodes
+    assert sampling[2] < 5
+
+
+def test_the_half_circle_is_a_gymnasium_environment_that_keeps_its_goal():
+    from gymnasium.utils.env_checker import check_env
+
+    from experiments.helpers.half_circle import HalfCircle
+
+    check_env(world := HalfCircle(cost=2), skip_render_check=True)
+    world.reset(seed=0)
+    goal = world.goal
+    world.reset()
+    steps = [world.step(goal * (step < 10)) for step in range(20)]
+    _, rewards, _, ends, infos = zip(*steps, strict=True)
+    assert [info["is_success"] for info in infos[:6] + infos[7:]] == [False] * 6 + [True] * 13
+    assert ends == (False,) * 19 + (True,)
+    assert sum(rewards) == pytest.approx(5 / 9 + 8 / 9 + 11 - 2, abs=0.6)
 
 
 def test_the_exact_posterior_of_a_bump_nears_the_noise_and_beats_an_untrained_prior(quick):

@@ -7,18 +7,22 @@ customers, who were each made 30 random offers. Regret is the expected reward lo
 """
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 
 import fewbayes
-from experiments.helpers.explorers import REFERENCE, Agent, regrets
+from experiments.helpers.explorers import EPSILON, Greedy, StatedThompson, Thompson
 from experiments.helpers.intervals import against
 from experiments.helpers.workers import one_thread_each, parallel_parser
 
 OFFERS, NOISE = 5, 0.5
 ANGLES = 2 * np.pi * np.arange(OFFERS) / OFFERS
 DIRECTIONS = np.stack([np.cos(ANGLES), np.sin(ANGLES)], 1)
-STATED = {"usual": 0.0, "length_scale": 2.0, "signal": 1.2, "noise": NOISE}
+STATED = {"length_scale": 2.0, "signal": 1.2, "noise": NOISE}
+REFERENCE = "Thompson, learnt prior"
 
 
 def rows_of(contexts: np.ndarray, offers: np.ndarray) -> np.ndarray:
@@ -35,15 +39,27 @@ def logged_customer(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return rows, rng.normal(expected_rewards(rows, rng.normal(size=OFFERS)), NOISE)
 
 
-def play(agent: Agent, seed: int, visits: int) -> float:
+def play(agent: Greedy, seed: int, visits: int) -> float:
     world, own = np.random.default_rng([1, seed]), np.random.default_rng([2, seed])
     liking, regret = world.normal(size=OFFERS), 0.0
     for _ in range(visits):
         options = rows_of(np.tile(world.uniform(-1, 1, 2), (OFFERS, 1)), np.arange(OFFERS))
         expected, picked = expected_rewards(options, liking), agent.pick(options, own)
-        agent.see(options[picked], world.normal(expected[picked], NOISE))
+        agent.see(options[[picked]], world.normal(expected[[picked]], NOISE))
         regret += expected.max() - expected[picked]
     return regret
+
+
+def regrets(seed: int, model: Path, visits: int) -> dict[str, float]:
+    """Every agent plays the same customer from the start."""
+    posterior = fewbayes.load(model).adapt()
+    agents = {
+        REFERENCE: Thompson(posterior),
+        "greedy, learnt prior": Greedy(posterior),
+        "ε-greedy, learnt prior": Greedy(posterior, EPSILON),
+        "Thompson, stated prior": StatedThompson(**STATED),
+    }
+    return {name: play(agent, seed, visits) for name, agent in agents.items()}
 
 
 def main() -> None:
@@ -57,7 +73,9 @@ def main() -> None:
         shots=2 if args.quick else None,
     )
     visits, tasks = (5, 2) if args.quick else (200, args.tasks)
-    found = regrets(partial(play, visits=visits), prior, STATED, range(tasks), one_thread_each(args))
+    with TemporaryDirectory() as folder, one_thread_each(args) as workers:
+        prior.save(model := Path(folder, "prior.fewbayes"))
+        found = pd.DataFrame(workers.map(partial(regrets, model=model, visits=visits), range(tasks)))
     print(f"Regret over {visits} visits, {tasks} tasks\n{against(found, REFERENCE, 1)}")
 
 
