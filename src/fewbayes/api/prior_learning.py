@@ -96,6 +96,7 @@ def _afresh(run: Run) -> Run:
 
 
 def _trained(data: TrainingData, method: Method, run: Run, ways: int | None, start: Fitted | None) -> Trained:
+    method = warm_start.method_after(start, method) if start else method
     pipeline, data = screened_pipeline(data, method, run.seed, is_related=True, ways=ways)
     if start:
         pipeline = warm_start.pipeline_of(start, method, pipeline)

@@ -10,6 +10,13 @@ from fewbayes.data.stages.scaling import Scaling
 from fewbayes.methods.base import Method
 
 
+def method_after(start: Fitted, method: Method) -> Method:
+    """An `exact_rank` that is left open follows the start, whose network was built for it."""
+    rank = getattr(start.model, "exact_rank", None)
+    is_open = rank is not None and getattr(method, "exact_rank", rank) is None
+    return replace(method, exact_rank=rank) if is_open else method  # type: ignore[call-arg]
+
+
 def pipeline_of(start: Fitted, method: Method, fresh: Pipeline) -> Pipeline:
     """The start's stages, in place of the `fresh` ones that the new data would get."""
     old, before = start.pipeline, start.method

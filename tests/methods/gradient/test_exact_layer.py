@@ -106,3 +106,8 @@ def test_asking_for_it_where_it_cannot_be_had_is_refused():
         built(MAML(exact_rank=2), CLASSES)
     with pytest.raises(InputError, match=r"must end in an nn\.Linear"):
         built(MAML(exact_rank=2, network=nn.Sequential(nn.Linear(3, 1), nn.Tanh())), NUMBERS)
+
+
+def test_a_start_that_took_plain_steps_goes_on_with_them():
+    start = fewbayes.fit(line, method=MAML(inner_lr=0.01, calibrate=False), steps=1)
+    assert fewbayes.fit(line, method=PLATIPUS(calibrate=False), start=start, steps=1).method.exact_rank == 0

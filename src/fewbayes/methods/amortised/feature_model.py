@@ -60,7 +60,7 @@ class FeatureModel(EpisodicModel):
 
     def start_from(self, source: Model) -> None:
         """From another of these methods, only the features are taken."""
-        if isinstance(source, FeatureModel) and type(source) is not type(self):
+        if isinstance(source, FeatureModel) and type(source) is not type(self) and source.features.size:
             return copy_tensors(self.features.state_dict(), source.features.state_dict())
         return super().start_from(source)
 

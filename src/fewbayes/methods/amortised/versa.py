@@ -101,9 +101,9 @@ def _joint_log_prob(predictive: Predictive, query: Rows) -> Tensor:
 
 
 class VERSAModel(FeatureModel):
-    def __init__(self, method: VERSA, problem: Problem, smooth: bool = False) -> None:
-        super().__init__(method, problem, smooth)
-        self.method = method
+    def __init__(self, method: VERSA, problem: Problem, exact_rank: int = 0) -> None:
+        super().__init__(method, problem, smooth=exact_rank > 0)
+        self.method, self.exact_rank = method, exact_rank
         self._training_samples = method.training_samples or (1 if problem.target_shape else 10)
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
@@ -179,7 +179,7 @@ class DecoderModel(VERSAModel):
     """Each example is encoded with its target, and the mean encoding gives q over the code."""
 
     def __init__(self, method: VERSA, problem: Problem, rank: int = 0) -> None:
-        super().__init__(method, problem, smooth=rank > 0)
+        super().__init__(method, problem, rank)
         shape = (problem.classes, *problem.target_shape) if problem.classes else problem.target_shape
         width, self._noise_std = method.width, method.noise_std
         self.reader = TargetEncoder(shape, width)

@@ -59,9 +59,10 @@ class GradientModel(EpisodicModel):
         super().__init__(method, problem)
         self.settings, self.copies = replace(method, network=None), copies
         self.network, body, self.other_particles, self._place, self._exact_layer = initialisation
+        self.exact_rank = 0 if self._exact_layer is None else self.network.output_shape[0] - 1
         particles = None if self.other_particles is None else copies
-        self.likelihood = _likelihood(method, problem, particles, self._exact_layer is not None)
-        usual = "per-weight" if self._exact_layer is not None else self.usual_step_sizes
+        self.likelihood = _likelihood(method, problem, particles, self.exact_rank > 0)
+        usual = "per-weight" if self.exact_rank else self.usual_step_sizes
         kind = step_sizes or (usual if method.inner_lr is None else "fixed")
         self.step_sizes = StepSizes(self.network, method.inner_lr, kind, problem.dtype)
         self.body = body
@@ -163,7 +164,7 @@ class GradientModel(EpisodicModel):
     @torch.no_grad()
     def start_from(self, source: Model) -> None:
         """Copy the network of any gradient method, and each other part that has the same shape in both."""
-        if isinstance(source, FeatureModel):  # its network is this one without the last layer
+        if isinstance(source, FeatureModel) and source.features.size:  # this network, less its last layer
             features, own = source.features.module.state_dict(), self._module_state()
             return copy_tensors({name: own[name] for name in features if name in own}, features)
         if not isinstance(source, GradientModel):
