@@ -1,7 +1,8 @@
 """Laplace's approximation for a text model that was fine-tuned with LoRA (Yang et al. 2024).
 
-MiniLM learns four close intents of banking77 from eight short texts each, with adapters of rank 2. A row is
-named by its structure and temperature: 1, and the best on 60 validation texts. Scores are on 200 other texts.
+MiniLM learns four close intents of banking77 from eight short texts each, with adapters of rank 2. Scores are
+on 200 other texts, and are means over the seeds. A row is named by its structure and its temperature: the
+default, or the paper's 1.
 """
 
 import tempfile
@@ -20,7 +21,6 @@ from fewbayes.methods import Laplace
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 INTENTS = ["card_payment_fee_charged", "extra_charge_on_statement", "transfer_fee_charged", "exchange_charge"]
-TEMPERATURES = (0.001, 0.01, 0.1, 1)
 
 
 def fine_tuned(loader: DataLoader, epochs: int) -> torch.nn.Module:
@@ -48,33 +48,37 @@ def scores(posterior: fewbayes.Posterior, x, y: np.ndarray) -> dict[str, float]:
 
 
 def main() -> None:
-    args, tokenizer = parser(__doc__).parse_args(), AutoTokenizer.from_pretrained(MODEL)
+    options = parser(__doc__)
+    options.add_argument("--seeds", type=int, default=3)
+    args, tokenizer = options.parse_args(), AutoTokenizer.from_pretrained(MODEL)
     texts = pd.read_csv(args.data / "text" / "banking77.csv").sample(frac=1, random_state=0)
     texts = texts[texts["label"].isin(INTENTS) & (texts["text"].str.len() < (35 if args.quick else 70))]
     texts = texts.assign(label=texts["label"].map(INTENTS.index))
     learnt = texts.groupby("label").head(8)
     rest, cut = texts.drop(learnt.index), {"truncation": True, "max_length": 12 if args.quick else 32}
-    validation, test = (
-        (tokenizer(list(part["text"]), padding=True, return_tensors="pt", **cut), part["label"].to_numpy())
-        for part in ((rest[:4], rest[:4]) if args.quick else (rest[:60], rest[60:260]))
+    scored = rest[:4] if args.quick else rest[60:260]
+    test = (
+        tokenizer(list(scored["text"]), padding=True, return_tensors="pt", **cut),
+        scored["label"].to_numpy(),
     )
     rows = [{**tokenizer(row.text, **cut), "label": row.label} for row in learnt.itertuples()]
     loader = DataLoader(rows, batch_size=8, shuffle=True, collate_fn=DataCollatorWithPadding(tokenizer))
-    torch.manual_seed(0)
-    model = fine_tuned(loader, 1 if args.quick else 8)
-
-    def laplace(structure: str, temperature: float) -> fewbayes.Posterior:
-        method = Laplace(network=model, trained=True, structure=structure, temperature=temperature)
-        return fewbayes.adapt(loader, method=method)
-
-    table = {"plain": scores(laplace("last-layer", 0), *test)}
+    settings = {"plain": {"structure": "last-layer", "temperature": 0}}
     for structure in ["last-layer"] if args.quick else ["last-layer", "kronecker"]:
-        tried = {each: laplace(structure, each) for each in TEMPERATURES[-1 if args.quick else 0 :]}
-        losses = {each: scores(posterior, *validation)["log loss"] for each, posterior in tried.items()}
-        table |= {
-            f"{structure}, {each}": scores(tried[each], *test) for each in (1, min(losses, key=losses.get))
-        }
-    print(f"{len(test[1])} test texts\n{pd.DataFrame(table).T.round(3).to_string()}")
+        settings[f"{structure}, default"] = {"structure": structure}
+        settings[f"{structure}, 1"] = {"structure": structure, "temperature": 1}
+    found = []
+    for seed in range(1 if args.quick else args.seeds):
+        torch.manual_seed(seed)
+        model = fine_tuned(loader, 1 if args.quick else 8)
+        for name, each in settings.items():
+            posterior = fewbayes.adapt(loader, method=Laplace(network=model, trained=True, **each), seed=seed)
+            found.append({"row": name} | scores(posterior, *test))
+    groups = pd.DataFrame(found).groupby("row", sort=False)
+    table = groups.mean().assign(
+        **{"log loss by seed": groups["log loss"].agg(lambda each: list(each.round(2)))}
+    )
+    print(f"{len(scored)} test texts\n{table.round(3).to_string()}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ Under `update`, it is online Laplace (Ritter, Botev and Barber 2018): the old po
 weights, curvatures add up, and no row is kept.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -43,6 +43,12 @@ from fewbayes.methods.single_task.laplace_layers import (
 )
 from fewbayes.methods.single_task.laplace_posterior import LaplacePosterior
 from fewbayes.methods.single_task.linear_classifier import probit_logits
+from fewbayes.methods.single_task.tempering import (
+    Tempering,
+    cross_validated_tempering,
+    shuffled,
+    sketched_gradients,
+)
 from fewbayes.methods.single_task.waves import Waves, has_waves
 from fewbayes.networks.base import Weights, flattened
 from fewbayes.networks.export import module_with
@@ -57,6 +63,7 @@ _STRUCTURES: dict[str, Structure] = {"kronecker": "kronecker", "diagonal": "diag
 ROUNDS = 3
 MOST_ROWS_FOR_ROUNDS = 5000
 _FIRST_SIGNAL_TO_NOISE = 100  # the first round assumes little noise, so that the network fits the rows
+_SAMPLES_FOR_TEMPERING = 16  # a budget of time; their errors average out over the rows
 # Budgets of memory.
 MOST_FLOATS_FOR_KERNEL = 2**26
 _FLOATS_AT_ONCE = 2**25
@@ -74,7 +81,10 @@ class Laplace(OneTaskNetwork):
         prior_precision: The precision of each weight's prior. By default the evidence chooses it.
         noise: The standard deviation of a numeric target about the network's output, after any
             standardising. By default the evidence chooses it.
-        temperature: Multiplies the posterior covariance in predictions. At 0, the network predicts alone.
+        temperature: Multiplies the posterior covariance in predictions. At 0, the mean predicts alone, and 1
+            gives the paper's form. That is the default, except for a `trained` classifier with no
+            `prior_precision`. There, cross-validating the linearised network on its training rows chooses the
+            temperature, and also a factor on the logits.
         probit: Predict classes by the probit formula, which is faster than sampling. All uncertainty
             then counts as aleatoric.
         samples: Linearised functions in a prediction of classes.
@@ -90,7 +100,7 @@ class Laplace(OneTaskNetwork):
     structure: Literal["kronecker", "diagonal", "last-layer"] = one_of("kronecker", "diagonal", "last-layer")
     prior_precision: float | None = within(None, 1e-8, 1e12)
     noise: float | None = within(None, 1e-12, 1e12)
-    temperature: float = within(1.0, 0, 100)
+    temperature: float | None = within(None, 0, 100)
     probit: bool = False
     samples: int = within(100, 1, 100_000)
     waves: bool | None = one_of(None, True, False)
@@ -136,6 +146,8 @@ class LaplaceModel(Model):
         solves = layers.is_solvable and not method.trained
         mean = {LAST: torch.zeros_like(layers.uncertain()[LAST]).double()} if solves else layers.uncertain()
         state = self._conditioned(head, state, layers, replace(prior, mean=mean), layers.inputs(x), y, solves)
+        if method.trained and head.classes and method.temperature is None and method.prior_precision is None:
+            return state | {"tempering": x.new_tensor(self._cross_validated(head, state, x, y))}
         if not has_waves(method, method.waves, self.problem):
             return state
         return self._with_waves(head, state, Waves.prior(self.problem, x, y, context, method.noise), x, y)
@@ -162,6 +174,32 @@ class LaplaceModel(Model):
         function, weights = function_of(head, state.get("statistics")), _weights(head, state)
         outputs = torch.cat([function.forward(weights, rows) for rows in x.split(self.rows_at_once(state))])
         return state | waves.conditioned(x[None], (y - outputs[:, 0])[None, None]).stored()
+
+    def _cross_validated(self, head: OutputHead, state: State, x: Tensor, y: Tensor) -> Tempering:
+        """It takes all layers' gradients whatever the structure, since all of them learnt from the rows."""
+        function, weights, seed = function_of(head, None), _weights(head, state), int(state["seed"])
+        hooked = function.hookable(weights, x)
+        at_once = max(1, _FLOATS_AT_ONCE // (head.network.size + head.network.floats_per_row))
+
+        def gradients(rows: Tensor, contrast: Tensor) -> Iterator[Tensor]:
+            for each in (weights, shuffled(weights, seed)):
+                yield sketched_gradients(
+                    partial(function.linearised, each, hooked), x[rows], contrast, at_once, seed
+                )
+
+        def sampled(rows: Tensor) -> tuple[Tensor, Tensor]:
+            parts = x[rows].split(self.rows_at_once(state))
+            each = [
+                self._sampled(state, part, _SAMPLES_FOR_TEMPERING, seed, Stream.HELD_OUT) for part in parts
+            ]
+            return torch.cat([logits for logits, _ in each]), torch.cat([moves for _, moves in each], 1)
+
+        return cross_validated_tempering(gradients, sampled, y)
+
+    def _tempering(self, state: State) -> Tempering:
+        if self.method.temperature is not None:
+            return Tempering(self.method.temperature)
+        return Tempering(*state["tempering"].tolist()) if "tempering" in state else Tempering()
 
     def _tunes(self, head: OutputHead) -> tuple[bool, bool]:
         """Whether the evidence is to choose the prior precision, and the noise."""
@@ -276,34 +314,45 @@ class LaplaceModel(Model):
         return posterior, *layers.linearised(posterior.mean, layers.inputs(rows), each_output)
 
     def predict(self, state: State, x: Tensor) -> Predictive:
-        method, rows = self.method, x.shape[1]
+        method, rows, (temperature, sharpness) = self.method, x.shape[1], self._tempering(state)
         if self.problem.kind == "classification" and not method.probit:
-            count = method.samples if method.temperature else 1
+            count = method.samples if temperature else 1
             logits = self._functions(state, x[0], count, int(state["seed"]), Stream.POSTERIOR)
             return Categoricals.of_samples(logits[None])
         posterior, outputs, jacobians = self._linearised(state, x[0])
-        outputs, variances = outputs[:rows], method.temperature * posterior.variance(jacobians)[:rows]
+        outputs, variances = outputs[:rows], temperature * posterior.variance(jacobians)[:rows]
         if self.problem.kind == "classification":
-            return Categoricals.of_samples(probit_logits(outputs, variances)[None, None])
+            logits = probit_logits(sharpness * outputs, sharpness**2 * variances)
+            return Categoricals.of_samples(logits[None, None])
         means, latent = outputs[None, None, :, 0], variances[None, None, :, 0]
         if waves := Waves.of(state):
-            means, latent = means + waves.means(x), latent + method.temperature * waves.variances(x)
+            means, latent = means + waves.means(x), latent + temperature * waves.variances(x)
         return Gaussians(equal_weights(means), means, latent, state["noise"].expand_as(means))
 
     def draw(self, state: State, x: Tensor, count: int, seed: int) -> Tensor:
         functions = self._functions(state, x, count, seed, Stream.DRAWS)
         if waves := Waves.of(state):
-            deviations = self.method.temperature**0.5 * waves.deviations(x, count, seed)
+            deviations = self._tempering(state).temperature ** 0.5 * waves.deviations(x, count, seed)
             return functions[..., 0] + waves.means(x[None])[0] + deviations
         return functions[..., 0] if self.problem.kind == "regression" else functions
 
     def _functions(self, state: State, x: Tensor, count: int, seed: int, stream: Stream) -> Tensor:
+        temperature, sharpness = self._tempering(state)
+        outputs, deviations = self._sampled(state, x, count, seed, stream)
+        return sharpness * (outputs + temperature**0.5 * deviations)
+
+    def _sampled(
+        self, state: State, x: Tensor, count: int, seed: int, stream: Stream
+    ) -> tuple[Tensor, Tensor]:
+        """The network's outputs, and the untempered posterior's deviations from them."""
         posterior, outputs, jacobians = self._linearised(state, x)
-        deviations = posterior.deviations(jacobians, count, seed, stream)
-        return (outputs + self.method.temperature**0.5 * deviations)[:, : len(x)]
+        return outputs[: len(x)], posterior.deviations(jacobians, count, seed, stream)[:, : len(x)]
 
     def sample_modules(self, state: State, count: int, seed: int) -> list[nn.Module]:
-        """These networks are not linearised, so they may vary far more than predictions do."""
+        """These networks are not linearised, so they may vary far more than predictions do.
+
+        They have no waves, and no factor on their logits.
+        """
         head = OutputHead.of(self.network, 0, int(state["classes"]))
         network, statistics = head.network, state.get("statistics")
         layers = self._layers(
@@ -313,7 +362,8 @@ class LaplaceModel(Model):
             LaplacePosterior.of(layers.uncertain(), state),
             torch_generator(seed, Stream.DRAWS),
         )
-        drawn = (layers.whole(posterior.sampled(generator, self.method.temperature)) for _ in range(count))
+        temperature = self._tempering(state).temperature
+        drawn = (layers.whole(posterior.sampled(generator, temperature)) for _ in range(count))
         return [
             module_with(
                 network, flattened(parts_of(head, each))[0], None if statistics is None else statistics[0]
