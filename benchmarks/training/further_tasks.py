@@ -49,10 +49,10 @@ def vectors(first: int) -> Family:
     return lambda rng: (differs * rng.normal(size=32) + scatter * rng.normal(size=(ROWS, 32))) @ turn
 
 
-def characters(folder: Path) -> tuple[list[Family], list[Family]]:
+def characters(folder: Path, seed: int) -> tuple[list[Family], list[Family]]:
     """The two families to learn from, and the two to test on, none of which share a character."""
     with np.load(folder / "omniglot.npz") as file:
-        images = file["images"].reshape(-1, ROWS, 1, 28, 28)
+        images = np.random.default_rng(seed).permutation(file["images"])[:, :, None]
     changed = 255 - maximum_filter(images, (1, 1, 1, 2, 2))
     quarters = [each[start::4] for start, each in enumerate([images, changed] * 2)]
     families = [lambda rng, own=own: rng.permutation(own[rng.integers(len(own))]) for own in quarters]
@@ -63,8 +63,8 @@ def pool(classes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(classes), np.arange(len(classes)).repeat(len(classes[0]))
 
 
-def scores(prior: fewbayes.Prior, family: Family, is_pool: bool) -> np.ndarray:
-    rng, found = np.random.default_rng(2024), []
+def scores(prior: fewbayes.Prior, family: Family, is_pool: bool, seed: int) -> np.ndarray:
+    rng, found = np.random.default_rng([seed, 1]), []
     for _ in range(TESTS):
         if is_pool:
             classes = [family(rng) for _ in range(WAYS)]
@@ -111,13 +111,13 @@ def main() -> None:
     options.add_argument("--tasks-per-step", type=int)
     given = options.parse_args()
     cases = {"curves": [sinusoid, line], "far": [sinusoid, far_line], "vectors": [vectors(0), vectors(8)]}
-    taught, tested = characters(given.data) if given.case == "images" else [cases[given.case]] * 2
     is_pool = given.case in ("vectors", "images")
     asked = {name: getattr(given, name) for name in ("steps", "shots", "tasks_per_step")}
     for method in given.methods:
         found: dict[str, list[np.ndarray]] = {}
         for seed in given.seeds:
             rng = np.random.default_rng(seed)
+            taught, tested = [cases[given.case]] * 2 if given.case in cases else characters(given.data, seed)
             tasks = [
                 [family(rng) for _ in range(count)]
                 for family, count in zip(taught, (FIRST, FURTHER), strict=True)
@@ -125,7 +125,7 @@ def main() -> None:
             fitted = priors(method, *tasks, pool if is_pool else list, given.batches, seed=seed, **asked)
             for name, (prior, seconds) in fitted.items():
                 found.setdefault(name, []).append(
-                    [[*scores(prior, each, is_pool), seconds] for each in tested]
+                    [[*scores(prior, each, is_pool, seed), seconds] for each in tested]
                 )
         rows = {}
         for name, each in found.items():

@@ -109,6 +109,7 @@ def test_sequences_with_masks_may_differ_in_length():
 def test_a_large_dataset_is_never_in_memory_at_once(monkeypatch, caplog):
     monkeypatch.setattr("fewbayes.data.columns.datasets.MOST_VALUES", 2**18)
     monkeypatch.setattr("fewbayes.core.lazy_rows._VALUES_AT_ONCE", 2**16)
+    monkeypatch.setattr("fewbayes.methods.further_tasks.rehearsal._SUMMARISED_VALUES", 2**16)
     items = Items(1000, lambda at: (np.full(8192, at % 20 + at / 1000, np.float32), at % 20))  # 33 MB
     method = Prototypes(hidden=(2,), residual=False, calibrate=False, memory_mb=1)
     fewbayes.fit(TENSORS, method=method, **BRIEF)  # so that imports do not count

@@ -40,7 +40,7 @@ class LevelModel(extend.EpisodicModel):
         return {}
 
     def predict(self, state, x):
-        return extend.Gaussians.of_samples(self.mean.expand(len(x), 1, x.shape[1]), self.log_noise.exp())
+        return extend.Gaussians.of_samples(self.mean.repeat(len(x), 1, x.shape[1]), self.log_noise.exp())
 
     def loss(self, episodes, noise):
         return -episodes.query.average(self.predict({}, episodes.query.x).log_prob(episodes.query.y)).mean()
@@ -62,7 +62,8 @@ def test_rehearsal_gives_the_mean_and_the_spread_of_all_tasks_however_far_apart(
     assert prediction.std[0] == pytest.approx(labels.std(), rel=0.03)
 
 
-def test_the_penalty_for_images_weighs_earlier_tasks_by_their_number():
+def test_the_penalty_for_images_weighs_earlier_tasks_by_their_number(monkeypatch):
+    monkeypatch.setattr("fewbayes.methods.further_tasks.curvature._UNDERSTATEMENT", 1)  # it has one weight
     method = Level(calibrate=False, standardise=False, learns_noise=False)
     prior = fewbayes.fit(levels(60, 0, 1, (2, 2)), method=method, steps=100)
     prediction = prior.update(levels(20, 2, 1, (2, 2))).adapt().predict(np.zeros((1, 2, 2)))

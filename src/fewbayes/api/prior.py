@@ -139,7 +139,10 @@ class Prior:
         return contrast(self._fitted, self._regular(table), a, b)
 
     def update(self, tasks: Any) -> "Prior":
-        """A new prior that has seen these further tasks too, given in the form that `fit` took."""
+        """A new prior that has seen these further tasks too, given in the form that `fit` took.
+
+        The earlier tasks are not needed: the posterior over what they share is the prior for these.
+        """
         return Prior(updated(self._fitted, tasks))
 
     def explain(self, table: Any) -> "Explanation":

@@ -14,6 +14,10 @@ from fewbayes.core.randomness import Noise
 from fewbayes.methods.base import State
 from fewbayes.training.deadline import out_of_time
 
+# A network's weights act together, so a diagonal understates the curvature along which training moves them.
+# On the images of the benchmark further_tasks.py, 10 and 100 did equally well, and 1 forgot more.
+_UNDERSTATEMENT = 10
+
 
 def mean_curvature(
     model: nn.Module, loss: Callable[[Episodes, Noise], Tensor], episodes: Iterable[Episodes], seed: int
@@ -41,11 +45,16 @@ def mean_curvature(
 def anchor(model: nn.Module, curvature: State, tasks: int) -> Callable[[], Tensor]:
     """Minus the log posterior about the model's present weights, shared among `tasks` further tasks."""
     held = [
-        (weight, weight.detach().clone(), _expanded(curvature[name].to(weight), weight) / tasks)
+        (weight, weight.detach().clone(), _expanded(curvature[name].to(weight), weight))
         for name, weight in model.named_parameters()
         if name in curvature
     ]
-    return lambda: torch.stack([(each * (now - then).square()).sum() for now, then, each in held]).sum() / 2
+
+    def penalty() -> Tensor:
+        terms = [(precision * (now - then).square()).sum() for now, then, precision in held]
+        return torch.stack(terms).sum() * _UNDERSTATEMENT / (2 * tasks)
+
+    return penalty
 
 
 def _expanded(kept: Tensor, weight: Tensor) -> Tensor:
