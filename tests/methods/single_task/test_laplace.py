@@ -260,3 +260,9 @@ def test_a_broken_network_is_named():
     nn.init.constant_(module.weight, np.nan)
     with pytest.raises(InputError, match="not finite on these rows"):
         fewbayes.adapt(linear_rows(), method=Laplace(network=module, trained=True))
+
+
+def test_a_network_that_four_rows_shrink_to_nothing_still_predicts():
+    x, y = np.array([[3.417], [3.6], [2.417], [4.733]]), np.array([64.0, 83, 54, 75])
+    prediction = fewbayes.adapt((x, y), kind="regression", method="laplace", seed=1).predict(x)
+    assert (prediction.std > y.std()).all()

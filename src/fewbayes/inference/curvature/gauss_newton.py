@@ -177,8 +177,12 @@ def _full(jacobian: Jacobian) -> Tensor:
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
     try:
         values, vectors = torch.linalg.eigh(matrix)
+        failed = bool(values.isnan().any() or vectors.isnan().any())
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-        # Float32 can fail on the many equal eigenvalues that dead units give.
+        failed = True
+    if (
+        failed
+    ):  # as float32 can on the many equal eigenvalues of dead units, and silently where they underflow
         values, vectors = torch.linalg.eigh(matrix.double())
     return values.clamp(min=0).to(matrix), vectors.to(matrix).contiguous()
 
