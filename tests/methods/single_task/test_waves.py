@@ -37,7 +37,7 @@ def test_batch_by_batch_the_waves_are_a_gaussian_process():
 
     gain = np.linalg.solve(own(x, x) + 0.01 * np.eye(len(x)), own(x, GAP))
     np.testing.assert_allclose(found, [y @ gain, np.sqrt(1 - (gain * own(x, GAP)).sum(0))], atol=1e-5)
-    matern = GaussianProcessRegressor(Matern(nu=1.5), alpha=0.01, optimizer=None).fit(x, y)
+    matern = GaussianProcessRegressor(Matern(nu=2.5), alpha=0.01, optimizer=None).fit(x, y)
     np.testing.assert_allclose(found[1], matern.predict(GAP, True)[1], rtol=0.15)
 
 

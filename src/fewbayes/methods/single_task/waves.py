@@ -6,7 +6,6 @@ kernel (Rahimi and Recht 2007). That is a Gaussian process with the network as i
 trained first, and given any one network, w has an exact Gaussian posterior. No row is kept.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,12 +21,13 @@ from fewbayes.methods.base import Context, State
 from fewbayes.methods.gp.streaming import StreamingGP
 from fewbayes.methods.one_task import OneTaskNetwork
 
-# The kernel's ν. A ReLU network has kinks, so what it leaves is rougher than the function, whose scales are
-# measured with ν = 5/2. In the benchmark gaps.py, 3/2 has a lower log loss than 5/2.
-_SMOOTHNESS = 1.5
+_SMOOTHNESS = 2.5  # the kernel's ν, as in `StreamingGP`
+# Between the rows, the network and the function are two independent guesses, and their difference has twice
+# the variance of either. The benchmark gaps.py bears this out.
+_DIFFERENCE = 2
 # Budgets: of a file's size, which has the square of twice this number, of time, and of memory.
 _FREQUENCIES = 128
-_MOST_ROWS_FOR_SCALES = 256
+_MOST_ROWS_FOR_SCALES = 512
 _ROWS_AT_ONCE = 4096
 
 
@@ -52,7 +52,7 @@ class Waves(NamedTuple):
 
         The targets show those scales. What a network leaves of them does not, as it can fit any rows.
         """
-        every = slice(None, None, math.ceil(len(x) / _MOST_ROWS_FOR_SCALES))
+        every = torch.linspace(0, len(x) - 1, min(len(x), _MOST_ROWS_FOR_SCALES), dtype=torch.float64).long()
         model = StreamingGP(inducing=_MOST_ROWS_FOR_SCALES, noise=noise)._build(problem)
         state = model.adapt(Rows.of_one_task(x[every], y[every]), Context(replace(context.run, steps=None)))
         lengths, signals, noises = (part.cpu() for part in model.scales(state))
@@ -60,7 +60,10 @@ class Waves(NamedTuple):
         point = torch.randperm(_FREQUENCIES, generator=generator) % len(signals)
         frequencies, shares = _spectrum(x.shape[1], generator)
         root = torch.eye(2 * _FREQUENCIES).to(x)[None]
-        frequencies, amplitudes = frequencies / lengths[point].T, (shares * signals[point]).sqrt()
+        frequencies, amplitudes = (
+            frequencies / lengths[point].T,
+            (_DIFFERENCE * shares * signals[point]).sqrt(),
+        )
         variance = noises.log().mean().exp()
         return cls(frequencies.to(x), amplitudes.to(x), variance.to(x), root, torch.zeros_like(root[:, :1]))
 
