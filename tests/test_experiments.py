@@ -150,6 +150,13 @@ def test_no_method_beats_the_exact_posterior_and_only_maml_has_no_spread(quick, 
     assert printed.column(sampled, 2).min() > 0 == printed.column("^maml", 2)
 
 
+def test_an_untrained_alpaca_is_behind_the_exact_posterior_of_each_family(quick):
+    printed = quick("exact_posteriors")
+    exact, alpaca = printed.column("^exact"), printed.column("^alpaca")
+    assert len(exact) == 5
+    assert (exact < alpaca).all()
+
+
 def test_plain_training_forgets_the_first_classes_and_vcl_does_not(quick):
     printed = quick("continual_mnist")
     assert printed.column(r"split \|").min() > 65

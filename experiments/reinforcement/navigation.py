@@ -79,7 +79,9 @@ def episode(world: HalfCircle, agent: Greedy, rng: np.random.Generator) -> tuple
         path.append(position)
         rewards.append(reward + info["paid"])
         found |= info["is_success"]
-    agent.see(np.array(path), np.array(rewards))
+    # Each place counts once. A learnt model's misfit there is the same each time, and would not average out.
+    first_visits = np.unique(np.round(path, 6), axis=0, return_index=True)[1]
+    agent.see(np.array(path)[first_visits], np.array(rewards)[first_visits])
     return np.array(path), found
 
 
