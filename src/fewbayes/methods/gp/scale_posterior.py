@@ -24,7 +24,7 @@ def scale_points(
     rows_under: Callable[[Tensor], Gathered],
     count: int,
     squares: Tensor,
-    log_prior: Callable[[Tensor], Tensor],
+    log_prior: Callable[[Tensor], tuple[Tensor, Tensor]],
 ) -> Tensor:
     """Equally likely log factors (points, 3), spread evenly over the posterior.
 
@@ -32,11 +32,12 @@ def scale_points(
         rows_under: The rows, given a log factor on the length scales.
         count: N.
         squares: Q.
-        log_prior: From log factors (values,), each scale's log prior (3, values); −∞ where it may not go.
+        log_prior: From log factors (values,), the log prior of the length scales (values,), and that of the
+            signal and the noise (values, values). It is −∞ where they may not go.
     """
     steps = torch.arange(-_STEPS_EACH_WAY, _STEPS_EACH_WAY + 1, device=squares.device)
     logs = _STEP * steps.to(squares)
-    of_length, of_signal, of_noise = log_prior(logs)
+    of_length, of_variances = log_prior(logs)
     density = logs.new_full((len(logs),) * 3, -torch.inf)
     best = -torch.inf
     for places in (range(_STEPS_EACH_WAY, len(logs)), range(_STEPS_EACH_WAY - 1, -1, -1)):
@@ -44,7 +45,7 @@ def scale_points(
             if of_length[place].isinf():
                 break
             bounds = _bounds(rows_under(logs[place]), count, squares, steps)
-            density[place] = bounds + of_length[place] + of_signal[:, None] + of_noise
+            density[place] = bounds + of_length[place] + of_variances
             best = max(best, total := float(density[place].logsumexp((0, 1))))
             if total < best - _NEGLIGIBLE:
                 break

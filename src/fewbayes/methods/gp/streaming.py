@@ -139,11 +139,16 @@ class StreamingGPModel(Model):
         def rows_under(log_length: Tensor) -> Gathered:
             return gathered(old, _stretched(kernel, log_length), noise, state["summary.inducing"], x, y)
 
-        def log_prior(logs: Tensor) -> Tensor:
+        def log_prior(logs: Tensor) -> tuple[Tensor, Tensor]:
             moved = offsets[:, None] + logs
             each = -_prior_precision(offsets)[:, None] * moved.square() / 2
             each = each.where(is_free[:, None] | (logs == 0), -torch.inf)
-            return torch.cat([each[:-2].sum(0, keepdim=True), each[-2:]])
+            of_variances = each[-2, :, None] + each[-1]
+            if self.method._scales_target:
+                # Centring put the rows' mean at 0, which is no sign of a small variance. So its density there
+                # is divided out, much as in restricted likelihood.
+                of_variances += (logs.exp()[:, None] * kernel.variance + logs.exp() * noise / count).log() / 2
+            return each[:-2].sum(0), of_variances
 
         return scale_points(rows_under, count, squares, log_prior)
 

@@ -53,7 +53,7 @@ class Waves(NamedTuple):
         The targets show those scales. What a network leaves of them does not, as it can fit any rows.
         """
         every = torch.linspace(0, len(x) - 1, min(len(x), _MOST_ROWS_FOR_SCALES), dtype=torch.float64).long()
-        model = StreamingGP(inducing=_MOST_ROWS_FOR_SCALES, noise=noise)._build(problem)
+        model = StreamingGP(inducing=_MOST_ROWS_FOR_SCALES, noise=noise, standardise=False)._build(problem)
         state = model.adapt(Rows.of_one_task(x[every], y[every]), Context(replace(context.run, steps=None)))
         lengths, signals, noises = (part.cpu() for part in model.scales(state))
         generator = torch_generator(context.run.seed, Stream.POSTERIOR)
