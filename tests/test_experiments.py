@@ -39,7 +39,7 @@ def quick(tmp_path, request, monkeypatch, capsys):
     load, save = np.load, Figure.savefig
 
     def load_once(path, *others, **keywords):
-        is_data_set = isinstance(path, Path) and path.suffix == ".npz"
+        is_data_set = isinstance(path, Path) and path.suffix == ".npz" and "scipy" not in path.parts
         return nullcontext(_arrays(path)) if is_data_set else load(path, *others, **keywords)
 
     def save_without_axes(figure, path, dpi):
