@@ -14,7 +14,7 @@ from experiments.helpers.curve_families import QUERIES, SHOTS, SINUSOID_OR_LINE,
 from experiments.helpers.options import task_seed, training_parser
 from experiments.helpers.shelf import Shelf, Trained
 from experiments.helpers.spread import Adapted, Entrant
-from fewbayes.methods import ABML, AGILE, BFA, BMAML, MAML, PLATIPUS, VERSA, ALPaCA, NeuralProcess
+from fewbayes.methods import ABML, BMAML, MAML, PLATIPUS, VERSA, ALPaCA, NeuralProcess
 
 CURVES = 20
 GRID = np.linspace(-5, 5, 101)[:, None]
@@ -22,8 +22,6 @@ REPEATED = {"maml": MAML(), "platipus": PLATIPUS(), "abml": ABML(), "bmaml": BMA
 METHODS = REPEATED | {
     "alpaca": ALPaCA(),
     "neural-process": NeuralProcess(),
-    "bfa": BFA(),
-    "agile": AGILE(),
     "plain maml": MAML(exact_rank=0),
     "plain platipus": PLATIPUS(exact_rank=0),
     "plain versa": VERSA(exact_rank=0),

@@ -38,6 +38,10 @@ class Schedule:
     chunk: int | None = None  # most tasks in one backward pass
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
 
+    def steadied(self) -> "Schedule":
+        """For losses through an exact solution, where a rare task has a gradient far above the others'."""
+        return replace(self, final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
+
     def unwatched(self, steps: int) -> "Schedule":
         """For endless tasks, which cannot be overfitted. Much of the gain comes as the rate falls."""
         return replace(self, steps=steps, check_every=steps)

@@ -81,7 +81,7 @@ class HeadsModel(FeatureModel):
         return self.solved(features, context) | {"statistics": statistics}
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
-        schedule = replace(super().schedule(tasks, shape), final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
+        schedule = super().schedule(tasks, shape).steadied()
         if isinstance(tasks, Family):
             return schedule.unwatched(schedule.steps)
         # A few dozen tasks are overfitted within a hundred steps, and rare checks would step past the best.

@@ -101,7 +101,7 @@ class NeuralProcessModel(FeatureModel):
         return super().learn(tasks, replace(run, tasks_per_step=run.tasks_per_step or TASKS_PER_STEP))
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
-        schedule = replace(super().schedule(tasks, shape), final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
+        schedule = super().schedule(tasks, shape).steadied()
         if isinstance(tasks, Family):
             return schedule.unwatched(MOST_STEPS)
         return replace(schedule, steps=min(max(FEWEST_STEPS, 2 * len(tasks)), MOST_STEPS))

@@ -108,6 +108,7 @@ class VERSAModel(FeatureModel):
 
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         schedule = super().schedule(tasks, shape)
+        schedule = schedule.steadied() if self.exact_rank else schedule
         return schedule.unwatched(_FAMILY_STEPS) if isinstance(tasks, Family) else schedule
 
 

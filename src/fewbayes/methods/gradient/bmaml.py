@@ -17,12 +17,11 @@ from fewbayes.methods.gradient.inner_loop import backtracked, repeated
 from fewbayes.methods.gradient.model import GradientModel, row_counts
 from fewbayes.methods.gradient.settings import (
     MOST_STEPS,
-    STEP_SIZES,
     GradientMethod,
     check_gamma_prior,
 )
 from fewbayes.methods.gradient.stein_loop import Particles, SteinLoop
-from fewbayes.methods.settings import one_of, within
+from fewbayes.methods.settings import within
 
 _LARGEST_LOG_PRECISION = 30  # a precision beyond e³⁰, or below its inverse, has diverged
 
@@ -36,8 +35,6 @@ class BFA(GradientMethod):
 
     Attributes:
         particles, last_layer: As for `EMAML`.
-        step_sizes: As for `MAML`, but fixed by default unless the last layer is solved exactly. "fixed" is
-            the paper's form. The leader of `BMAML` always takes fixed steps.
         prior_precision: λ of the weights' Gaussian prior, at the start. γ starts at 1, so 0.01 gives the
             published λ/γ. Every task pays this prior again, so the default is weaker. Near 1, BMAML can
             take everything for noise.
@@ -50,7 +47,6 @@ class BFA(GradientMethod):
 
     name = "bfa"
 
-    step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
     prior_precision: float = within(1e-4, 1e-12, 1e12)
@@ -73,14 +69,12 @@ class BMAML(GradientMethod):
     Its particles tend to agree with each other, so with `exact_rank=0` its uncertainty is mostly noise.
 
     Attributes:
-        inner_lr, step_sizes, particles, last_layer: As for `BFA`.
-        prior_precision, precision_prior, noise_prior: As for `BFA`.
+        inner_lr, particles, last_layer, prior_precision, precision_prior, noise_prior: As for `BFA`.
         leader_steps: The leader's further steps.
     """
 
     name = "bmaml"
 
-    step_sizes: str | None = one_of(None, *STEP_SIZES)
     particles: int = within(5, 1, 1000)
     last_layer: bool = False
     prior_precision: float = within(1e-4, 1e-12, 1e12)
@@ -103,13 +97,13 @@ class BMAML(GradientMethod):
 
 class SteinModel(GradientModel):
     training_steps = 700
-    usual_step_sizes = "fixed"
 
     def __init__(
         self, method: BFA | BMAML, problem: Problem, objective: Callable[["SteinModel", Rows, Rows], Tensor]
     ) -> None:
         particles = Initialisation.point(method, problem).as_particles(method.particles, method.last_layer)
-        super().__init__(method, problem, particles, method.step_sizes, method.particles)
+        # Step sizes are fixed, because steps of zero would minimise the chaser loss.
+        super().__init__(method, problem, particles, "fixed", method.particles)
         self._objective = objective
         self._gamma_priors = [method.precision_prior, method.noise_prior][: 1 + self.likelihood.adapts_noise]
         start = math.log(method.prior_precision)
@@ -118,9 +112,8 @@ class SteinModel(GradientModel):
     def stein_loop(self, context: Context | None = None) -> SteinLoop:
         """The loop of training or of prediction."""
         descent, priors = self.inner_loop(context), self.weight_log_precision.new_tensor(self._gamma_priors)
-        scaled, sizes = self.settings.inner_lr is None, self.step_sizes
-        factors = None if sizes.log_factors is None else sizes.flat(priors) / sizes.common
-        return SteinLoop(descent, sizes.common, scaled, priors.T, self.likelihood.log_variances, factors)
+        scaled = self.settings.inner_lr is None
+        return SteinLoop(descent, descent.rates[0], scaled, priors.T, self.likelihood.log_variances)
 
     def particles(self, support: Rows) -> Particles:
         tasks, log_variances = len(support.x), self.likelihood.log_variances(support.mask.sum(1))
@@ -190,7 +183,6 @@ def chaser_constants(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """What no gradient passes through: the leader's weights, the chaser's outputs, its rise in log γ."""
     held = Particles(*(part.detach() for part in chaser))
-    # The leader's steps are never learnt, because steps of zero would minimise the chaser loss.
-    leader = replace(model.stein_loop(), factors=None).run(held, support.joined(query), leader_steps)
+    leader = model.stein_loop().run(held, support.joined(query), leader_steps)
     moved = held.log_precisions[..., -1] - start.log_precisions[..., -1]
     return leader.weights, model.query_outputs(held.weights, support, query), moved

@@ -1,6 +1,6 @@
 """Gaussian noise under a last layer that is solved exactly, so that inner steps only have to move features.
 
-A few gradient steps cannot solve a regression: its curvature differs a thousandfold between directions.
+A few gradient steps cannot solve a regression: its curvature differs too much between directions.
 So the last layer's weights are w + Az with z ~ N(0, I), and z is integrated out, as in ALPaCA. The rows of
 A are further outputs of that layer, and the likelihood of labels y with mean m and further outputs F is
 N(y; m, FFᵀ + σ²I).
@@ -40,9 +40,8 @@ class MarginalError(SupportLoss):
     def _by_element(self, outputs: Tensor) -> Tensor:
         _, root, mean, errors = self._solved(outputs)
         penalty = mean.square().sum(1, keepdim=True) - 2 * root.diagonal(0, 1, 2).log().sum(1)[:, None, None]
-        return (errors.square() + self._noise * penalty / self._real.sum(1, keepdim=True).clamp(min=1))[
-            ..., 0
-        ]
+        each_row = self._noise * penalty / self._real.sum(1, keepdim=True).clamp(min=1)
+        return (errors.square() + each_row)[..., 0]
 
     def slope(self, outputs: Tensor) -> Tensor:
         factors, root, mean, errors = self._solved(outputs)

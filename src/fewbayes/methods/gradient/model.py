@@ -46,7 +46,6 @@ class GradientModel(EpisodicModel):
     """
 
     training_steps = 2000
-    usual_step_sizes = "per-layer"
 
     def __init__(
         self,
@@ -62,7 +61,7 @@ class GradientModel(EpisodicModel):
         self.exact_rank = 0 if self._exact_layer is None else self.network.output_shape[0] - 1
         particles = None if self.other_particles is None else copies
         self.likelihood = _likelihood(method, problem, particles, self.exact_rank > 0)
-        usual = "per-weight" if self.exact_rank else self.usual_step_sizes
+        usual = "per-weight" if self.exact_rank else "per-layer"
         kind = step_sizes or (usual if method.inner_lr is None else "fixed")
         self.step_sizes = StepSizes(self.network, method.inner_lr, kind, problem.dtype)
         self.body = body
@@ -230,6 +229,7 @@ class GradientModel(EpisodicModel):
             chunk=self._tasks_within_memory(rows, steps, self.training_copies),
             suspect="inner_lr or learning_rate",
         )
+        schedule = schedule.steadied() if self.exact_rank else schedule
         return schedule.unwatched(FAMILY_STEPS) if isinstance(tasks, Family) else schedule
 
     def _tasks_within_memory(self, rows: int, steps: int, copies: int) -> int:

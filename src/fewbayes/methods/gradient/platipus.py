@@ -35,7 +35,8 @@ class PLATIPUS(GradientMethod):
     Attributes:
         step_sizes: As for `MAML`.
         kl_weight: κ, on the KL summed over weights, beside the log-likelihood summed over queries.
-            With 1 the loss is a variational bound. Less lets q use more of the queries' labels.
+            With 1 the loss is a variational bound. Less lets q use more of the queries' labels. By default
+            it is 1 where the last layer is solved exactly, and otherwise 0.5.
         initial_std: The standard deviation of p and q before training.
         samples: The number of networks to predict with. Training takes one.
     """
@@ -43,7 +44,7 @@ class PLATIPUS(GradientMethod):
     name = "platipus"
 
     step_sizes: str | None = one_of(None, *STEP_SIZES)
-    kl_weight: float = within(0.5, 0)
+    kl_weight: float | None = within(None, 0)
     initial_std: float = within(0.03, 1e-12, 1e3)
     samples: int = within(20, 1, 10_000)
 
@@ -76,7 +77,8 @@ class PLATIPUSModel(GradientModel):
         super().__init__(
             method, problem, Initialisation.point(method, problem), method.step_sizes, method.samples
         )
-        self._kl_weight = method.kl_weight
+        usual = 1.0 if self.exact_rank else 0.5
+        self._kl_weight = usual if method.kl_weight is None else method.kl_weight
         self.given_support = GuidedGaussian(self.network.size, method.initial_std, problem.dtype)
         self.given_query = GuidedGaussian(self.network.size, method.initial_std, problem.dtype)
 
@@ -87,7 +89,8 @@ class PLATIPUSModel(GradientModel):
     @property
     def _rate(self) -> Tensor | float:
         """The unit of γ. It leaves out the learnt step sizes, which the KL would otherwise shrink."""
-        return self.step_sizes.common
+        given = self.settings.inner_lr
+        return self.step_sizes.chosen_rate if given is None else given
 
     def outer_loss(self, episodes: Episodes, noise: Noise) -> Tensor:
         support, query, _ = episodes

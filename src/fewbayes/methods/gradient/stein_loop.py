@@ -35,7 +35,6 @@ class SteinLoop:
             with the number of rows. Where the particles would settle does not change.
         gamma_priors: Shape a and rate b, (2, precisions).
         log_variances: Gives the noise from the number of rows, where particles have no γ of their own.
-        factors: (size,). They lengthen each weight's step, and do not change where particles would settle.
     """
 
     descent: InnerLoop  # gives the network, the loss, the order and the usual number of steps
@@ -43,7 +42,6 @@ class SteinLoop:
     scaled: bool
     gamma_priors: Tensor
     log_variances: Callable[[Tensor], Tensor | None] = lambda _: None
-    factors: Tensor | None = None
 
     def run(self, start: Particles, rows: Rows, steps: int | None = None) -> Particles:
         if self.descent.first_order and start.weights.requires_grad:
@@ -90,5 +88,4 @@ class SteinLoop:
         if self.scaled:
             newton = kernel.shares @ (up + down + kernel.repulsion + 1)
             moved = torch.lerp(log_precisions, moved, NEWTON_SHARE / newton)
-        stepped = kernel.stepped(weights, scores, weight_rates, decay.mT)
-        return Particles(stepped if self.factors is None else weights.lerp(stepped, self.factors), moved)
+        return Particles(kernel.stepped(weights, scores, weight_rates, decay.mT), moved)

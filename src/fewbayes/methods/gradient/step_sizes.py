@@ -32,12 +32,8 @@ class StepSizes(nn.Module):
         count = network.size if self._per_weight else len(network.sizes)
         self.log_factors = None if kind == "fixed" else nn.Parameter(torch.zeros(count, dtype=dtype))
 
-    @property
-    def common(self) -> Tensor | float:
-        return self.chosen_rate if self._rate is None else self._rate
-
     def forward(self) -> Rates:
-        rate = self.common
+        rate = self.chosen_rate if self._rate is None else self._rate
         if self.log_factors is None:
             return [rate] * len(self._sizes)
         rates = rate * self.log_factors.exp()
