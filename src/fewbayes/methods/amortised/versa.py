@@ -22,8 +22,9 @@ from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel, class_sums
+from fewbayes.methods.amortised.prototypes import PrototypeModel
 from fewbayes.methods.amortised.target_layers import TargetDecoder, TargetEncoder, elu_layers
-from fewbayes.methods.base import Context, State, Traits, noise_shape
+from fewbayes.methods.base import Context, Model, State, Traits, noise_shape
 from fewbayes.methods.exact_rank import exact_rank
 from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.built_in import perceptron
@@ -126,6 +127,14 @@ class ClassHeadModel(VERSAModel):
             self.usual_weights = nn.Parameter(torch.zeros(problem.classes, self.width + 1))
             self.class_codes = nn.Parameter(torch.zeros(problem.classes, method.width))
         self.to(problem.dtype)
+
+    @torch.no_grad()
+    def start_from(self, source: Model) -> None:
+        """From a prototypical network, it starts as that network's own classifier."""
+        super().start_from(source)
+        if isinstance(source, PrototypeModel) and self.problem.new_classes:
+            for weight in (self.log_sharpness, *self.amortiser[-1].parameters()):
+                weight.zero_()
 
     def posterior(self, examples: Rows, classes: int) -> MeanField:
         """The Gaussian over each class's weights and then its bias, (tasks, classes, width + 1)."""
