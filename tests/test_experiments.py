@@ -141,13 +141,15 @@ def test_the_most_confident_pixels_are_the_most_often_right(quick):
     assert accuracies[-1] > accuracies[0] + 10 > 30
 
 
-@pytest.mark.parametrize(("script", "exact_loss"), [("circles", 0.22), ("sinusoid_or_line", 0.55)])
-def test_no_method_beats_the_exact_posterior_and_only_maml_has_no_spread(quick, script, exact_loss):
+@pytest.mark.parametrize(
+    ("script", "exact_loss", "spread"), [("circles", 0.22, 3), ("sinusoid_or_line", 0.55, 4)]
+)
+def test_no_method_beats_the_exact_posterior_and_only_maml_has_no_spread(quick, script, exact_loss, spread):
     printed = Printed(quick(script).partition("Joint")[0])
     [exact], sampled = printed.rows("^exact"), "^(?:platipus|bmaml|abml|versa|agile)"
     assert exact[0] == pytest.approx(exact_loss, abs=0.01)
     assert printed.column(sampled).min() > exact[0]
-    assert printed.column(sampled, 2).min() > 0 == printed.column("^maml", 2)
+    assert printed.column(sampled, spread).min() > 0 == printed.column("^maml", spread)
 
 
 def test_an_untrained_alpaca_is_behind_the_exact_posterior_of_each_family(quick):

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +66,14 @@ def test_a_parameter_with_no_axes_is_kept_too():
         lambda: (model["at"] - 0.5).abs(),
     )
     assert model["at"].item() == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_rare_batch_that_is_not_finite_can_be_passed_over(caplog):
+    model, scales = point(), iter([1, math.inf, *[1] * 98])
+    loss = lambda *_: next(scales) * (model["at"] - 1).square().sum()  # noqa: E731
+    train(model, draw, loss, Schedule(100, 0.1).steadied(), Run())
+    assert model["at"].detach().mean().item() == pytest.approx(1, abs=0.05)
+    assert not caplog.text
 
 
 def test_a_loss_that_is_not_finite_stops_training_at_the_last_good_state(caplog):

@@ -13,7 +13,7 @@ from fewbayes.methods.base import Method
 def method_after(start: Fitted, method: Method) -> Method:
     """An `exact_rank` that is left open follows the start, whose network was built for it."""
     rank = getattr(start.model, "exact_rank", None)
-    is_open = rank is not None and getattr(method, "exact_rank", rank) is None
+    is_open = rank is not None and method != start.method and getattr(method, "exact_rank", rank) is None
     return replace(method, exact_rank=rank) if is_open else method  # type: ignore[call-arg]
 
 

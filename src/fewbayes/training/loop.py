@@ -36,11 +36,12 @@ class Schedule:
     check_every: int = 100  # steps between checks of the held-out loss
     patience: int = 8  # checks without a gain before stopping
     chunk: int | None = None  # most tasks in one backward pass
+    skips: int = 0  # batches with no finite gradient that are passed over, before training stops
     suspect: str = "learning_rate"  # the setting to lower should the loss stop being finite
 
     def steadied(self) -> "Schedule":
         """For losses through an exact solution, where a rare task has a gradient far above the others'."""
-        return replace(self, final_rate=0.0, clip=1.0, betas=(0.9, 0.99))
+        return replace(self, final_rate=0.0, clip=1.0, betas=(0.9, 0.99), skips=10)
 
     def unwatched(self, steps: int) -> "Schedule":
         """For endless tasks, which cannot be overfitted. Much of the gain comes as the rate falls."""
@@ -97,7 +98,7 @@ def train(
         return losses.mean().item()
 
     with progress("Training", steps) as advance, torch.enable_grad():
-        step = checkpoint.resume()
+        step, skipped = checkpoint.resume(), 0
         advance(step)
         while (
             step < steps and best.checks_without_gain < schedule.patience and not (stopped or out_of_time())
@@ -107,6 +108,10 @@ def train(
             value = team.add_up(_backpropagate(batch, pinned_loss, step, team, schedule, run), weights)
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             norm = nn.utils.get_total_norm(gradients).item()
+            if not math.isfinite(value.item() + norm) and skipped < schedule.skips:
+                step, skipped = step + 1, skipped + 1
+                advance(1)
+                continue
             if not math.isfinite(value.item() + norm):
                 _copy(weights, last_good)
                 note(

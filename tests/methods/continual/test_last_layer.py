@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from fewbayes.methods.continual.last_layer import SIGNAL, LastLayer
+from fewbayes.methods.continual.last_layer import SIGNAL, IntegratedLayer
 
 FLAT = 1e6  # the variance that stands for the bias's flat prior
 
@@ -39,7 +39,7 @@ def test_draws_have_the_exact_mean_spread_and_noise(count, width, noise):
     log_joint, means, variances = np.array([exact(features, y, *scales) for scales in grid]).T
     posterior = softmax(log_joint)
     chunks = zip(torch.tensor(features[:-1]).split(5), torch.tensor(y)[:, None].split(5), strict=True)
-    layer = LastLayer(torch.ones(1), noise)
+    layer = IntegratedLayer(torch.ones(1), noise)
     weights, biases, noises = layer.drawn(chunks, 10_000, torch.Generator().manual_seed(0))
     drawn, mean = (weights.numpy() @ features[-1] + biases.numpy()), posterior @ means
     assert drawn.mean() == pytest.approx(mean, abs=0.02)
@@ -51,7 +51,7 @@ def test_draws_have_the_exact_mean_spread_and_noise(count, width, noise):
 def test_the_training_objective_is_the_exact_log_joint(count, width):
     features, y = rows(count, width)
     layer, tensors = (
-        LastLayer(torch.ones(1), 0.5),
+        IntegratedLayer(torch.ones(1), 0.5),
         (torch.tensor(features[None, :-1]), torch.tensor(y)[:, None]),
     )
     found = [layer.log_joint(*tensors, torch.tensor(ratio).double().log()).item() for ratio in (2.0, 90.0)]

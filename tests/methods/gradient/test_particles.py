@@ -17,6 +17,7 @@ from meta_problems import (
 )
 from torch import nn
 
+import fewbayes
 from fewbayes.core.episodes import EpisodeShape
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Noise
@@ -149,3 +150,14 @@ def test_the_chasers_distance_does_not_move_the_noise():
     assert gradients(model, model.loss(QUAD, Noise(0)))["likelihood.log_noise"].sum().item() == pytest.approx(
         slope
     )
+
+
+def test_a_bootstrapped_ensemble_takes_further_tasks():
+    rng = np.random.default_rng(0)
+    tasks = [(rng.normal(size=(6, 1)), rng.normal(size=6)) for _ in range(10)]
+    prior = fewbayes.fit(tasks[:6], method=EMAML(hidden=(4,), particles=2, bootstrap=True), shots=2, steps=2)
+    before, after = (
+        each.adapt(tasks[0]).predict(tasks[1][0]).mean for each in (prior, prior.update(tasks[6:]))
+    )
+    assert np.isfinite(after).all()
+    assert not np.allclose(before, after)

@@ -7,7 +7,7 @@ w it would only add noise, so it would be pruned, and gaps between the rows woul
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,7 @@ from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.likelihoods.gaussian import Gaussians
 from fewbayes.methods.base import Context, Model, State
-from fewbayes.methods.continual.last_layer import LOG_RATIO_LIMITS, LastLayer
+from fewbayes.methods.continual.last_layer import LOG_RATIO_LIMITS, IntegratedLayer
 from fewbayes.methods.one_task import batch_statistics, ordered_rows, target_variance
 from fewbayes.networks.base import Network
 from fewbayes.networks.building import split_last_layer
@@ -29,9 +29,6 @@ from fewbayes.networks.heads import layer_calls
 from fewbayes.training.loop import Schedule
 from fewbayes.training.rows import minibatches, minimise
 from fewbayes.training.run import Run
-
-if TYPE_CHECKING:
-    from fewbayes.methods.continual.vi import VI
 
 # Judgements. Training starts with narrow weights and little noise, so that units find a use first.
 LEARNING_RATE = 0.05  # in standard deviations of the prior
@@ -45,6 +42,16 @@ _PAIRS = 2  # of mirrored last layers, for each sample of θ
 _MOST_WEIGHTS = 2**17  # the state holds every sample of θ
 _MOST_FEATURES, _MOST_OUTPUTS = 1024, 64
 _FLOATS_AT_ONCE = 2**23
+
+
+class CollapsedSettings(NamedTuple):
+    """Those of `VI` that apply."""
+
+    noise: float | None
+    kl_weight: float
+    samples: int
+    learning_rate: float | None
+    batch_size: int | None
 
 
 class _Parts(NamedTuple):
@@ -75,7 +82,7 @@ def is_collapsible(problem: Problem, network: Network) -> bool:
 class CollapsedModel(Model):
     """The state holds q(θ), samples of θ, and for each of those some exact draws of the last layer."""
 
-    def __init__(self, method: "VI", problem: Problem, network: Network) -> None:
+    def __init__(self, method: CollapsedSettings, problem: Problem, network: Network) -> None:
         super().__init__(problem)
         self.method, self.network = method, network
 
@@ -86,7 +93,7 @@ class CollapsedModel(Model):
     def adapt(self, examples: Rows, context: Context) -> State:
         (x, y), body = ordered_rows(examples), self._parts.body
         y = y.reshape(len(y), -1)
-        layer = LastLayer(target_variance(y), self.method.noise)
+        layer = IntegratedLayer(target_variance(y), self.method.noise)
         statistics = batch_statistics(body, x, body.weights().detach())
         posterior = self._hidden_posterior(layer, x, y, statistics, context.run)
         generator = torch_generator(context.run.seed, Stream.POSTERIOR)
@@ -105,7 +112,7 @@ class CollapsedModel(Model):
         return {"statistics": statistics, "bodies": bodies, **posterior._asdict(), **last}
 
     def _hidden_posterior(
-        self, layer: LastLayer, x: Tensor, y: Tensor, statistics: Tensor, run: Run
+        self, layer: IntegratedLayer, x: Tensor, y: Tensor, statistics: Tensor, run: Run
     ) -> MeanField:
         """q(θ). ρ and the prior's scales take their most probable values here, and only ρ is then freed."""
         method, body = self.method, self._parts.body

@@ -24,7 +24,7 @@ _JITTER = 1e-13  # of a matrix's largest entry: above float64's rounding, summed
 
 
 @dataclass(frozen=True)
-class LastLayer:
+class IntegratedLayer:
     """It computes in float64, and each output has its own scales."""
 
     target_variance: Tensor  # (outputs,)

@@ -20,7 +20,7 @@ from fewbayes.inference.losses import class_log_prob, gaussian_log_prob
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.base import Context, Model, State, noise_shape
-from fewbayes.methods.continual.collapsed import CollapsedModel, is_collapsible
+from fewbayes.methods.continual.collapsed import CollapsedModel, CollapsedSettings, is_collapsible
 from fewbayes.methods.continual.flat_layout import FlatLayout
 from fewbayes.methods.continual.headed import HeadedModel
 from fewbayes.methods.continual.local_noise import LocallyNoisy
@@ -78,7 +78,8 @@ class VI(OneTaskNetwork):
     def _build(self, problem: Problem) -> Model:
         model = VIModel(self, problem)
         if self.prior_precision is None and is_collapsible(problem, model.network):
-            return CollapsedModel(self, problem, model.network)
+            settings = CollapsedSettings(*(getattr(self, name) for name in CollapsedSettings._fields))
+            return CollapsedModel(settings, problem, model.network)
         return model
 
 

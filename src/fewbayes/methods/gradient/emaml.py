@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fewbayes.core.batches import Episodes, Problem, Rows
-from fewbayes.core.episodes import EpisodeShape, Groups, Tasks
+from fewbayes.core.episodes import Continued, EpisodeShape, Groups, Tasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.randomness import Noise, Stream, torch_generator
 from fewbayes.inference.calibration import Trial
@@ -57,7 +57,7 @@ class EMAMLModel(GradientModel):
         self._resampled: tuple[Tensor, Tensor] | None = None  # task numbers, and each particle's counts
 
     def learn(self, tasks: Tasks, run: Run) -> list[Trial]:
-        if self._bootstraps and not isinstance(tasks, Groups):
+        if self._bootstraps and not isinstance(tasks, Groups | Continued):
             raise InputError(
                 "EMAML(bootstrap=True) resamples a fixed set of tasks, and a pool or a task family has none. "
                 "Pass a table with a task column or a list of tasks, or leave bootstrap off."
