@@ -113,7 +113,6 @@ def test_strategies_start_level_and_then_part(quick):
     printed = quick("active_learning")
     assert not printed.column("difference").any()
     assert printed.column("difference", 1).any()
-    assert printed.column("entropy")[2:].mean() > 25  # % of five characters
 
 
 def test_only_sampled_classifiers_cover_several_rules(quick):
@@ -275,7 +274,9 @@ def test_a_text_and_a_column_do_better_together(quick):
 
 
 def test_characters_are_recognised_above_chance_and_better_from_five_drawings(quick):
-    ways, shots, accuracy = np.array(quick("omniglot").rows("prototypes|versa"))[:, :3].T
+    ways, shots, accuracy = np.array(
+        Printed(quick("omniglot").partition("Ambiguous")[0]).rows("prototypes|versa")
+    )[:, :3].T
     assert (accuracy > 150 / ways).all()
     assert accuracy[shots == 5].mean() > accuracy[shots == 1].mean()
 

@@ -75,7 +75,7 @@ def table(entrants: Mapping[str, Sequence[Entrant]], tasks: list[tuple[Rows, Row
             ),
             "minus maml": mean_and_interval(means[name] - means["maml"], 3) if "maml" in means else "",
             "noise": np.mean(noises),
-            "mean spread": np.mean(spreads),
+            "mean spread": f"{np.mean(spreads):.4f}",
             "rank correlation": np.mean(ranks),
             "CPU s": np.mean([each.cpu_seconds for each in entrants[name]]),
         }

@@ -23,7 +23,7 @@ class Clipping(Stage):
 def test_a_new_stage_needs_only_its_class_and_a_place_in_the_list(monkeypatch, tmp_path):
     def means():
         fewbayes.adapt((np.arange(5.0), np.arange(5.0) ** 2), steps=2).save(tmp_path / "model")
-        return fewbayes.load(tmp_path / "model").predict([3.0, 4.0, 9.0]).mean
+        return fewbayes.load(tmp_path / "model").predict([3.0, 4.0, 90.0]).mean
 
     plain = means()
     monkeypatch.setitem(STAGES, "clipping", Clipping)

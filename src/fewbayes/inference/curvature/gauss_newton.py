@@ -180,9 +180,8 @@ def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
         failed = bool(values.isnan().any() or vectors.isnan().any())
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         failed = True
-    if (
-        failed
-    ):  # as float32 can on the many equal eigenvalues of dead units, and silently where they underflow
+    # Float32 can fail on the many equal eigenvalues of dead units, and silently where they underflow.
+    if failed:
         values, vectors = torch.linalg.eigh(matrix.double())
     return values.clamp(min=0).to(matrix), vectors.to(matrix).contiguous()
 

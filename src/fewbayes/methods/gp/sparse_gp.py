@@ -62,6 +62,11 @@ class Gathered(NamedTuple):
     shift: Tensor  # c
     unexplained: Tensor  # the bound's traces: prior variance that the inducing inputs miss, over the noise
 
+    @classmethod
+    def of(cls, summary: Summary) -> "Gathered":
+        gain = _with_diagonal(summary.root @ summary.root.T, -1.0)
+        return cls(summary.inducing, summary.prior_root, gain, summary.shift, gain.new_zeros(()))
+
     def summary(self) -> Summary:
         return Summary(self.inducing, self.prior_root, cholesky(_with_diagonal(self.gain, 1.0)), self.shift)
 

@@ -213,6 +213,8 @@ class StreamingGPModel(Model):
     def _stretched_rows(self, state: State, log_length: Tensor) -> tuple[StationaryKernel, Gathered]:
         """The kernel with this log factor on its length scales, and all rows so far under it."""
         (kernel, noise), summary = self._settings(state["log_settings"]), Summary(**under("summary", state))
+        if not log_length:  # carrying rows over to another kernel loses a little to the jitter
+            return kernel, Gathered.of(summary)
         kernel, none = _stretched(kernel, log_length), (summary.inducing[:0], summary.shift[:0])
         return kernel, gathered(summary, kernel, noise, summary.inducing, *none)
 

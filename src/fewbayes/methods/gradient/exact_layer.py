@@ -6,6 +6,7 @@ A are further outputs of that layer, and the likelihood of labels y with mean m 
 N(y; m, FFᵀ + σ²I).
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,15 @@ from fewbayes.networks.base import Network
 
 
 class MarginalError(SupportLoss):
-    """σ² (rᵀK⁻¹r + log |K/σ²|) for residuals r and covariance K. With F = 0 it is the squared error."""
+    """σ² (rᵀK⁻¹r + log |K/σ²|) for residuals r and covariance K. With F = 0 it is the squared error.
 
-    def __init__(self, rows: Rows, noise: Tensor, **options: Any) -> None:
+    Each output's slope is held within `slope_limit`, as in Huber's loss, so that long steps do not feed on
+    their own overshoot.
+    """
+
+    def __init__(self, rows: Rows, noise: Tensor, slope_limit: float = math.inf, **options: Any) -> None:
         super().__init__(rows, **options)
+        self._limit = slope_limit
         self._real, self._noise = rows.mask[..., None], noise[..., None]
 
     def _solved(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -46,7 +52,11 @@ class MarginalError(SupportLoss):
     def slope(self, outputs: Tensor) -> Tensor:
         factors, root, mean, errors = self._solved(outputs)
         by_factors = torch.baddbmm(factors @ (root @ root.mT), errors, mean.mT)
-        return 2 * self._share[..., None] * torch.cat([errors, by_factors], dim=2)
+        return (
+            2
+            * self._share[..., None]
+            * torch.cat([errors, by_factors], dim=2).clamp(-self._limit, self._limit)
+        )
 
     def curvature_factor(self, outputs: Tensor, signs: Tensor) -> Tensor:
         """The empirical Fisher information, in the loss's units of 2σ² to a nat."""
@@ -58,12 +68,12 @@ class ExactLastLayer(Gaussian):
 
     adapts_noise = False
 
-    def __init__(self, problem: Problem, is_point: bool) -> None:
+    def __init__(self, problem: Problem, is_point: bool, slope_limit: float) -> None:
         super().__init__(problem, None, None)
-        self._is_point = is_point
+        self._is_point, self._slope_limit = is_point, slope_limit
 
     def loss(self, rows: Rows, **options: Any) -> SupportLoss:
-        return MarginalError(rows, self.log_variances(rows.mask.sum(1)).exp(), **options)
+        return MarginalError(rows, self.log_variances(rows.mask.sum(1)).exp(), self._slope_limit, **options)
 
     def step_size(self, network: Network, chunks: Sequence[Rows], share: float) -> float:
         return min(polyak_step(network, self.loss, chunks, share), LONGEST_SQUARED_ERROR_STEP)

@@ -1,5 +1,6 @@
 """A gradient method's model: an initialisation, an inner loop and a likelihood."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -250,7 +251,9 @@ def _likelihood(
     method: GradientMethod, problem: Problem, particles: int | None, is_exact: bool
 ) -> Likelihood:
     if is_exact:
-        return ExactLastLayer(problem, method._traits.point_estimate)
+        return ExactLastLayer(
+            problem, method._traits.point_estimate, HUBER_DELTA if method._scales_target else math.inf
+        )
     if method.likelihood is not None:
         return OwnLikelihood(method.likelihood, problem)
     if problem.classes:
