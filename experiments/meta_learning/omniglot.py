@@ -61,7 +61,7 @@ METHODS = {  # with the method that each starts from, and the keywords of `fit`
     "prototypes": (Prototypes(**ONE_PASS, learning_rate=2e-3), None, MANY_WAYS | {"steps": 16_000}),
     "versa": (VERSA(**ONE_PASS, learning_rate=2e-4), "prototypes", MANY_WAYS | {"steps": 1000}),
     "maml": (MAML(**ONE_STEP), "prototypes", FIVE_WAYS | {"steps": 800}),
-    "platipus": (PLATIPUS(**GOING_ON, samples=10, initial_std=0.005), "maml", BRIEFLY),
+    "platipus": (PLATIPUS(**GOING_ON, samples=10, initial_std=0.005, kl_weight=1e-6), "maml", BRIEFLY),
     "abml": (ABML(**GOING_ON, samples=10, initial_std=0.005, kl_weight=1e-6), "maml", BRIEFLY),
     "bmaml": (BMAML(**GOING_ON, last_layer=True), "maml", BRIEFLY),
     "agile": (AGILE(**GOING_ON | {"network": network(5, 0.05)}, samples=10), "maml", BRIEFLY),
