@@ -16,7 +16,7 @@ from fewbayes.inference.losses import class_log_prob
 from fewbayes.likelihoods.categorical import Categoricals
 
 _CURVATURE = 1 / 2
-NEWTON_STEPS = 6  # a budget of time; training goes through the steps, so the features come to suit them
+_NEWTON_STEPS = 6  # a budget of time; training goes through the steps, so the features come to suit them
 
 
 class LowRankLogits(NamedTuple):
@@ -24,14 +24,14 @@ class LowRankLogits(NamedTuple):
     offsets: Tensor  # (tasks, components, rows, classes)
     factors: Tensor  # (tasks, components, rows, rank)
 
-    def solved(self, rows: Rows, steps: int = NEWTON_STEPS) -> HeadWeights:
+    def solved(self, rows: Rows) -> HeadWeights:
         """A Gaussian about the mode of the posterior after the labels of these rows."""
         real, classes = rows.mask[:, None], self.offsets.shape[3]
         factors = self.factors * real[..., None]
         root = covariance_root(_CURVATURE**0.5 * factors).to(factors)
         labels = (rows.y[:, None, :, None] == torch.arange(classes, device=factors.device)).to(factors)
         mean, logits = factors.new_zeros(*root.shape[:3], classes), self.offsets
-        for _ in range(steps):
+        for _ in range(_NEWTON_STEPS):
             mean = mean + root @ (root.mT @ (factors.mT @ (labels - logits.softmax(3)) - mean))
             logits = self.offsets + factors @ mean
         fit = (class_log_prob(logits, rows.y[:, None]) * real).sum(2) - mean.square().sum((2, 3)) / 2

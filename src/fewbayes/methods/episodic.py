@@ -27,6 +27,7 @@ from fewbayes.training.run import Run
 
 # Defaults for training on episodes. They are judgements that trade time against steadiness.
 TASKS_PER_STEP = 16
+FAMILY_STEPS = 3000  # for generated tasks; on curves it is one to three CPU minutes
 FINAL_RATE = 0.05  # as a share of the first learning rate
 GRADIENT_CLIP = 10.0
 _LOG_PARAMETER_SPEED = 10  # a multiple of the learning rate

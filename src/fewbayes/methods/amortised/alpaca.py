@@ -142,9 +142,7 @@ class ClassHeadsModel(HeadsModel):
 
     def solved(self, examples: Rows, context: Context) -> State:
         weights = self._prior(examples.x, context.classes).solved(examples)
-        return weights._asdict() | {
-            "normals": self._normals(weights, self._draws, Noise(context.run.seed)).contiguous()
-        }
+        return weights._asdict() | {"normals": self._normals(weights, self._draws, Noise(context.run.seed))}
 
     def predict(self, state: State, x: Tensor) -> Predictive:
         features = self.features(x, statistics=state["statistics"])

@@ -25,6 +25,7 @@ from fewbayes.methods.amortised.feature_model import FeatureMethod, FeatureModel
 from fewbayes.methods.amortised.prototypes import PrototypeModel
 from fewbayes.methods.amortised.target_layers import TargetDecoder, TargetEncoder, elu_layers
 from fewbayes.methods.base import Context, Model, State, Traits, noise_shape
+from fewbayes.methods.episodic import FAMILY_STEPS
 from fewbayes.methods.exact_rank import exact_rank
 from fewbayes.methods.settings import one_of, within
 from fewbayes.networks.built_in import perceptron
@@ -34,7 +35,6 @@ from fewbayes.training.loop import Schedule
 # Log variances start low, so that sampling noise does not drown the first gradients.
 FIRST_LOG_VARIANCE = -6.0  # of a class's weights
 FIRST_CODE_LOG_VARIANCE = -2
-_FAMILY_STEPS = 3000  # a budget of time, for generated tasks
 _LOG_VARIANCE_LIMITS = (-14, 10)  # standard deviations from 0.001 to 150
 
 
@@ -110,7 +110,7 @@ class VERSAModel(FeatureModel):
     def schedule(self, tasks: Tasks, shape: EpisodeShape) -> Schedule:
         schedule = super().schedule(tasks, shape)
         schedule = schedule.steadied() if self.exact_rank else schedule
-        return schedule.unwatched(_FAMILY_STEPS) if isinstance(tasks, Family) else schedule
+        return schedule.unwatched(FAMILY_STEPS) if isinstance(tasks, Family) else schedule
 
 
 class ClassHeadModel(VERSAModel):

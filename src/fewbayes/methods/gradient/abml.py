@@ -22,10 +22,10 @@ from fewbayes.core.randomness import Noise
 from fewbayes.inference.calibration import Trial
 from fewbayes.inference.mean_field import MeanField
 from fewbayes.methods.base import Context, State
-from fewbayes.methods.episodic import TASKS_PER_STEP
+from fewbayes.methods.episodic import FAMILY_STEPS, TASKS_PER_STEP
 from fewbayes.methods.gradient.initialisation import Initialisation
 from fewbayes.methods.gradient.inner_loop import backtracked, repeated
-from fewbayes.methods.gradient.model import FAMILY_STEPS, GradientModel
+from fewbayes.methods.gradient.model import GradientModel
 from fewbayes.methods.gradient.settings import (
     STEP_SIZES,
     GradientMethod,

@@ -18,7 +18,13 @@ from fewbayes.inference.linear_heads import HeadWeights
 from fewbayes.likelihoods.base import Predictive
 from fewbayes.methods.amortised.feature_model import FeatureModel
 from fewbayes.methods.base import Context, Model, State
-from fewbayes.methods.episodic import FINAL_RATE, GRADIENT_CLIP, MOST_TASKS_AT_ONCE, EpisodicModel
+from fewbayes.methods.episodic import (
+    FAMILY_STEPS,
+    FINAL_RATE,
+    GRADIENT_CLIP,
+    MOST_TASKS_AT_ONCE,
+    EpisodicModel,
+)
 from fewbayes.methods.gradient.exact_layer import ExactLastLayer, narrow
 from fewbayes.methods.gradient.initialisation import Initialisation, jittered
 from fewbayes.methods.gradient.inner_loop import InnerLoop, repeated
@@ -34,7 +40,6 @@ from fewbayes.training.run import Run
 from fewbayes.training.warm_start import copy_tensors, first_difference
 
 HUBER_DELTA = 3.0  # in standard deviations of the target, so that only outliers leave the squared error
-FAMILY_STEPS = 3000  # a budget of time, for generated tasks; on curves it is one to two CPU minutes
 _MOST_PREDICTION_MB = 128  # a budget of memory for predicting, however large `memory_mb` is
 
 
