@@ -14,6 +14,7 @@ from fewbayes.api.examples import Examples
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.api.large_datasets import batches_of
+from fewbayes.api.masks.posterior import MaskPosterior
 from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
@@ -24,8 +25,9 @@ from fewbayes.core.arguments import whole_number
 from fewbayes.core.batches import Rows
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, note
-from fewbayes.core.model_path import check_model_path
+from fewbayes.core.model_path import OF_MASKS, check_model_path
 from fewbayes.core.permissions import UNRESTRICTED
+from fewbayes.core.tensor_file import read_tensor_file
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
 from fewbayes.data.columns.regular_table import regularised
@@ -40,6 +42,8 @@ from fewbayes.methods.registry import resolve
 from fewbayes.training.history import Callback, History
 from fewbayes.training.processes import choose_device
 from fewbayes.training.run import Run
+
+_WITH_MASKS = ("examples", "image", "mask", "unlabelled", "encoder", "seed", "device")  # of `adapt`
 
 
 def fit(
@@ -192,6 +196,8 @@ def adapt(
     steps: int | None = None,
     device: str | torch.device = "auto",
     head: HeadName = None,
+    mask: str | None = None,
+    unlabelled: int | str | Sequence[int] | None = None,
 ) -> Posterior:
     """Learn one task from a stated prior, with no related tasks.
 
@@ -201,6 +207,9 @@ def adapt(
         classes: The classes of a text task: names, or a dict from each name to its description.
             A class may have no examples, and with these `examples` may be left out.
         head: This task's name, for continual methods that give each task its own head.
+        mask: A column of paths to label images, to segment the images in `image`. Each value or colour in
+            them is a class. Rows where it is empty are passed over.
+        unlabelled: The number or colour, in the masks, of pixels that have no class, as between scribbles.
 
     Examples:
         >>> import pandas as pd
@@ -209,6 +218,12 @@ def adapt(
         >>> fewbayes.adapt(examples, target="fruit").predict(pd.DataFrame({"grams": [145]})).label.tolist()
         ['apple']
     """
+    if mask is not None:
+        unused = {name: value for name, value in locals().items() if name not in _WITH_MASKS}
+        _refuse_beside_masks(unused | {"method": None if method == "auto" else method})
+        return MaskPosterior.learn(examples, image, mask, unlabelled, encoder, seed, choose_device(device))
+    if unlabelled is not None:
+        raise InputError("unlabelled is a value in masks; name their column with mask=.")
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))
     chosen = _resolved(method)
     roles = roles_among(locals() | {"device": run.device})
@@ -220,6 +235,12 @@ def adapt(
     for batch in batches:
         posterior = posterior.update(batch, head=head)
     return posterior
+
+
+def _refuse_beside_masks(keywords: dict[str, Any]) -> None:
+    for name, value in keywords.items():
+        if value is not None and not (isinstance(value, tuple | list) and not value):
+            raise InputError(f"{name}= is not for images with masks. Leave it out.")
 
 
 def _learn_one_task(
@@ -292,7 +313,11 @@ def load(
         ...     fewbayes.load(f"{folder}/line.fewbayes")
         <Posterior: streaming-gp, from 3 examples>
     """
-    fitted, belief = load_model(path, network, likelihood, choose_device(device))
+    place, (header, tensors) = choose_device(device), read_tensor_file(path, "model")
+    if OF_MASKS in header:
+        _refuse_beside_masks({"network": network, "likelihood": likelihood})
+        return MaskPosterior.restored(path, header, tensors, place)
+    fitted, belief = load_model(path, header, tensors, network, likelihood, place)
     return Posterior(fitted, belief) if belief else Prior(fitted)
 
 

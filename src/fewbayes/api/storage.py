@@ -1,8 +1,8 @@
 """Saving and opening priors and posteriors. docs/model-file.md describes the format."""
 
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -19,7 +19,7 @@ from fewbayes.core.feedback import is_first_process
 from fewbayes.core.permissions import permissions_from
 from fewbayes.core.randomness import seeded_globally
 from fewbayes.core.records import restored, stored
-from fewbayes.core.tensor_file import prefixed, read_tensor_file, under, write_tensor_file
+from fewbayes.core.tensor_file import prefixed, under, write_tensor_file
 from fewbayes.data.labels import Classes
 from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.inference.calibration import Calibration
@@ -102,12 +102,13 @@ def _plain_belief(belief: Belief) -> dict[str, Any]:
 
 def load_model(
     path: str | os.PathLike[str],
+    header: dict[str, Any],
+    tensors: dict[str, Tensor],
     network: nn.Module | None,
     likelihood: LikelihoodFunction | None,
     device: str,
 ) -> tuple[Fitted, Belief | None]:
-    header, tensors = read_tensor_file(path, "model")
-    try:
+    with describing(path):
         header, tensors = upgraded(header, tensors)
         method = _method(header, network, likelihood)
         pipeline = Pipeline.restored(header["coding"], tensors).reading(lambda schema: schema.on(device))
@@ -129,6 +130,13 @@ def load_model(
             _memory(header["memory"], tensors) if "memory" in header else None,
         )
         return fitted, header["posterior"] and _belief(header["posterior"], tensors, fitted)
+
+
+@contextmanager
+def describing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in whatever goes wrong while its contents are made into a model."""
+    try:
+        yield
     except InputError as error:
         raise InputError(f"Cannot open {path}: {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, OverflowError) as error:

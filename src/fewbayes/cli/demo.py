@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from fewbayes.cli.options import Columns, Learning, Questions, Reading, Training
+from fewbayes.cli.options import Columns, Learning, Masks, Questions, Reading, Training
 from fewbayes.cli.predict import predict
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
@@ -55,6 +55,7 @@ def demo(
         plot=plot,
         target=["temperature_c"],
         columns=Columns(task=["year"]),
+        masks=Masks(),
         questions=Questions(),
         learning=Learning(),
         training=Training(),

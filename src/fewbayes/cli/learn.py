@@ -11,6 +11,7 @@ from fewbayes.cli.options import (
     Data,
     HeadOption,
     Learning,
+    Masks,
     ModelFile,
     ModelOutput,
     Reading,
@@ -47,6 +48,7 @@ def adapt(
     data: Data,
     output: ModelOutput,
     columns: Columns,
+    masks: Masks,
     learning: Learning,
     reading: Reading,
     model: ModelFile = None,
@@ -59,6 +61,11 @@ def adapt(
     """
     check_output(output, data, model)
     check_model_path(output)
+    if masks.are_meant(model):
+        from fewbayes.cli.masks import MaskJob, adapt_to_masks, refuse_unused
+
+        refuse_unused(head=head, classes=classes)
+        return adapt_to_masks(MaskJob(data, model, masks, columns, learning, reading), output)
     from fewbayes.api.prior import Prior
     from fewbayes.cli.class_list import read_classes
     from fewbayes.cli.opening import learn_alone, open_data, open_model
@@ -82,16 +89,22 @@ def update(
     file: Annotated[Path, typer.Argument(help="A saved prior or posterior.", metavar="FILE")],
     data: Data,
     output: ModelOutput,
+    masks: Masks,
     reading: Reading,
     head: HeadOption = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or auto.")] = "auto",
 ) -> None:
-    """Add further tasks to a saved prior, or newly labelled rows to a posterior. The output may replace it.
+    """Add further tasks to a saved prior, or new rows or masks to a posterior. The output may replace it.
 
     Example: fewbayes update ada.fewbayes next-visit.csv -o ada.fewbayes
     """
     check_output(output, data)
     check_model_path(output)
+    if masks.are_meant(file):
+        from fewbayes.cli.masks import refuse_unused, update_with_masks
+
+        refuse_unused(head=head)
+        return update_with_masks(file, data, output, masks, reading, device)
     from fewbayes.api.posterior import Posterior
     from fewbayes.cli.opening import open_data, open_model, schema_of
 

@@ -12,6 +12,7 @@ from fewbayes.api.prior import Prior
 from fewbayes.cli.class_list import ClassList
 from fewbayes.cli.options import Columns, Learning, Reading, Training, as_flags, flag_of
 from fewbayes.core.errors import InputError
+from fewbayes.core.model_path import is_model_of_masks
 from fewbayes.core.terminal import command_line
 from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.spelling import folded
@@ -36,6 +37,8 @@ def open_model(
     path: Path, columns: Columns, learning: Learning, training: Training | None = None
 ) -> Prior | Posterior:
     """A saved model. Flags that contradict it are refused, never passed over."""
+    if is_model_of_masks(path):
+        raise InputError(f"{path} was made from masks, so it is for `predict`, `suggest` and `update` only.")
     model = api.load(path, device=learning.device)
     given = asdict(columns) | {"method": None if learning.method == "auto" else learning.method}
     given |= Roles(**asdict(columns)).about_time

@@ -11,6 +11,7 @@ import typer
 from fewbayes.core.arguments import share, whole_number
 from fewbayes.core.atomic import check_writable
 from fewbayes.core.errors import InputError
+from fewbayes.core.model_path import is_model_of_masks
 
 Data = Annotated[
     Path,
@@ -41,7 +42,8 @@ TableOutput = Annotated[
         "--output",
         "-o",
         metavar="FILE",
-        help="The table to write, in the format of its suffix. Default: CSV on standard output.",
+        help="The table to write, in the format of its suffix. Default: CSV on standard output. "
+        "With masks, `predict` writes a folder.",
     ),
 ]
 
@@ -53,8 +55,8 @@ def _in(panel: str) -> Callable[..., Any]:
     )
 
 
-_column, _answer, _learning, _episode, _reading = map(
-    _in, ("Columns", "Answers", "Learning", "Training", "Reading the file")
+_column, _mask, _answer, _learning, _episode, _reading = map(
+    _in, ("Columns", "Masks", "Answers", "Learning", "Training", "Reading the file")
 )
 
 TargetsOption = Annotated[
@@ -110,6 +112,22 @@ class Columns:
         None
     )
     prompt: Annotated[str | None, _column("TEXT", "Words before each text, such as 'query: ' for e5.")] = None
+
+
+@dataclass(frozen=True)
+class Masks:
+    folder: Annotated[
+        Path | None, _mask("FOLDER", "Masks, each named as its image in the folder DATA.", "--masks")
+    ] = None
+    column: Annotated[
+        str | None, _mask("COLUMN", "A column of paths to the masks of a table's images.", "--mask")
+    ] = None
+    unlabelled: Annotated[
+        str | None, _mask("VALUE", "The number or colour of pixels with no class, as between scribbles.")
+    ] = None
+
+    def are_meant(self, model: Path | None) -> bool:
+        return self != Masks() or is_model_of_masks(model)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fewbayes.cli.options import (
     Data,
     HeadOption,
     Learning,
+    Masks,
     ModelFile,
     PlotOutput,
     Questions,
@@ -37,6 +38,7 @@ def predict(
     target: TargetsOption = None,
     columns: Columns,
     classes: ClassesFile = None,
+    masks: Masks,
     questions: Questions,
     learning: Learning,
     training: Training,
@@ -47,7 +49,14 @@ def predict(
     Example: fewbayes predict clinic.csv --task patient --target score -o filled.csv
 
     To forecast: fewbayes predict sales.csv --task shop --target sold --horizon 12 --plot sold.png
+
+    To segment images: fewbayes predict images/ --masks masks/ -o out/
     """
+    if masks.are_meant(model):
+        from fewbayes.cli.masks import MaskJob, predict_masks, refuse_unused
+
+        refuse_unused(questions, training, target=target, plot=plot, head=head, classes=classes)
+        return predict_masks(MaskJob(data, model, masks, columns, learning, reading), output, questions.level)
     each_target = _one_by_one(columns, target or [], model, training)
     plots = [_plot_of(plot, each.target) if len(each_target) > 1 else plot for each in each_target]
     check_output(output, data, model, classes, training.checkpoint)

@@ -10,6 +10,7 @@ from fewbayes.cli.options import (
     Data,
     HeadOption,
     Learning,
+    Masks,
     ModelFile,
     Reading,
     TableOutput,
@@ -31,6 +32,7 @@ Strategy = Annotated[
 def suggest(
     data: Data,
     columns: Columns,
+    masks: Masks,
     learning: Learning,
     reading: Reading,
     n: Annotated[int, typer.Option("-n", metavar="N", help="How many rows, chosen together.")] = 5,
@@ -46,6 +48,12 @@ def suggest(
     """
     check_output(output, data, model, classes)
     whole_number(n, "-n")
+    if masks.are_meant(model):
+        from fewbayes.cli.masks import MaskJob, refuse_unused, suggest_masks
+
+        refuse_unused(head=head, classes=classes)
+        job = MaskJob(data, model, masks, columns, learning, reading)
+        return suggest_masks(job, output, n, strategy, learning.seed)
     import pandas as pd
 
     from fewbayes.cli.choosing import open_rows

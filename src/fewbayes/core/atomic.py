@@ -53,6 +53,12 @@ def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> 
         temporary.unlink(missing_ok=True)
 
 
+def make_folder(path: Path, permissions: int) -> None:
+    """One that is there keeps its mode."""
+    with _reported(path):
+        path.mkdir(permissions, exist_ok=True)
+
+
 def _unused_beside(target: Path, suffix: str = "") -> Path:
     return target.with_name(f".{uuid.uuid4().hex}{suffix}")
 

@@ -28,7 +28,7 @@ def inform(message: str) -> None:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. It shows on a terminal, for several steps, and is then erased."""
     if not (total > 1 and sys.stderr and sys.stderr.isatty() and is_first_process()):
         yield lambda _: None

@@ -3,10 +3,12 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from fewbayes.core.atomic import check_writable
 from fewbayes.core.errors import InputError
 
+OF_MASKS = "masks"  # the entry that only the header of a model of masks has
 _TABLE_SUFFIXES = frozenset(
     {".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".gz", ".zip"}
     | {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".sav", ".zsav", ".dta"}
@@ -21,7 +23,7 @@ def check_model_path(path: str | os.PathLike[str], holds: str = "model") -> Path
         raise InputError(
             f"{path} is named like a table, and this writes a {holds}. Name it {name.stem}.fewbayes{advice}."
         )
-    if target.exists() and target.stat().st_size and _held_in(target) != holds:
+    if target.exists() and target.stat().st_size and _header(target).get("holds") != holds:
         raise InputError(
             f"{path} is not a fewbayes {holds}, so it will not be replaced by one. "
             "Choose another name, or remove it first."
@@ -29,11 +31,16 @@ def check_model_path(path: str | os.PathLike[str], holds: str = "model") -> Path
     return target
 
 
-def _held_in(file: Path) -> str | None:
+def is_model_of_masks(path: Path | None) -> bool:
+    return path is not None and OF_MASKS in _header(path.expanduser())
+
+
+def _header(file: Path) -> dict[str, Any]:
+    """Empty for a file that is not ours."""
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(file, framework="numpy") as opened:
-            return json.loads(opened.metadata()["fewbayes"])["holds"]
+            return dict(json.loads(opened.metadata()["fewbayes"]))
     except (SafetensorError, OSError, KeyError, TypeError, ValueError):
-        return None
+        return {}

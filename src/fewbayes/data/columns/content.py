@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
@@ -80,6 +81,10 @@ class Content:
             )
             pixels[position] = np.asarray(small).transpose(2, 0, 1) / 255
         return pixels
+
+    def patches(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+        """Features (*grid, width) of pixels (1 or 3, rows, columns) that lie from about 0 to 1."""
+        return self._embedder().patches(pixels, grid)
 
     def describe(self) -> str:
         if self.encoder == PIXELS:

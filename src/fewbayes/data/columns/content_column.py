@@ -53,10 +53,7 @@ class ContentColumn:
 
     def items(self, table: Table) -> list[str]:
         """Each row's text, or the path at which its image is found."""
-        items: list[str] = ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(self.name)]
-        if self.source == "image" and table.path is not None and not table.is_image_folder:
-            items = [str(table.path.parent / Path(item).expanduser()) if item else "" for item in items]
-        return items
+        return (paths_in if self.source == "image" else _texts_in)(table, self.name)
 
     def unreadable(self, table: Table) -> dict[int, str]:
         """What is wrong with each row whose text is empty or whose image cannot be read."""
@@ -104,6 +101,18 @@ class ContentColumn:
             raise InputError("The model's classes are damaged. Fit the model again.")
         scales = tuple(map(float, stored.get("scales", ())))
         return cls(stored["name"], content.source, content, bool(stored.get("reads_names")), classes, scales)
+
+
+def _texts_in(table: Table, name: str) -> list[str]:
+    return ["" if pd.isna(cell) else str(cell).strip() for cell in table.values(name)]
+
+
+def paths_in(table: Table, name: str) -> list[str]:
+    """A file's paths start from its own folder. An empty cell gives ''."""
+    folder = None if table.path is None or table.is_image_folder else table.path.parent
+    return [
+        str(folder / Path(each).expanduser()) if folder and each else each for each in _texts_in(table, name)
+    ]
 
 
 def _fault(path: str) -> str | None:

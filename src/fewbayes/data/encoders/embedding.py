@@ -8,6 +8,7 @@ from time import monotonic
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform, progress
@@ -52,6 +53,12 @@ class Embedder:
     @cached_property
     def _width(self) -> int:
         return len(next(iter(self._memory.values()))) if self._memory else self._encoder.width
+
+    def patches(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+        """An image's patches are too large to cache."""
+        assert isinstance(self._encoder, ImageEncoder)
+        with naming_the_encoder(self._files, "patches"), full_precision():
+            return self._encoder.patches(pixels, grid)
 
     def embed(self, items: Sequence[str], where: Callable[[int], str]) -> NDArray[np.float32]:
         if not len(items):

@@ -1,11 +1,13 @@
-"""Pictures to vectors, with the model's own resizing, cropping, scaling and pooling."""
+"""Pictures to vectors, with the model's own resizing, scaling and pooling; or to a vector for each patch."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 
 from fewbayes.data.encoders.files import EncoderFiles
 from fewbayes.data.encoders.loading import FILES_ONLY, load_model, quiet_transformers
@@ -14,6 +16,10 @@ from fewbayes.data.files.images import read_image_at
 
 # Small batches stay in the processor's cache, and run faster than large ones.
 _IMAGES_PER_BATCH = 4
+_HEADROOM = 0.05  # beyond black and white, for the few pixels that lie there
+# Depths of the layers that describe a patch, as shares of the whole, and their weights. Middle layers know
+# more of texture than the last does; `benchmarks/masks.py --drawn` chose them.
+_LAYERS = {0.5: 0.5, 0.75: 1.0, 1.0: 1.0}
 
 
 class ImageEncoder:
@@ -40,6 +46,37 @@ class ImageEncoder:
             same_size = len({each.shape for each in pixels}) == 1
             parts = [torch.cat(pixels)] if same_size else pixels
             yield chosen, torch.cat([self._embed(part) for part in parts])
+
+    @torch.no_grad()
+    def patches(self, pixels: Tensor, grid: tuple[int, int]) -> Tensor:
+        """Features (*grid, width), from pixels (1 or 3, rows, columns) that lie from about 0 to 1."""
+        model = getattr(self._model, "vision_model", self._model)
+        side = getattr(model.config, "patch_size", 16)
+        size = (side * grid[0], side * grid[1])
+        pixels = functional.interpolate(
+            pixels[None].to(self._recipe.device), size, mode="bicubic", antialias=True
+        )
+        mean, std = (
+            pixels.new_tensor(getattr(self._processor, name)).view(-1, 1, 1)
+            for name in ("image_mean", "image_std")
+        )
+        pixels = (
+            (_HEADROOM + (1 - 2 * _HEADROOM) * pixels).clamp(-_HEADROOM, 1 + _HEADROOM).expand(-1, 3, -1, -1)
+            - mean
+        ) / std
+        options = {"interpolate_pos_encoding": True}.items()
+        taken = inspect.signature(model.forward).parameters
+        output = model(
+            pixels, output_hidden_states=True, **{key: value for key, value in options if key in taken}
+        )
+        states, layers = [*output.hidden_states[:-1], output.last_hidden_state], []
+        for depth, weight in _LAYERS.items():
+            state = states[round(depth * (len(states) - 1))][0]
+            if state.ndim == 3:  # a convolutional network's
+                state = functional.interpolate(state[None], grid, mode="bilinear")[0].flatten(1).T
+            state = state[-grid[0] * grid[1] :]  # tokens for the whole image come first
+            layers.append(weight * functional.normalize(state - state.mean(1, keepdim=True)))
+        return torch.cat(layers, 1).unflatten(0, grid).cpu()
 
     def _prepared(self, image: Image.Image) -> Tensor:
         options = {"return_tensors": "pt", "input_data_format": "channels_last"}

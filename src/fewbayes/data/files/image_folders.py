@@ -52,7 +52,15 @@ def read_image_folder(path: str | os.PathLike[str]) -> pd.DataFrame:
     return table if nested else table.drop(columns="task")
 
 
-def _scan(path: Path, depth: int) -> _Folder:
+def pictures_in(path: str | os.PathLike[str]) -> list[str]:
+    """The pictures that lie in the folder itself."""
+    folder = _scan(Path(path).expanduser(), depth=0, is_flat=True)
+    if passed_over := [*folder.others, *(str(each.path) for each in folder.folders)]:
+        note(f"Left out, as they are not pictures: {listing(passed_over, 3)}.")
+    return folder.images
+
+
+def _scan(path: Path, depth: int, is_flat: bool = False) -> _Folder:
     if depth > 2:
         raise InputError(f"The folder {path} lies too deep. {_LAYOUTS}.")
     folder = _Folder(path, [], [], [])
@@ -64,7 +72,8 @@ def _scan(path: Path, depth: int) -> _Folder:
         if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
             continue
         if entry.is_dir():
-            folder.folders.append(_scan(path / entry.name, depth + 1))
+            inner = path / entry.name
+            folder.folders.append(_Folder(inner, [], [], []) if is_flat else _scan(inner, depth + 1))
         else:
             is_image = os.path.splitext(entry.name)[1].lower() in _SUFFIXES
             (folder.images if is_image else folder.others).append(str(path / entry.name))

@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -23,14 +23,21 @@ GREY_DEPTHS = (12, 16)
 
 def read_image(path: str | os.PathLike[str], depths: Sequence[int] = GREY_DEPTHS) -> Image.Image:
     """The first frame, turned as its EXIF tag says, with anything transparent laid on white."""
+    with opened_image(path) as image:
+        image.draft(None, _AMPLE_SIZE)
+        return opaque(_eight_bit(ImageOps.exif_transpose(image), depths))
+
+
+@contextmanager
+def opened_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    """A picture within the limits, not yet decoded. Whatever goes wrong in decoding it names the file."""
     try:
         with (
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
             Image.open(path, formats=_FORMATS) as image,
         ):
             _check_size(path, *image.size)
-            image.draft(None, _AMPLE_SIZE)
-            return _opaque(_eight_bit(ImageOps.exif_transpose(image), depths))
+            yield image
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise InputError(f"{path} has more than {MOST_PIXELS:,} pixels, the limit. Scale it down.") from None
     except InputError:
@@ -84,7 +91,7 @@ def _eight_bit(image: Image.Image, depths: Sequence[int]) -> Image.Image:
     return Image.fromarray(np.rint((values - black) * (255 / (white - black))).astype(np.uint8))
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def opaque(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

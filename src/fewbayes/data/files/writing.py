@@ -39,11 +39,15 @@ _CELL_LENGTH = 2**15 - 1
 _NARROWEST, _WIDEST = 12, 40  # a sheet's columns, in characters; the narrowest shows a date
 
 
+def is_table_path(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in _WRITERS
+
+
 def check_table_path(path: str | os.PathLike[str] | None) -> None:
     """Refuse a destination that cannot work, before any long work is done for it."""
     if path is None:
         return
-    if Path(path).suffix.lower() not in _WRITERS:
+    if not is_table_path(path):
         raise InputError(f"Cannot write {path}: end its name in one of {listing(_WRITERS)}.")
     check_writable(path)
 

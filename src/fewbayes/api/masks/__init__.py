@@ -1,0 +1,1 @@
+"""The posterior and the prediction of a task whose labels are masks."""

@@ -1,0 +1,1 @@
+"""Segmenting images from a few masks, with an encoder's patches and with filters."""
