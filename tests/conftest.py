@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from discs import disc_examples, disc_posterior, patch_encoder  # noqa: F401
 
 # Tests run side by side, one core each.
 torch.set_num_threads(1)

@@ -127,3 +127,15 @@ def pores(rng: np.random.Generator) -> Pair:
 KINDS: dict[str, Callable[[np.random.Generator], Pair]] = {
     each.__name__: each for each in (nuclei, stained_cells, fissures, walls, textures, pores)
 }
+
+
+def scribbled(mask: np.ndarray, rng: np.random.Generator, blank: int = 255) -> np.ndarray:
+    """Four short strokes in each class, which keep away from its edges where it is thick enough."""
+    strokes, (rows, columns) = np.full_like(mask, blank), np.indices(mask.shape)
+    for value in np.setdiff1d(mask, blank):
+        depth = ndimage.distance_transform_edt(mask == value)
+        inside = depth >= min(3, np.median(depth[depth > 0]))
+        for row, column in rng.choice(np.argwhere(inside), 4):
+            offset = ((rows - row) + 1j * (columns - column)) * np.exp(1j * rng.uniform(0, np.pi))
+            strokes[inside & (abs(offset.real) < min(mask.shape) / 5) & (abs(offset.imag) < 2)] = value
+    return strokes

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from fewbayes.cli.options import Columns, Learning, Masks, Questions, Reading, Training
+from fewbayes.cli.options import Columns, Learning, MaskFlags, Questions, Reading, Training
 from fewbayes.cli.predict import predict
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import inform
@@ -55,7 +55,7 @@ def demo(
         plot=plot,
         target=["temperature_c"],
         columns=Columns(task=["year"]),
-        masks=Masks(),
+        masks=MaskFlags(),
         questions=Questions(),
         learning=Learning(),
         training=Training(),

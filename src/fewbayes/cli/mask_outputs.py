@@ -90,7 +90,7 @@ def write_outputs(posterior: MaskPosterior, images: ImageRows, output: Path | No
     try:
         with progress("Segmenting", 100 * len(images)) as advance:
             for row, name in enumerate(names):
-                pixels, tally = images.pixels(row), AreaTally(model.segmenter)
+                pixels, tally = images.pixels(row), AreaTally(model.segmenter.head)
                 tiles = _tallied(model.tiles(pixels), tally, advance, pixels.shape[0] * pixels.shape[1])
                 labels, entropy = byte_maps(pixels.shape[:2], tiles)
                 areas = area_row(tally, level)
@@ -117,7 +117,7 @@ def write_outputs(posterior: MaskPosterior, images: ImageRows, output: Path | No
                     legend.tints,
                     level,
                     len(rows),
-                    model.summary,
+                    f"{model.summary} {model.caveat}",
                 )
             cells = images.table.cells.iloc[: len(rows)].drop(columns=images.mask_column or [])
             write_results(beside(cells, table), folder / _TABLE if folder else output, permissions)

@@ -8,7 +8,7 @@ from fewbayes.api import fitting as api
 from fewbayes.api.masks.posterior import MaskPosterior
 from fewbayes.cli.mask_outputs import check_output_folder, write_outputs
 from fewbayes.cli.opening import read_data
-from fewbayes.cli.options import Columns, Learning, Masks, Reading, check_output, flag_of
+from fewbayes.cli.options import Columns, Learning, MaskFlags, Reading, check_output, flag_of
 from fewbayes.cli.results import write_results
 from fewbayes.core.atomic import locked
 from fewbayes.core.errors import InputError
@@ -37,7 +37,7 @@ class MaskJob:
         self,
         data: Path,
         model: Path | None,
-        masks: Masks,
+        masks: MaskFlags,
         columns: Columns,
         learning: Learning,
         reading: Reading,
@@ -154,7 +154,7 @@ def adapt_to_masks(job: MaskJob, output: Path) -> None:
 
 
 def update_with_masks(
-    file: Path, data: Path, output: Path, masks: Masks, reading: Reading, device: str
+    file: Path, data: Path, output: Path, masks: MaskFlags, reading: Reading, device: str
 ) -> None:
     with locked(output):
         job = MaskJob(data, file, masks, Columns(), Learning(device=device), reading)

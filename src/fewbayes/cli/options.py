@@ -115,9 +115,9 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Masks:
+class MaskFlags:
     folder: Annotated[
-        Path | None, _mask("FOLDER", "Masks, each named as its image in the folder DATA.", "--masks")
+        Path | None, _mask("FOLDER", "The masks, each named as its image in the folder DATA.", "--masks")
     ] = None
     column: Annotated[
         str | None, _mask("COLUMN", "A column of paths to the masks of a table's images.", "--mask")
@@ -127,7 +127,7 @@ class Masks:
     ] = None
 
     def are_meant(self, model: Path | None) -> bool:
-        return self != Masks() or is_model_of_masks(model)
+        return self != MaskFlags() or is_model_of_masks(model)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fewbayes.cli.options import (
     Data,
     HeadOption,
     Learning,
-    Masks,
+    MaskFlags,
     ModelFile,
     Reading,
     TableOutput,
@@ -32,7 +32,7 @@ Strategy = Annotated[
 def suggest(
     data: Data,
     columns: Columns,
-    masks: Masks,
+    masks: MaskFlags,
     learning: Learning,
     reading: Reading,
     n: Annotated[int, typer.Option("-n", metavar="N", help="How many rows, chosen together.")] = 5,

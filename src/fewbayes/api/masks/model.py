@@ -16,7 +16,9 @@ from fewbayes.data.files.mask_files import MaskValue
 from fewbayes.methods.segmentation.lighting import Labels, Pixels
 from fewbayes.methods.segmentation.segmenter import Segmenter
 from fewbayes.methods.segmentation.tiles import Tile, predicted_tiles
-from fewbayes.methods.segmentation.views import MaskedView
+from fewbayes.methods.segmentation.views import MaskedView, labelled_shares
+
+_NEARLY_WHOLE = 0.8  # a judgement: the share of its patches that a mask must touch to show outlines
 
 
 class Outlined(NamedTuple):
@@ -77,6 +79,16 @@ class MaskModel:
     def summary(self) -> str:
         masks = counted(len(self.examples), "mask")
         return f"Learnt from {masks}, with the classes {joined(self.legend.classes)}."
+
+    @property
+    def caveat(self) -> str:
+        """Empty where the masks are whole enough."""
+        if labelled_shares(self.segmenter.views).max() > _NEARLY_WHOLE:
+            return ""
+        return (
+            "Scribbles do not show where outlines run, so areas fall outside their intervals more often than "
+            "is stated, and quality is too high. To measure areas, outline one image whole."
+        )
 
     def tiles(self, pixels: Pixels) -> Iterator[Tile]:
         """The one way to a prediction, for Python, the commands and `suggest`."""

@@ -15,7 +15,7 @@ from fewbayes.api.posterior import Posterior
 from fewbayes.api.storage import HeadName, describing
 from fewbayes.core.arguments import whole_number
 from fewbayes.core.errors import InputError
-from fewbayes.core.feedback import inform, is_first_process
+from fewbayes.core.feedback import inform, is_first_process, note
 from fewbayes.core.model_path import OF_MASKS
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.permissions import UNRESTRICTED, permissions_from
@@ -44,7 +44,7 @@ class MaskPosterior(Posterior):
         value = None if unlabelled is None else MaskValue.parse(unlabelled)
         rows = ImageRows.open(examples, image or IMAGE, mask)
         model = MaskModel.learn(rows, value, encoder, whole_number(seed, "seed", 0), device)
-        inform(model.summary)
+        _report(model)
         return cls(model, rows.take(rows.with_masks).permissions)
 
     @classmethod
@@ -68,7 +68,7 @@ class MaskPosterior(Posterior):
         return f"<Posterior: {classes} classes, from {counted(masks, 'mask')}>"
 
     def _repr_html_(self) -> str:
-        return html_summary("Posterior", [self._model.summary])
+        return html_summary("Posterior", filter(None, [self._model.summary, self._model.caveat]))
 
     @property
     def kind(self) -> str:
@@ -85,7 +85,7 @@ class MaskPosterior(Posterior):
         value = self._model.unlabelled if unlabelled is None else MaskValue.parse(unlabelled)
         if (model := self._model.with_masks(rows, value)) is self._model:
             return self
-        inform(model.summary)
+        _report(model)
         return MaskPosterior(model, self._permissions & rows.take(rows.with_masks).permissions)
 
     def suggest(
@@ -109,3 +109,9 @@ class MaskPosterior(Posterior):
         if head is not None:
             raise InputError("A posterior of masks has no heads; leave out head=.")
         return ImageRows.open(rows, self._model.image_column, mask)
+
+
+def _report(model: MaskModel) -> None:
+    inform(model.summary)
+    if model.caveat:
+        note(model.caveat)

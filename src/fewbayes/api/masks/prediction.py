@@ -38,7 +38,7 @@ class MaskPrediction(Prediction):
         room = _BYTES_KEPT
         with progress("Segmenting", len(images)) as advance:
             for row in range(len(images)):
-                (size, tiles), tally = self._tiles(row), AreaTally(model.segmenter)
+                (size, tiles), tally = self._tiles(row), AreaTally(model.segmenter.head)
                 kept, left = list[Tile](), room
                 for tile in tiles:
                     tally.add(tile)

@@ -18,7 +18,7 @@ from fewbayes.data.files.images import read_image_at
 _IMAGES_PER_BATCH = 4
 _HEADROOM = 0.05  # beyond black and white, for the few pixels that lie there
 # Depths of the layers that describe a patch, as shares of the whole, and their weights. Middle layers know
-# more of texture than the last does; `benchmarks/masks.py --drawn` chose them.
+# more of texture than the last does; `benchmarks/masks/` chose them.
 _LAYERS = {0.5: 0.5, 0.75: 1.0, 1.0: 1.0}
 
 
@@ -92,7 +92,7 @@ class ImageEncoder:
             return {"size": {"shortest_edge": max(crop["height"], crop["width"])}}
         return {}
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _embed(self, pixels: Tensor) -> Tensor:
         output = getattr(self._model, "get_image_features", self._model)(
             pixel_values=pixels.to(self._recipe.device)

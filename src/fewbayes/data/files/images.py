@@ -34,7 +34,9 @@ def opened_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_FORMATS) as image,
+            # Given a path, Pillow maps a plain TIFF into memory, and scrambles one that has a rotation tag.
+            open(path, "rb") as file,
+            Image.open(file, formats=_FORMATS) as image,
         ):
             _check_size(path, *image.size)
             yield image

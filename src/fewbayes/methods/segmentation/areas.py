@@ -12,12 +12,9 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from fewbayes.methods.segmentation.segmenter import Segmenter
+from fewbayes.methods.segmentation.head import SegmentationHead
 from fewbayes.methods.segmentation.tiles import Tile
 
-# The correlation is the first, plus the second over the number of masks. With these, 90% intervals hold about
-# nine in ten of the areas in `benchmarks/masks.py --drawn`.
-_CORRELATION, _CORRELATION_FROM_ONE = 0.15, 0.3
 _BINS, _WIDEST = 256, 16.0  # of the log odds; float32 cannot tell a probability beyond that from 1
 _SHARED = ndtri((torch.arange(500).double() + 0.5) / 500)  # equally likely values of the shared factor
 
@@ -25,9 +22,9 @@ _SHARED = ndtri((torch.arange(500).double() + 0.5) / 500)  # equally likely valu
 class AreaTally:
     """Histograms of an image's probabilities, which is all that its areas depend on."""
 
-    def __init__(self, segmenter: Segmenter) -> None:
-        self._weights, classes = segmenter.head.weights, segmenter.head.classes
-        self._correlation = _CORRELATION + _CORRELATION_FROM_ONE / segmenter.images
+    def __init__(self, head: SegmentationHead) -> None:
+        self._weights, classes = head.weights, head.classes
+        self._correlation = head.trust.correlation
         self._counts = torch.zeros(len(self._weights), classes, _BINS + 1, dtype=torch.float64)
         self.expected, self._labelled, self._right, self._highest = torch.zeros(
             4, classes, dtype=torch.float64

@@ -9,7 +9,7 @@ from torch import Tensor
 from fewbayes.core.errors import import_extra
 
 # Standard deviations of the Gaussians, in pixels. Wider ones, up to 16, only repeated what the patches know,
-# and held less well from one image to the next, in `benchmarks/masks.py --drawn`.
+# and held less well from one image to the next, in `benchmarks/masks/`.
 _FINEST, _WIDEST = 0.5, 2
 REACH = 4 * _WIDEST + 2  # of the widest Gaussian and two differences; pixels further away change nothing
 COLOURS = 3  # the first responses are the pixel's brightness and its two opponent colours

@@ -13,8 +13,8 @@ from torch import Tensor
 from fewbayes.methods.segmentation.filters import COLOURS
 from fewbayes.methods.segmentation.patch_scores import PatchRegression, PatchScorer, at_colours, guided
 from fewbayes.methods.segmentation.pixel_networks import PixelNetworks, trained_networks
-from fewbayes.methods.segmentation.source_weights import SourceWeights
-from fewbayes.methods.segmentation.views import BLOCKS_ON_A_SIDE, MaskedView
+from fewbayes.methods.segmentation.trust import HeldOutTrust
+from fewbayes.methods.segmentation.views import BLOCKS_ON_A_SIDE, MaskedView, labelled_shares
 
 DRAWS, _FOLDS = 4, 4  # budgets of time
 _PIXELS_AT_ONCE = 2048  # the hidden layers of these stay in the processor's cache
@@ -31,7 +31,7 @@ class SegmentationHead:
     response_gains: Tensor  # (filters,)
     from_patches: PixelNetworks
     from_both: PixelNetworks
-    sources: SourceWeights
+    trust: HeldOutTrust
 
     @property
     def classes(self) -> int:
@@ -40,7 +40,7 @@ class SegmentationHead:
     @property
     def weights(self) -> Tensor:
         """Of the components that `probs` gives."""
-        return torch.tensor([1 - self.sources.filters, self.sources.filters]).repeat_interleave(DRAWS) / DRAWS
+        return torch.tensor([1 - self.trust.filters, self.trust.filters]).repeat_interleave(DRAWS) / DRAWS
 
     def probs(self, maps: Tensor, responses: Tensor) -> Tensor:
         """(components, classes, pixels), from the maps of `guided` and the responses (filters, pixels)."""
@@ -50,7 +50,7 @@ class SegmentationHead:
         ):
             inputs = at_colours(own, raw[:COLOURS]), _squashed(raw * self.response_gains[:, None])
             logits = torch.cat([self.from_patches(*inputs), self.from_both(*inputs)])
-            found.append((logits / self.sources.temperature).softmax(1))
+            found.append((logits / self.trust.temperature).softmax(1))
         return torch.cat(found, 2)
 
 
@@ -95,12 +95,13 @@ def fitted_head(views: Sequence[MaskedView], generator: torch.Generator) -> Segm
         )  # no source can know an unseen class
         for found, networks in zip(logits, sources, strict=True):
             found[rows] = networks.take(network, 1)(held_out[rows].T[None], responses[rows].T)[0].T
+    owners = torch.cat([torch.full_like(view.labels, view.image) for view in views])
     return SegmentationHead(
         regression.weighted(factors),
         gains,
         sources[0].take(0, DRAWS),
         sources[1].take(0, DRAWS),
-        SourceWeights.learn(logits, labels, images * evidence),
+        HeldOutTrust.learn(logits, labels, images * evidence, owners, labelled_shares(views)),
     )
 
 

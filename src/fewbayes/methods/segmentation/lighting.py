@@ -21,7 +21,7 @@ _BIN, _BINS = 0.1, 201  # of standardised brightness, which reach ten standard d
 _OFFSETS, _LOG_GAINS = (each.ravel() for each in np.meshgrid(np.linspace(-4, 4, 81), np.linspace(-3, 2, 41)))
 _BEYOND_ENDS = 0.001  # the share of pixels that may be dead or hot
 _ROUNDS = 6  # of EM for the shares, which start at the example's
-# The rest are judgements, checked by `benchmarks/masks.py --drawn`.
+# The rest are judgements, checked by `benchmarks/masks/`.
 _EVIDENCE, _SHARES_EVIDENCE = (
     20,
     2,

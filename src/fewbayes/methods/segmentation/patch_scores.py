@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fewbayes.methods.segmentation.views import MaskedView
 
-# Of the weights, for features whose mean squared length is 1; `benchmarks/masks.py --drawn` chose it.
+# Of the weights, for features whose mean squared length is 1; `benchmarks/masks/` chose it.
 _PRIOR_PRECISION = 1.5
 _LEVEL = 10.0  # a constant feature, so large that the prior leaves its weight free
 _ROWS_AT_ONCE = 4096  # are summed in float32

@@ -9,7 +9,7 @@ from torch.nn import functional
 from fewbayes.methods.segmentation.filters import OF_HUE
 from fewbayes.training.adam import Adam
 
-# `benchmarks/masks.py --drawn` chose the settings in this file.
+# `benchmarks/masks/` chose the settings in this file.
 _HIDDEN, _STEPS, _BATCH, _RATE, _DECAY = 48, 200, 256, 0.02, 0.4
 # Standard deviations of the noise that is added in training. Hues change most from one image to the next.
 _SCORE_NOISE, _FILTER_NOISE, _HUE_NOISE = 0.03, 0.15, 0.7
@@ -25,7 +25,7 @@ class PixelNetworks(NamedTuple):
     inner_bias: Tensor  # (networks, hidden, 1)
     outer: Tensor  # (networks, classes, hidden)
     outer_bias: Tensor  # (networks, classes, 1)
-    trust: Tensor  # (networks, 1, 1), the weight of the scores' log
+    gain: Tensor  # (networks, 1, 1), the weight of the scores' log
 
     def __call__(self, scores: Tensor, responses: Tensor) -> Tensor:
         """Logits (networks, classes, pixels), from (networks, 2 × classes, pixels) and (filters, pixels)."""
@@ -35,7 +35,7 @@ class PixelNetworks(NamedTuple):
             hidden = hidden.baddbmm_(self.inner[..., 2 * classes :], responses.expand(len(hidden), -1, -1))
         mean = (scores[:, :classes] + scores[:, classes:]).clamp(min=-2) / 2
         logs = functional.softplus(mean, _SHARPNESS).log()
-        return torch.baddbmm(torch.addcmul(self.outer_bias, self.trust, logs), self.outer, hidden.relu_())
+        return torch.baddbmm(torch.addcmul(self.outer_bias, self.gain, logs), self.outer, hidden.relu_())
 
     def take(self, first: int, count: int) -> "PixelNetworks":
         return PixelNetworks(*(each[first : first + count] for each in self))

@@ -55,9 +55,5 @@ class Segmenter:
         assert standard is not None
         return cls(standard, tuple(views), fitted_head(views, torch_generator(seed, Stream.POSTERIOR)))
 
-    @property
-    def images(self) -> int:
-        return self.views[-1].image + 1
-
     def canvas(self, pixels: Pixels, encode: Encode) -> Canvas:
         return self.standard.canvas(pixels, self.views, encode)

@@ -1,7 +1,7 @@
 """What is kept of an example: a few views of it, each with its patches and a sample of its pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +58,13 @@ class MaskedView:
         flat = maps.reshape(1, -1, *maps.shape[-2:]).float()
         found = functional.grid_sample(flat, self.places[None, None], mode, "border", align_corners=False)
         return found[0, :, 0].T.reshape(-1, *maps.shape[:-2])
+
+
+def labelled_shares(views: Sequence[MaskedView]) -> Tensor:
+    """For each example, the share of its views' patches that its mask touches."""
+    images = torch.tensor([view.image for view in views])
+    shares = torch.stack([(view.weights > 0).float().mean() for view in views])
+    return images.bincount(shares) / images.bincount()
 
 
 def views_of(
