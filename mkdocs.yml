@@ -55,6 +55,7 @@ nav:
   - Sort and label:
       - sorting-texts.md
       - images-and-text.md
+      - segmenting.md
       - labelling.md
   - Do research:
       - methods.md

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import typer
-from tiny_encoders import save_text_encoder
+from tiny_encoders import save_image_encoder, save_text_encoder
 
 import fewbayes
 from fewbayes.cli import app, main
@@ -61,6 +61,8 @@ def test_python_examples_run_in_order(page, monkeypatch):
     monkeypatch.setattr(registry, "_REGISTERED", {})
     for name in re.findall(r'^NAME = "(.+/.+)"', page.read_text(encoding="utf-8"), re.MULTILINE):
         save_text_encoder(Path(name))  # a local folder of that name prevents the download
+    if 'mask="mask"' in page.read_text(encoding="utf-8"):
+        save_image_encoder(Path("facebook/dinov2-small"))
     Path("examples.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     runpy.run_path("examples.py", run_name="__main__")
 

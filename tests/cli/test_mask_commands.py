@@ -58,6 +58,7 @@ def test_a_model_is_saved_updated_asked_what_to_outline_and_used_elsewhere(run):
     assert "from 2 masks" in run("update model images --masks masks -o model").err
     saved(Path("other/a.png"), discs(7, (50, 45))[0])
     saved(Path("other/A.tif"), discs(8)[0])
+    run("predict other/a.png --model model -o out")
     run("predict other --model model -o out")
     assert iou(np.asarray(Image.open("out/labels/A.png")), discs(8)[1]) > 0.85
     assert iou(np.asarray(Image.open("out/labels/a-2.png")), discs(7, (50, 45))[1]) > 0.85
@@ -101,6 +102,8 @@ def test_results_are_as_private_as_the_images(run):
         ("predict images --masks masks -o masks", "which this command reads"),
         ("predict images --masks labels -o .", "labels, which this command reads"),
         ("predict images --masks masks -o linked", "which this command reads"),
+        ("predict images --model discs.fewbayes -o .", r"replace labels.0\.png, which is not an earlier"),
+        ("predict imagse --masks masks -o out", "imagse"),
         ("predict images --masks masks -o images/1.png", "names a file"),
         ("predict images --masks images -o out", "folder of their own"),
         ("predict images --masks absent -o out", "Cannot read the folder absent"),

@@ -30,6 +30,7 @@ from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.tensor_file import read_tensor_file
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
+from fewbayes.data.columns.image_rows import IMAGE, ImageRows
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
@@ -221,7 +222,8 @@ def adapt(
     if mask is not None:
         unused = {name: value for name, value in locals().items() if name not in _WITH_MASKS}
         _refuse_beside_masks(unused | {"method": None if method == "auto" else method})
-        return MaskPosterior.learn(examples, image, mask, unlabelled, encoder, seed, choose_device(device))
+        images = ImageRows.open(examples, image or IMAGE, mask)
+        return MaskPosterior.learn(images, unlabelled, encoder, seed, choose_device(device))
     if unlabelled is not None:
         raise InputError("unlabelled is a value in masks; name their column with mask=.")
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))

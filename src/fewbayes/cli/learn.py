@@ -62,7 +62,8 @@ def adapt(
     check_output(output, data, model)
     check_model_path(output)
     if masks.are_meant(model):
-        from fewbayes.cli.masks import MaskJob, adapt_to_masks, refuse_unused
+        from fewbayes.cli.mask_job import MaskJob, refuse_unused
+        from fewbayes.cli.masks import adapt_to_masks
 
         refuse_unused(head=head, classes=classes)
         return adapt_to_masks(MaskJob(data, model, masks, columns, learning, reading), output)
@@ -101,7 +102,8 @@ def update(
     check_output(output, data)
     check_model_path(output)
     if masks.are_meant(file):
-        from fewbayes.cli.masks import refuse_unused, update_with_masks
+        from fewbayes.cli.mask_job import refuse_unused
+        from fewbayes.cli.masks import update_with_masks
 
         refuse_unused(head=head)
         return update_with_masks(file, data, output, masks, reading, device)

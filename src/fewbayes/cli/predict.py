@@ -53,7 +53,8 @@ def predict(
     To segment images: fewbayes predict images/ --masks masks/ -o out/
     """
     if masks.are_meant(model):
-        from fewbayes.cli.masks import MaskJob, predict_masks, refuse_unused
+        from fewbayes.cli.mask_job import MaskJob, refuse_unused
+        from fewbayes.cli.masks import predict_masks
 
         refuse_unused(questions, training, target=target, plot=plot, head=head, classes=classes)
         return predict_masks(MaskJob(data, model, masks, columns, learning, reading), output, questions.level)

@@ -49,7 +49,8 @@ def suggest(
     check_output(output, data, model, classes)
     whole_number(n, "-n")
     if masks.are_meant(model):
-        from fewbayes.cli.masks import MaskJob, refuse_unused, suggest_masks
+        from fewbayes.cli.mask_job import MaskJob, refuse_unused
+        from fewbayes.cli.masks import suggest_masks
 
         refuse_unused(head=head, classes=classes)
         job = MaskJob(data, model, masks, columns, learning, reading)

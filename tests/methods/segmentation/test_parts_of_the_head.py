@@ -152,6 +152,12 @@ def test_lighting_is_told_from_content(share, gain, offset):
     assert lighting.spread == pytest.approx(gain * example.std(), rel=0.25)
 
 
+def test_more_noise_is_not_taken_for_one_class_in_a_brighter_light():
+    pixels, labels = two_phases(0.15)
+    noisy = (pixels + np.random.default_rng(1).normal(0, 22, pixels.shape)).clip(0).astype(np.uint8)
+    assert ExampleBrightness.of(pixels, labels).lighting(noisy).spread == pytest.approx(pixels.std(), rel=0.2)
+
+
 def test_a_large_image_is_reduced_only_as_far_as_its_thinnest_class_allows():
     labels = np.zeros((2000, 2000), np.int8)
     labels[500:1500, 500:1500] = 1

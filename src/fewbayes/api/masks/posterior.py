@@ -22,7 +22,7 @@ from fewbayes.core.permissions import UNRESTRICTED, permissions_from
 from fewbayes.core.records import restored, stored
 from fewbayes.core.tensor_file import write_tensor_file
 from fewbayes.core.wording import counted
-from fewbayes.data.columns.image_rows import IMAGE, ImageRows
+from fewbayes.data.columns.image_rows import ImageRows
 from fewbayes.data.files.mask_files import MaskValue
 
 
@@ -32,17 +32,9 @@ class MaskPosterior(Posterior):
 
     @classmethod
     def learn(
-        cls,
-        examples: Any,
-        image: str | None,
-        mask: str,
-        unlabelled: Any,
-        encoder: str | None,
-        seed: int,
-        device: str,
+        cls, rows: ImageRows, unlabelled: Any, encoder: str | None, seed: int, device: str
     ) -> "MaskPosterior":
         value = None if unlabelled is None else MaskValue.parse(unlabelled)
-        rows = ImageRows.open(examples, image or IMAGE, mask)
         model = MaskModel.learn(rows, value, encoder, whole_number(seed, "seed", 0), device)
         _report(model)
         return cls(model, rows.take(rows.with_masks).permissions)

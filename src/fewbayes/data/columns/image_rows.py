@@ -18,7 +18,7 @@ from fewbayes.core.permissions import permissions_from
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.content_column import paths_in
 from fewbayes.data.files.frames import text_dtype
-from fewbayes.data.files.image_folders import pictures_in
+from fewbayes.data.files.image_folders import is_picture_name, pictures_in
 from fewbayes.data.files.images import FORMAT_NAMES
 from fewbayes.data.files.mask_files import MaskFile, read_mask
 from fewbayes.data.files.parquet import parts_in
@@ -36,12 +36,12 @@ class ImageRows:
 
     @classmethod
     def open(cls, given: Any, image: str, mask: str | None = None) -> "ImageRows":
-        """A table, a folder of images, or a list of paths. Each image's header is checked here."""
+        """A table, a folder, or one or more paths. Each image's header is checked here."""
         if isinstance(given, list | tuple | pd.Series) and all(
             isinstance(each, str | os.PathLike) for each in given
         ):
             given = pd.DataFrame({image: pd.Series(given, dtype=object).map(os.fspath)})
-        elif isinstance(given, str | os.PathLike) and is_folder_of_pictures(given):
+        elif isinstance(given, str | os.PathLike) and holds_pictures(given):
             given = folder_table(given, None, image)
         table = open_table(given, every_row=True)
         rows = cls(table, table.header(image), None if mask is None else table.header(mask))
@@ -115,9 +115,9 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def is_folder_of_pictures(path: str | os.PathLike[str]) -> bool:
-    """A folder may also hold the parts of a table."""
-    return (folder := Path(path).expanduser()).is_dir() and not parts_in(folder)
+def holds_pictures(path: str | os.PathLike[str]) -> bool:
+    """Whether it names a picture, or a folder that is not the parts of a table."""
+    return not parts_in(place) if (place := Path(path).expanduser()).is_dir() else is_picture_name(path)
 
 
 def folder_table(

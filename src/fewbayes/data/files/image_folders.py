@@ -52,8 +52,14 @@ def read_image_folder(path: str | os.PathLike[str]) -> pd.DataFrame:
     return table if nested else table.drop(columns="task")
 
 
+def is_picture_name(path: str | os.PathLike[str]) -> bool:
+    return os.path.splitext(path)[1].lower() in _SUFFIXES
+
+
 def pictures_in(path: str | os.PathLike[str]) -> list[str]:
-    """The pictures that lie in the folder itself."""
+    """The pictures that lie in the folder itself, or the one that is named."""
+    if is_picture_name(path) and not Path(path).expanduser().is_dir():
+        return [os.path.expanduser(path)]
     folder = _scan(Path(path).expanduser(), depth=0, is_flat=True)
     if passed_over := [*folder.others, *(str(each.path) for each in folder.folders)]:
         note(f"Left out, as they are not pictures: {listing(passed_over, 3)}.")
@@ -75,8 +81,7 @@ def _scan(path: Path, depth: int, is_flat: bool = False) -> _Folder:
             inner = path / entry.name
             folder.folders.append(_Folder(inner, [], [], []) if is_flat else _scan(inner, depth + 1))
         else:
-            is_image = os.path.splitext(entry.name)[1].lower() in _SUFFIXES
-            (folder.images if is_image else folder.others).append(str(path / entry.name))
+            (folder.images if is_picture_name(entry.name) else folder.others).append(str(path / entry.name))
     return folder
 
 

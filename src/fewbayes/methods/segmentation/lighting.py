@@ -1,8 +1,8 @@
 """Telling an image's lighting from its content.
 
 An image may be darker than the example because its lamp was dimmer, or because it holds more of a dark class.
-So its brightness is taken to be a mixture of the example's classes, in unknown shares, after an unknown gain
-and offset. The posterior mean of those two is then taken out.
+So its brightness is taken to be a mixture of the example's classes, in unknown shares, with unknown noise,
+gain and offset. The posterior means of the last two are then taken out.
 """
 
 import math
@@ -30,7 +30,8 @@ _EVIDENCE, _SHARES_EVIDENCE = (
 # log of the gain, as it is to be unrelated. Then the content is the example's, to within the second.
 _SAME_LIGHTING, _SAME_CONTENT = (0.15, 0.1), (1.5, 0.3)
 
-_STRAY, _STRAY_BINS = 0.02, 20  # the share of pixels that lie far from their class, and how far
+_NOISES = {0.1: 0.94, 0.3: 0.02, 0.6: 0.02, 1.0: 0.02}  # the chances of so much more than the example's
+_STRAY, _STRAY_SPREAD = 0.02, 2.0  # the share of pixels that lie far from their class, and how far
 
 
 class Lighting(NamedTuple):
@@ -54,10 +55,7 @@ class ExampleBrightness:
         counts = np.array(
             [np.bincount(_bins(brightness[labels == each]), minlength=_BINS) for each in np.unique(labels)]
         )
-        shares = counts / counts.sum(1, keepdims=True)
-        near, far = (ndimage.gaussian_filter1d(shares, spread, truncate=10) for spread in (1, _STRAY_BINS))
-        white = _white(pixels)
-        histograms = (1 - _STRAY) * near + _STRAY * far + 1e-7
+        white, histograms = _white(pixels), counts / counts.sum(1, keepdims=True)
         return cls(
             float(own.means.mean()) / white,
             own.spread / white,
@@ -69,24 +67,33 @@ class ExampleBrightness:
     def lighting(self, pixels: Pixels) -> Lighting:
         brightness, own = _standardised(pixels)
         typical = np.quantile(brightness, (np.arange(_EVIDENCE) + 0.5) / _EVIDENCE)
-        densities = self.histograms[:, _bins(_OFFSETS[:, None] + np.exp(_LOG_GAINS)[:, None] * typical)]
-        shares = usual = self.shares[:, None, None]
-        for _ in range(_ROUNDS):
-            counts = (shares * densities / (shares * densities).sum(0)).sum(2, keepdims=True)
-            shares = (counts + _SHARES_EVIDENCE * usual) / (_EVIDENCE + _SHARES_EVIDENCE)
-        fit = np.log((shares * densities).sum(0)).sum(1) + _EVIDENCE * _LOG_GAINS
-        fit += _SHARES_EVIDENCE * (usual * np.log(shares)).sum((0, 2))
+        bins = _bins(_OFFSETS[:, None] + np.exp(_LOG_GAINS)[:, None] * typical)
         white = _white(pixels)
         unchanged = (
             (own.means.mean() / white - self.mean) / self.spread,
             math.log(own.spread / white / self.spread),
         )
         prior = np.logaddexp(_log_normal(unchanged, _SAME_LIGHTING), _log_normal((0, 0), _SAME_CONTENT))
-        posterior = special.softmax(fit + prior)
+        fits = np.array([self._fit(bins, noise) + math.log(chance) for noise, chance in _NOISES.items()])
+        posterior = special.softmax(fits + _EVIDENCE * _LOG_GAINS + prior).sum(0)
         offset, gain = posterior @ _OFFSETS, math.exp(posterior @ _LOG_GAINS)
         # The example's ends count too, so that the noise of an empty image is not stretched into structure.
         ends = np.sort([*self.ends, *(offset + gain * own.ends)])[[0, -1]]
         return Lighting(own.means - own.spread / gain * offset, own.spread / gain, ends)
+
+    def _fit(self, bins: NDArray[np.intp], noise: float) -> NDArray[np.float64]:
+        """The log probability of each row of `bins`, at its most probable shares."""
+        near, far = (
+            ndimage.gaussian_filter1d(self.histograms, each / _BIN) for each in (noise, _STRAY_SPREAD)
+        )
+        densities = ((1 - _STRAY) * near + _STRAY * far + 1e-7).astype(np.float32)[:, bins]
+        shares = usual = self.shares[:, None].astype(np.float32)
+        shares = shares.repeat(len(bins), 1)
+        for _ in range(_ROUNDS):
+            mixed = np.einsum("cg,cgp->gp", shares, densities)
+            counts = shares * np.einsum("cgp,gp->cg", densities, 1 / mixed)
+            shares = (counts + _SHARES_EVIDENCE * usual) / (_EVIDENCE + _SHARES_EVIDENCE)
+        return np.log(mixed).sum(1) + _SHARES_EVIDENCE * self.shares @ np.log(shares)
 
 
 def _sample(values: NDArray[Any]) -> NDArray[Any]:
