@@ -191,6 +191,26 @@ def test_the_encoder_may_be_on_another_device(adapt, disc_posterior, disc_exampl
     np.testing.assert_allclose(there, disc_posterior.predict(disc_examples[1:2]).probs[0], atol=0.02)
 
 
+def test_a_program_in_double_precision_gets_the_same(adapt, disc_posterior, disc_examples):
+    torch.set_default_dtype(torch.float64)
+    try:
+        posterior = adapt(disc_examples[:1])
+        probs, chosen = posterior.predict(disc_examples[1:2]).probs[0], posterior.suggest(disc_examples)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(probs, disc_posterior.predict(disc_examples[1:2]).probs[0])
+    assert len(chosen) == 1
+
+
+def test_an_empty_first_example_does_not_set_the_lighting(adapt, disc_posterior, disc_examples, tmp_path):
+    both = adapt(pd.concat([disc_table(tmp_path, [9], count=0), disc_examples[:1]]))
+    assert (
+        both._model.segmenter.standard.brightness.spread
+        == disc_posterior._model.segmenter.standard.brightness.spread
+    )
+    assert iou(both.predict(disc_examples[1:2]).label[0], discs(1)[1]) > 0.85
+
+
 def test_the_global_generator_is_left_alone(adapt, disc_examples):
     state = torch.get_rng_state()
     adapt(disc_examples[:1]).suggest(disc_examples)

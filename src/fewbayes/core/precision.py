@@ -31,6 +31,18 @@ def full_precision() -> Iterator[None]:
                 _restore.close()
 
 
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """Full float32, even in a program whose default type is another."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with full_precision():
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
 def _switch_off_rounding() -> None:
     """PyTorch has older and newer switches, and refuses to read one that another contradicts."""
     backends: Any = torch.backends

@@ -47,10 +47,12 @@ class MaskModel:
         legend, given = _legend(Legend(), rows, unlabelled), _outlined(rows)
         if (content := Content.create("image", encoder, device=device)).encoder == PIXELS:
             raise InputError("Masks need a pretrained encoder; leave the encoder out, or name a model.")
-        examples = _read(rows, list(given.values()), legend, unlabelled)
+        # The first example sets the scale and the lighting, which an empty image would not show.
+        order = sorted(given, key=lambda each: len(labelled_values(rows.mask(given[each]), unlabelled)) < 2)
+        examples = _read(rows, [given[each] for each in order], legend, unlabelled)
         segmenter = Segmenter.learn(examples, len(legend.values), content.patches, seed)
         return cls(
-            rows.image_column, rows.mask_column, unlabelled, content, seed, legend, tuple(given), segmenter
+            rows.image_column, rows.mask_column, unlabelled, content, seed, legend, tuple(order), segmenter
         )
 
     def with_masks(self, rows: ImageRows, unlabelled: MaskValue | None) -> "MaskModel":
@@ -133,8 +135,7 @@ def _legend(legend: Legend, rows: ImageRows, unlabelled: MaskValue | None) -> Le
         )
     if unlabelled is not None and not is_found and not known.values:
         note(f"No mask holds the unlabelled value, so each of {joined(legend.classes)} is a class.")
-    if known.values and (
-        added := [legend.classes[at] for at, each in enumerate(legend.values) if each not in known.values]
-    ):
+    added = legend.classes[[each not in known.values for each in legend.values]]
+    if known.values and len(added):
         note(f"The masks add to the classes: {joined(added)}. Earlier masks count as having none of them.")
     return legend

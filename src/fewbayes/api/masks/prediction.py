@@ -136,16 +136,8 @@ class MaskPrediction(Prediction):
         for row in least_sure:
             pixels = self._images.pixels(row)
             labels, entropy = byte_maps(pixels.shape[:2], self._tiles(row)[1])
-            previews.append(
-                preview(
-                    self._images.images[row],
-                    self._tallies[row].quality,
-                    pixels,
-                    labels,
-                    entropy,
-                    legend.tints,
-                )
-            )
+            path, quality = self._images.images[row], self._tallies[row].quality
+            previews.append(preview(path, quality, pixels, labels, entropy, legend.tints))
         return overlay_figure(previews, legend.classes, legend.tints, len(self))
 
 

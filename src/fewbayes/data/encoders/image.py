@@ -52,23 +52,17 @@ class ImageEncoder:
         """Features (*grid, width), from pixels (1 or 3, rows, columns) that lie from about 0 to 1."""
         model = getattr(self._model, "vision_model", self._model)
         side = getattr(model.config, "patch_size", 16)
-        size = (side * grid[0], side * grid[1])
-        pixels = functional.interpolate(
-            pixels[None].to(self._recipe.device), size, mode="bicubic", antialias=True
+        pixels, size = pixels[None].to(self._recipe.device), (side * grid[0], side * grid[1])
+        pixels = functional.interpolate(pixels, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
+        pixels = (_HEADROOM + (1 - 2 * _HEADROOM) * pixels).clamp(-_HEADROOM, 1 + _HEADROOM)
+        mean, std = pixels.new_tensor([self._processor.image_mean, self._processor.image_std]).view(
+            2, -1, 1, 1
         )
-        mean, std = (
-            pixels.new_tensor(getattr(self._processor, name)).view(-1, 1, 1)
-            for name in ("image_mean", "image_std")
+        # Some models take any size only when they are told to.
+        any_size = dict.fromkeys(
+            {"interpolate_pos_encoding"} & inspect.signature(model.forward).parameters.keys(), True
         )
-        pixels = (
-            (_HEADROOM + (1 - 2 * _HEADROOM) * pixels).clamp(-_HEADROOM, 1 + _HEADROOM).expand(-1, 3, -1, -1)
-            - mean
-        ) / std
-        options = {"interpolate_pos_encoding": True}.items()
-        taken = inspect.signature(model.forward).parameters
-        output = model(
-            pixels, output_hidden_states=True, **{key: value for key, value in options if key in taken}
-        )
+        output = model((pixels - mean) / std, output_hidden_states=True, **any_size)
         states, layers = [*output.hidden_states[:-1], output.last_hidden_state], []
         for depth, weight in _LAYERS.items():
             state = states[round(depth * (len(states) - 1))][0]

@@ -26,9 +26,7 @@ class AreaTally:
         self._weights, classes = head.weights, head.classes
         self._correlation = head.trust.correlation
         self._counts = torch.zeros(len(self._weights), classes, _BINS + 1, dtype=torch.float64)
-        self.expected, self._labelled, self._right, self._highest = torch.zeros(
-            4, classes, dtype=torch.float64
-        )
+        self.expected, self._labelled, self._right, self._highest = torch.zeros(4, classes).double()
 
     def add(self, tile: Tile) -> None:
         areas, probs = tile.areas.flatten().double(), tile.working_probs.flatten(1)

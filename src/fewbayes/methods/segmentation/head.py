@@ -40,7 +40,8 @@ class SegmentationHead:
     @property
     def weights(self) -> Tensor:
         """Of the components that `probs` gives."""
-        return torch.tensor([1 - self.trust.filters, self.trust.filters]).repeat_interleave(DRAWS) / DRAWS
+        sources = self.response_gains.new_tensor([1 - self.trust.filters, self.trust.filters])
+        return sources.repeat_interleave(DRAWS) / DRAWS
 
     def probs(self, maps: Tensor, responses: Tensor) -> Tensor:
         """(components, classes, pixels), from the maps of `guided` and the responses (filters, pixels)."""

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from fewbayes.methods.segmentation.views import MaskedView
 
-# Of the weights, for features whose mean squared length is 1; `benchmarks/masks/` chose it.
-_PRIOR_PRECISION = 1.5
+# `benchmarks/masks/` chose the first two.
+_PRIOR_PRECISION = 1.5  # of the weights, for features whose mean squared length is 1
+_GUIDE_SPREAD = 1.5  # in patches
 _LEVEL = 10.0  # a constant feature, so large that the prior leaves its weight free
 _ROWS_AT_ONCE = 4096  # are summed in float32
-_GUIDE_SPREAD = 1.5  # in patches
 GUIDE_REACH = round(4 * _GUIDE_SPREAD)
 _GUIDE_DAMPING = 0.01  # colours that vary by less than a tenth of the image's spread guide little
 

@@ -15,9 +15,8 @@ from fewbayes.methods.segmentation.filters import opponent_colours
 # From pixels (1 or 3, rows, columns), with black at 0 and white at 1, and a grid, to features (*grid, width).
 Encode = Callable[[Tensor, Size], Tensor]
 
-MOST_AT_ONCE = 37**2  # patches; DINOv2 was trained on images of up to this many
-WINDOW_SIDE = 32
-_WINDOW_OVERLAP = 6
+_MOST_AT_ONCE = 37**2  # patches; DINOv2 was trained on images of up to this many
+_WINDOW_SIDE, _WINDOW_OVERLAP = 32, 6  # as a budget of time: the overlap costs half as much again
 _WINDOWS_KEPT = 1024  # a budget of memory; the windows of two rows of tiles of all but the widest images
 
 
@@ -29,10 +28,8 @@ class Patches(NamedTuple):
     def of(cls, pixels: Tensor, canvas: Canvas, grid: Size, encode: Encode) -> "Patches":
         """From standardised pixels of that canvas."""
         black, white = canvas.lighting.ends
-        colours = functional.interpolate((pixels - canvas.tint)[None], grid, mode="bilinear", antialias=True)[
-            0
-        ]
-        return cls(encode((pixels - black) / (white - black), grid), opponent_colours(colours))
+        colours = functional.interpolate((pixels - canvas.tint)[None], grid, mode="bilinear", antialias=True)
+        return cls(encode((pixels - black) / (white - black), grid), opponent_colours(colours[0]))
 
     @classmethod
     def in_window(cls, canvas: Canvas, window: Box, encode: Encode) -> "Patches":
@@ -40,9 +37,9 @@ class Patches(NamedTuple):
 
 
 def windows(grid: Size, overlap: int = _WINDOW_OVERLAP) -> list[Box]:
-    return (
-        [Box.whole(grid)] if grid[0] * grid[1] <= MOST_AT_ONCE else list(covering(grid, WINDOW_SIDE, overlap))
-    )
+    if grid[0] * grid[1] <= _MOST_AT_ONCE:
+        return [Box.whole(grid)]
+    return list(covering(grid, _WINDOW_SIDE, overlap))
 
 
 class PatchMaps:

@@ -12,9 +12,9 @@ from fewbayes.methods.segmentation.canvas import PATCH_SIDE, Canvas
 from fewbayes.methods.segmentation.lighting import Labels, Lighting, Pixels
 from fewbayes.methods.segmentation.patches import Encode, Patches, windows
 
-_PATCHES = 800  # of an image whose classes are thick; more gained little, and the time grows faster than they
-_MOST_ZOOM = 4  # the encoder finds nothing more in pixels that are enlarged further
-_ALIKE = 1.5  # sizes within this factor are both among those that the examples are shown at
+_PATCHES = 800  # of an image whose classes are thick, as a budget of time
+_LEAST_SIDE = PATCH_SIDE / 4  # a budget of time, and a judgement: to enlarge pixels further shows no more
+_ALIKE = 1.5  # a judgement: sizes within this factor are read at one scale
 _COMPARED = 4000  # of the examples' patches, as a budget of time
 
 
@@ -27,10 +27,8 @@ class ImageScale:
     def of_example(cls, labels: Labels) -> "ImageScale":
         """A large image is reduced, but only until its thinnest class is one patch thick."""
         extent = _extent(labels.shape)
-        side = min(
-            max(extent / math.sqrt(_PATCHES), PATCH_SIDE / _MOST_ZOOM), max(_thickness(labels), PATCH_SIDE)
-        )
-        return cls(side, extent)
+        side = min(extent / math.sqrt(_PATCHES), max(_thickness(labels), PATCH_SIDE))
+        return cls(max(side, _LEAST_SIDE), extent)
 
     def canvas(
         self, pixels: Pixels, lighting: Lighting, examples: Sequence[Tensor], encode: Encode
@@ -51,7 +49,8 @@ class ImageScale:
             features = Patches.in_window(canvas, parts[len(parts) // 2], encode).features.flatten(0, 1)
             return float(torch.cdist(features, known).amin(1).mean())
 
-        return min(same_pixels, Canvas.of(pixels, self.patch_side * ratio, lighting), key=distance)
+        same_view = Canvas.of(pixels, max(self.patch_side * ratio, _LEAST_SIDE), lighting)
+        return min(same_pixels, same_view, key=distance)
 
 
 def _extent(shape: tuple[int, ...]) -> float:
@@ -63,8 +62,6 @@ def _thickness(labels: Labels) -> float:
     thinnest = math.inf
     for label in range(int(labels.max()) + 1):
         inside = labels == label
-        outline = np.count_nonzero(inside[1:] != inside[:-1]) + np.count_nonzero(
-            inside[:, 1:] != inside[:, :-1]
-        )
+        outline = sum(np.count_nonzero(np.diff(inside, axis=axis)) for axis in (0, 1))
         thinnest = min(thinnest, 2 * np.count_nonzero(inside) / outline if outline else math.inf)
     return thinnest

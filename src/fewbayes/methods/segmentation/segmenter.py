@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fewbayes.core.precision import full_precision
+from fewbayes.core.precision import single_precision
 from fewbayes.core.randomness import Stream, torch_generator
 from fewbayes.methods.segmentation.canvas import Canvas
 from fewbayes.methods.segmentation.head import SegmentationHead, fitted_head
@@ -32,7 +32,7 @@ class Segmenter:
     head: SegmentationHead
 
     @classmethod
-    @full_precision()
+    @single_precision()
     def learn(
         cls,
         examples: Iterable[tuple[Pixels, Labels]],

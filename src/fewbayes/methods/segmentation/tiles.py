@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fewbayes.core.precision import single_precision
 from fewbayes.likelihoods.categorical import Categoricals
 from fewbayes.methods.segmentation.boxes import Box, Enlargement, covering
 from fewbayes.methods.segmentation.canvas import Canvas
@@ -16,7 +17,7 @@ from fewbayes.methods.segmentation.patches import Encode, Patches, PatchMaps
 
 _TILE_SIDE = 1024  # in the image's own pixels
 _VALUES_IN_A_TILE = 2_000_000  # working pixels times classes, as a budget of memory
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE = 32  # whose scores are enlarged together, as a budget of memory
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Tile:
 
     @property
     def probs(self) -> Tensor:
-        """(classes, rows, columns), as are the other maps without their first axis."""
+        """(classes, rows, columns) of the box. The other maps are (rows, columns)."""
         return self._enlarged(self.working_probs)
 
     @property
@@ -57,21 +58,15 @@ class Tile:
         return self.enlargement(maps) if self.enlargement else maps
 
 
-def tile_boxes(canvas: Canvas, classes: int) -> list[Box]:
-    reduction = canvas.own_size[0] / canvas.size[0]
-    return list(
-        covering(canvas.own_size, min(_TILE_SIDE, int(reduction * (_VALUES_IN_A_TILE / classes) ** 0.5)))
-    )
-
-
 def predicted_tiles(head: SegmentationHead, canvas: Canvas, encode: Encode) -> Iterator[Tile]:
     """Each stage gets all the surroundings that it can reach, so the tiling does not change the result."""
 
     def maps_of(patches: Patches) -> Tensor:
         return torch.cat([patches.colours, head.scorer(patches.features).flatten(0, 1)])
 
-    patch_maps = PatchMaps(canvas, encode, maps_of)
-    for box in tile_boxes(canvas, head.classes):
+    patch_maps, reduction = PatchMaps(canvas, encode, maps_of), canvas.own_size[0] / canvas.size[0]
+    side = min(_TILE_SIDE, int(reduction * (_VALUES_IN_A_TILE / head.classes) ** 0.5))
+    for box in covering(canvas.own_size, side):
         working, enlargement = box, None
         if canvas.size != canvas.own_size:
             working = box.on_grid(canvas.own_size, canvas.size).grown(1, canvas.size)
@@ -79,6 +74,7 @@ def predicted_tiles(head: SegmentationHead, canvas: Canvas, encode: Encode) -> I
         yield Tile(box, head.weights, _components(head, canvas, patch_maps, working), enlargement)
 
 
+@single_precision()
 def _components(head: SegmentationHead, canvas: Canvas, patch_maps: PatchMaps, box: Box) -> Tensor:
     patches = box.on_grid(canvas.size, canvas.grid).grown(GUIDE_REACH + 1, canvas.grid)
     colours, scores = patch_maps.part(patches).tensor_split([3])

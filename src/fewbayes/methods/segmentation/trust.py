@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.distributions import Beta, Normal
 from torch.special import ndtri
 
-_SHARES, _LOG_TEMPERATURES = torch.linspace(0.025, 0.975, 20), torch.linspace(-0.3, 0.7, 21)
+_SHARES, _LOG_TEMPERATURES = torch.linspace(0.025, 0.975, 20).float(), torch.linspace(-0.3, 0.7, 21).float()
 # `benchmarks/masks/` chose these. Four times more or less evidence did nearly as well.
 _EVIDENCE = 400  # the independent pixels that an image counts as
-_SHARE_PRIOR = torch.distributions.Beta(4.0, 2.0)
-_LOG_TEMPERATURE_PRIOR = torch.distributions.Normal(0.05, 0.04)
+_SHARE_PRIOR, _LOG_TEMPERATURE_PRIOR = (4.0, 2.0), (0.05, 0.04)  # a beta distribution, and a normal one
 _USUAL_CORRELATION, _ITS_EVIDENCE = 0.55, 2.0  # the second is in images
 _LARGEST_ERROR = 2.0  # the first order fails beyond this, as for a small class that is missed whole
 _MOST_CORRELATION = 0.9  # at 1, an image would be all right or all wrong
@@ -37,7 +37,8 @@ class HeldOutTrust(NamedTuple):
         for temperature in _LOG_TEMPERATURES.exp():
             without, with_filters = (logits / temperature).softmax(2).take_along_dim(labels[None, :, None], 2)
             fits.append(weights @ torch.lerp(without, with_filters, _SHARES).clamp(min=1e-6).log())
-        prior = _LOG_TEMPERATURE_PRIOR.log_prob(_LOG_TEMPERATURES)[:, None] + _SHARE_PRIOR.log_prob(_SHARES)
+        prior = Normal(*_LOG_TEMPERATURE_PRIOR).log_prob(_LOG_TEMPERATURES)[:, None]
+        prior = prior + Beta(*_SHARE_PRIOR).log_prob(_SHARES)
         posterior = (_EVIDENCE * torch.stack(fits) + prior).flatten().softmax(0).view_as(prior)
         share, temperature = posterior.sum(0) @ _SHARES, (posterior.sum(1) @ _LOG_TEMPERATURES).exp()
         without, with_filters = (logits / temperature).softmax(2)
@@ -56,7 +57,7 @@ def _area_errors(probs: Tensor, labels: Tensor, weights: Tensor, images: Tensor)
     the square of the sum of the normal density at each pixel's quantile.
     """
     residuals = probs - torch.eye(probs.shape[1])[labels]
-    densities = torch.distributions.Normal(0.0, 1.0).log_prob(ndtri(probs.clamp(1e-6, 1 - 1e-6))).exp()
+    densities = Normal(0.0, 1.0).log_prob(ndtri(probs.clamp(1e-6, 1 - 1e-6))).exp()
     error, scale = (
         probs.new_zeros(int(images.max()) + 1, probs.shape[1]).index_add_(0, images, weights[:, None] * each)
         for each in (residuals, densities)

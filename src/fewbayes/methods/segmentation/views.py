@@ -17,9 +17,9 @@ from fewbayes.methods.segmentation.filters import REACH, filter_responses
 from fewbayes.methods.segmentation.lighting import Labels
 from fewbayes.methods.segmentation.patches import Encode, Patches, windows
 
-BLOCKS_ON_A_SIDE = 4
+BLOCKS_ON_A_SIDE = 4  # a judgement: a block of seven patches each way is wider than most errors
 _MOST_WINDOWS = 12  # of a large example, as a budget of time
-_SAMPLED_PIXELS = 5000
+_SAMPLED_PIXELS = 5000  # of a view, as a budget of size
 _FULL_SHARE = 0.25  # a stroke through a patch, which covers about this much, tells as much as a mask of it
 # Judgements of how much lighting differs after it is taken out: standard deviations, for standardised pixels.
 _GAIN, _CURVE, _TINT, _OFFSET = 0.2, 0.1, 0.1, 0.3
