@@ -86,6 +86,8 @@ def _rows(
             raise InputError(f"{data} is not a table; name the folder of its masks with --masks.")
         return ImageRows.open(folder_table(data, masks.folder), IMAGE, MASK if masks.folder else None)
     table = read_data(data, reading)
+    if not len(table):
+        raise InputError(f"{data} has no rows. Give it one for each image.")
     if masks.folder:
         raise InputError(
             f"{data} is not a folder of images, which --masks goes with. For a table of paths, name its "
