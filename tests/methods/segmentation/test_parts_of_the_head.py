@@ -11,9 +11,16 @@ from torch.nn import functional
 
 from fewbayes.methods.segmentation.areas import AreaTally
 from fewbayes.methods.segmentation.boxes import Box, Enlargement, covering
+from fewbayes.methods.segmentation.choosing import PatchSample, informative_images
 from fewbayes.methods.segmentation.head import _bootstrap_weights
 from fewbayes.methods.segmentation.lighting import ExampleBrightness
-from fewbayes.methods.segmentation.patch_scores import _PRIOR_PRECISION, PatchRegression, at_colours, guided
+from fewbayes.methods.segmentation.patch_scores import (
+    LEVEL,
+    PRIOR_PRECISION,
+    PatchRegression,
+    at_colours,
+    guided,
+)
 from fewbayes.methods.segmentation.pixel_networks import trained_networks
 from fewbayes.methods.segmentation.scale import ImageScale
 from fewbayes.methods.segmentation.tiles import Tile
@@ -36,7 +43,7 @@ def test_the_patches_regression_is_weighted_ridge_regression_without_the_fold():
     found = PatchRegression([view]).without_each([folds], 3)(features)[1].permute(1, 2, 0)
     x, kept = features.flatten(0, 1).numpy(), (weights * (folds != 1)).flatten().numpy()
     length = np.cov(x.T, aweights=weights.flatten(), ddof=0).trace()
-    ridge = Ridge(_PRIOR_PRECISION * length).fit(x, shares.flatten(0, 1), kept)
+    ridge = Ridge(PRIOR_PRECISION * length).fit(x, shares.flatten(0, 1), kept)
     np.testing.assert_allclose(found.flatten(0, 1), ridge.predict(x), atol=1e-3)
 
 
@@ -164,6 +171,30 @@ def test_a_large_image_is_reduced_only_as_far_as_its_thinnest_class_allows():
     assert ImageScale.of_example(labels).patch_side == pytest.approx(2000 / 800**0.5)
     labels[100:103] = 2
     assert ImageScale.of_example(labels).patch_side == 14
+
+
+def test_a_suggestions_score_is_the_variance_that_it_removes_from_the_other_images():
+    known, *images = (
+        torch.randn(3, 40, 4) * torch.tensor([[1, 1, 0, 0], [1, 1, 1, 1], [1, 1, 2, 1]])[:, None]
+    ).half()
+    view = SimpleNamespace(patches=SimpleNamespace(features=known[None]), weights=torch.ones(1, 40))
+    segmenter = SimpleNamespace(views=[view], head=SimpleNamespace(classes=2))
+    pool = [PatchSample(each, torch.zeros(40, dtype=torch.int64), 1.0, 0.2) for each in images]
+    ((pick, score),) = informative_images(segmenter, pool, 1)
+    both = torch.cat(images).double()
+    length = both.var(0, correction=0).sum().sqrt()
+
+    def variance(at, *labelled):
+        """In the space of functions."""
+        at, x = (
+            functional.pad((each - both.mean(0)) / length, (0, 1), value=LEVEL)
+            for each in (at, torch.cat(labelled))
+        )
+        explained = at @ x.T @ torch.linalg.solve(x @ x.T + PRIOR_PRECISION * torch.eye(len(x)), x @ at.T)
+        return float((at @ at.T - explained).trace())
+
+    gains = [variance(other, known) - variance(other, known, own) for own, other in (images, images[::-1])]
+    assert (pick, score) == (np.argmax(gains), pytest.approx(max(gains) / variance(both, known), rel=1e-3))
 
 
 def test_a_small_class_is_spread_over_the_blocks():

@@ -9,7 +9,7 @@ from fewbayes.core.feedback import note, progress
 from fewbayes.core.precision import full_precision
 from fewbayes.core.randomness import Stream, torch_generator
 from fewbayes.data.columns.image_rows import ImageRows, file_digest
-from fewbayes.methods.segmentation.choosing import Doubts, covering_images
+from fewbayes.methods.segmentation.choosing import PatchSample, informative_images
 
 
 @full_precision()
@@ -29,7 +29,7 @@ def suggested_images(
         note(f"{n:,} images were asked for, and only {len(rows):,} are new: all of them are ranked.")
     n, generator = min(n, len(rows)), torch_generator(seed, Stream.DRAWS)
     if strategy == "variance":
-        picks = _covering(model, images, rows, n, generator)
+        picks = _least_variance(model, images, rows, n, generator)
     else:
         scores = (
             torch.rand(len(rows), generator=generator)
@@ -42,19 +42,19 @@ def suggested_images(
     return [rows[place] for place, _ in picks], [score for _, score in picks]
 
 
-def _covering(
+def _least_variance(
     model: MaskModel, images: ImageRows, rows: list[int], n: int, generator: torch.Generator
 ) -> list[tuple[int, float]]:
     segmenter, encode, pool = model.segmenter, model.content.patches, []
     with progress("Looking at images", len(rows)) as advance:
         for row in rows:
             pool.append(
-                Doubts.of(
+                PatchSample.of(
                     segmenter, segmenter.canvas(images.pixels(row), encode), encode, len(rows), generator
                 )
             )
             advance(1)
-    return covering_images(segmenter, pool, n, generator)
+    return informative_images(segmenter, pool, n)
 
 
 def _uncertainties(model: MaskModel, images: ImageRows, rows: list[int], strategy: str) -> torch.Tensor:

@@ -1,7 +1,8 @@
-"""Which images to outline next: those with patches like the ones that the whole pool is unsure of."""
+"""Which images to outline next: those that most reduce the variance of the other images' patch scores."""
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -9,25 +10,29 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewbayes.methods.segmentation.canvas import Canvas
+from fewbayes.methods.segmentation.patch_scores import LEVEL, PRIOR_PRECISION
 from fewbayes.methods.segmentation.patches import Encode, Patches, windows
 from fewbayes.methods.segmentation.segmenter import Segmenter
 
 # Budgets of time and memory.
 _WINDOWS = 4  # of a large image
-_POOL_PATCHES, _FEWEST, _MOST = 64_000, 8, 256  # in all, and of an image
-_COVERED = 4096
-_LEAST_DOUBT = 0.01  # so that an image with no doubt still has a sample
+_POOL_PATCHES, _FEWEST = 128_000, 16  # that are kept in all, and of an image
+_DIRECTIONS, _PATCHES_FOR_DIRECTIONS = 320, 4000  # the features' principal components, and their sample
+_LEAST_DOUBT = 0.01  # a judgement: even an image with none may be wrong
+_FEWEST_OF_A_CLASS = 20  # a judgement: fewer patches are more likely errors than a class to attend to
 
 
-class Doubts(NamedTuple):
-    features: Tensor  # (patches, width), drawn in proportion to their doubt
-    mean: float
+class PatchSample(NamedTuple):
+    features: Tensor  # (patches, width)
+    labels: Tensor  # (patches,), as they are predicted
+    weight: float  # how many of the image's patches each stands for
+    doubt: float  # the mean Gini impurity of their scores
 
     @classmethod
     def of(
         cls, segmenter: Segmenter, canvas: Canvas, encode: Encode, pool: int, generator: torch.Generator
-    ) -> "Doubts":
-        """A patch's doubt is the Gini impurity of its scores. `pool` is the number of images."""
+    ) -> "PatchSample":
+        """`pool` is the number of images to choose from."""
         parts = windows(canvas.grid, 0)
         parts = parts[:: math.ceil(len(parts) / _WINDOWS)]
         features = torch.cat(
@@ -36,42 +41,54 @@ class Doubts(NamedTuple):
         shares = functional.normalize(
             segmenter.head.scorer(features[None]).mean(0)[:, 0].clamp(min=1e-6), 1, 0
         )
-        doubt = 1 - shares.square().sum(0) + _LEAST_DOUBT
-        count = min(max(_POOL_PATCHES // pool, _FEWEST), _MOST)
-        return cls(
-            features[torch.multinomial(doubt, count, True, generator=generator)].half(), float(doubt.mean())
-        )
+        kept = torch.randperm(len(features), generator=generator)[: max(_POOL_PATCHES // pool, _FEWEST)]
+        doubt = float(1 - shares.square().sum(0).mean()) + _LEAST_DOUBT
+        return cls(features[kept].half(), shares.argmax(0)[kept], len(features) / len(kept), doubt)
 
 
-def covering_images(
-    segmenter: Segmenter, pool: Sequence[Doubts], n: int, generator: torch.Generator
-) -> list[tuple[int, float]]:
-    """Greedy facility location. A pick's score is the share that it removes of the doubted patches' squared
-    distance to a labelled one.
+def informative_images(segmenter: Segmenter, pool: Sequence[PatchSample], n: int) -> list[tuple[int, float]]:
+    """Greedy picks, with scores: the share of the variance removed, times the image's relative doubt.
+
+    The variance is that of the patches' regression, and each predicted class counts equally in it, as in the
+    mean IoU. It does not depend on the labels, so it cannot tell that a doubtful image's are more surprising.
     """
-    owners = torch.multinomial(
-        torch.tensor([each.mean for each in pool]), _COVERED, True, generator=generator
-    )
-    places = torch.randint(len(pool[0].features), (_COVERED,), generator=generator)
-    covered = torch.stack(
-        [pool[owner].features[place] for owner, place in zip(owners, places, strict=True)]
-    ).float()
+    step = math.ceil(sum(len(each.features) for each in pool) / _PATCHES_FOR_DIRECTIONS)
+    sample = torch.cat([each.features[::step] for each in pool]).float()
+    centred = sample - (centre := sample.mean(0))
+    length = centred.square().sum(1).mean().sqrt().clamp(min=1e-3)
+    directions = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -_DIRECTIONS:] / length
 
-    def distances(features: Tensor) -> Tensor:
-        """To as many of these as an image of the pool has, so that the two can be compared."""
-        drawn = torch.randperm(len(features), generator=generator)[: len(pool[0].features)]
-        return torch.cdist(covered, features[drawn].float()).amin(1).square()
+    def inputs(features: Tensor) -> Tensor:
+        return functional.pad((features.float() - centre) @ directions, (0, 1), value=LEVEL).double()
 
-    nearest = torch.stack(
-        [distances(view.patches.features[view.weights > 0]) for view in segmenter.views]
-    ).amin(0)
-    # An image's own patches say nothing of what it teaches about others.
-    offered = torch.stack(
-        [distances(each.features).masked_fill(owners == at, math.inf) for at, each in enumerate(pool)]
-    )
-    whole, is_taken, picks = nearest.sum().clamp(min=1e-9), torch.zeros(len(pool), dtype=torch.bool), []
+    def products(x: Tensor, weights: Tensor | float) -> Tensor:
+        return (x.T * weights) @ x
+
+    points = [inputs(each.features) for each in pool]
+    counts = sum(each.weight * each.labels.bincount(minlength=segmenter.head.classes) for each in pool)
+    importance = [
+        each.weight / torch.as_tensor(counts).clamp(min=_FEWEST_OF_A_CLASS)[each.labels] for each in pool
+    ]
+    asked = sum(map(products, points, importance))
+    precision = PRIOR_PRECISION * torch.eye(directions.shape[1] + 1).double()
+    for view in segmenter.views:
+        precision += products(inputs(view.patches.features.flatten(0, 1)), view.weights.flatten())
+
+    usual_doubt = fmean(each.doubt for each in pool)
+
+    def gain(place: int, covariance: Tensor) -> float:
+        """An image's own patches are left out, as they say nothing of what it teaches about others."""
+        after = torch.cholesky_inverse(
+            torch.linalg.cholesky(precision + products(points[place], pool[place].weight))
+        )
+        others = asked - products(points[place], importance[place])
+        return float(((covariance - after) * others).sum()) * pool[place].doubt / usual_doubt
+
+    whole, picks = float((precision.inverse() * asked).sum()), dict[int, float]()
     for _ in range(n):
-        gain, pick = (nearest - offered).relu().sum(1).masked_fill(is_taken, -1).max(0)
-        nearest, is_taken[pick] = nearest.minimum(offered[pick]).masked_fill(owners == pick, 0), True
-        picks.append((int(pick), float(gain / whole)))
-    return picks
+        covariance = precision.inverse()
+        gains = {place: gain(place, covariance) / whole for place in range(len(pool)) if place not in picks}
+        best = max(gains, key=gains.__getitem__)
+        picks[best] = gains[best]
+        precision += products(points[best], pool[best].weight)
+    return list(picks.items())

@@ -10,9 +10,9 @@ from torch import Tensor
 from fewbayes.methods.segmentation.views import MaskedView
 
 # `benchmarks/masks/` chose the first two.
-_PRIOR_PRECISION = 1.5  # of the weights, for features whose mean squared length is 1
+PRIOR_PRECISION = 1.5  # of the weights, for features whose mean squared length is 1
 _GUIDE_SPREAD = 1.5  # in patches
-_LEVEL = 10.0  # a constant feature, so large that the prior leaves its weight free
+LEVEL = 10.0  # a constant feature, so large that the prior leaves its weight free
 _ROWS_AT_ONCE = 4096  # are summed in float32
 GUIDE_REACH = round(4 * _GUIDE_SPREAD)
 _GUIDE_DAMPING = 0.01  # colours that vary by less than a tenth of the image's spread guide little
@@ -40,7 +40,7 @@ class PatchRegression:
         self._centre = shares @ features
         features -= self._centre
         self._length = (shares @ features.norm(dim=1).square()).sqrt().clamp(min=1e-3)
-        self._x = torch.cat([features.div_(self._length), features.new_full((len(features), 1), _LEVEL)], 1)
+        self._x = torch.cat([features.div_(self._length), features.new_full((len(features), 1), LEVEL)], 1)
 
     def _joined(self, maps: Sequence[Tensor]) -> Tensor:
         return torch.cat([each[taken] for each, taken in zip(maps, self._taken, strict=True)])
@@ -67,10 +67,10 @@ class PatchRegression:
 
     def _solved(self, sums: Tensor) -> PatchScorer:
         width = sums.shape[1]
-        precision = sums[..., :width] + _PRIOR_PRECISION * torch.eye(width).to(sums)
+        precision = sums[..., :width] + PRIOR_PRECISION * torch.eye(width).to(sums)
         found = torch.cholesky_solve(sums[..., width:], torch.linalg.cholesky(precision)).float()
         weights = found[:, :-1] / self._length
-        return PatchScorer(weights, _LEVEL * found[:, -1] - self._centre @ weights)
+        return PatchScorer(weights, LEVEL * found[:, -1] - self._centre @ weights)
 
 
 def guided(scores: Tensor, colours: Tensor) -> Tensor:
