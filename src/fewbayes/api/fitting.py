@@ -14,7 +14,6 @@ from fewbayes.api.examples import Examples
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.api.large_datasets import batches_of
-from fewbayes.api.masks.posterior import MaskPosterior
 from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.posterior import Posterior, condition
 from fewbayes.api.prior import Prior
@@ -30,7 +29,6 @@ from fewbayes.core.permissions import UNRESTRICTED
 from fewbayes.core.tensor_file import read_tensor_file
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
-from fewbayes.data.columns.image_rows import IMAGE, ImageRows
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
@@ -222,6 +220,9 @@ def adapt(
     if mask is not None:
         unused = {name: value for name, value in locals().items() if name not in _WITH_MASKS}
         _refuse_beside_masks(unused | {"method": None if method == "auto" else method})
+        from fewbayes.api.masks.posterior import MaskPosterior  # it imports SciPy, which tables do not need
+        from fewbayes.data.columns.image_rows import IMAGE, ImageRows
+
         images = ImageRows.open(examples, image or IMAGE, mask)
         return MaskPosterior.learn(images, unlabelled, encoder, seed, choose_device(device))
     if unlabelled is not None:
@@ -317,6 +318,8 @@ def load(
     """
     place, (header, tensors) = choose_device(device), read_tensor_file(path, "model")
     if OF_MASKS in header:
+        from fewbayes.api.masks.posterior import MaskPosterior
+
         _refuse_beside_masks({"network": network, "likelihood": likelihood})
         return MaskPosterior.restored(path, header, tensors, place)
     fitted, belief = load_model(path, header, tensors, network, likelihood, place)
