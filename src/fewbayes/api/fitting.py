@@ -220,11 +220,12 @@ def adapt(
     if mask is not None:
         unused = {name: value for name, value in locals().items() if name not in _WITH_MASKS}
         _refuse_beside_masks(unused | {"method": None if method == "auto" else method})
-        from fewbayes.api.masks.posterior import MaskPosterior  # it imports SciPy, which tables do not need
+        from fewbayes.api.masks.model import unlabelled_value  # these import SciPy, which tables do not need
+        from fewbayes.api.masks.posterior import MaskPosterior
         from fewbayes.data.columns.image_rows import IMAGE, ImageRows
 
         images = ImageRows.open(examples, image or IMAGE, mask)
-        return MaskPosterior.learn(images, unlabelled, encoder, seed, choose_device(device))
+        return MaskPosterior.learn(images, unlabelled_value(unlabelled), encoder, seed, choose_device(device))
     if unlabelled is not None:
         raise InputError("unlabelled is a value in masks; name their column with mask=.")
     run = Run(whole_number(seed, "seed", 0), _optional(steps, "steps", 0), device=choose_device(device))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fewbayes.api import fitting as api
-from fewbayes.api.masks.model import MaskModel
+from fewbayes.api.masks.model import MaskModel, unlabelled_value
 from fewbayes.api.masks.posterior import MaskPosterior
 from fewbayes.cli.opening import read_data
 from fewbayes.cli.options import Columns, Learning, MaskFlags, Reading, flag_of
@@ -14,7 +14,6 @@ from fewbayes.core.feedback import note
 from fewbayes.core.wording import counted
 from fewbayes.data.columns.image_rows import IMAGE, MASK, ImageRows, file_digest, folder_table, holds_pictures
 from fewbayes.data.files.legend import labelled_values
-from fewbayes.data.files.mask_files import MaskValue
 from fewbayes.training.processes import choose_device
 
 _USED = {"image", "encoder", "seed", "device", "level"}  # of the flags that come in groups
@@ -31,22 +30,19 @@ class MaskJob:
         reading: Reading,
     ) -> None:
         refuse_unused(columns, learning)
-        self._given, self._encoder, self._learning = masks.unlabelled, columns.encoder, learning
+        self._encoder, self._learning = columns.encoder, learning
         self.saved = _opened(model, columns, learning) if model else None
         known = self.saved._model if self.saved else None
-        self._unlabelled = known.unlabelled if known else None
-        if masks.unlabelled is not None:
-            self._unlabelled = MaskValue.parse(masks.unlabelled)
+        self._unlabelled = unlabelled_value(masks.unlabelled, known)
         self.rows = _rows(data, masks, columns.image, reading, known)
         named = (data, model, masks.folder, *self.rows.images, *self.rows.masks)
         self.inputs = [Path(each) for each in named if each]
 
     def learn(self) -> MaskPosterior:
-        rows = self.rows
         if self.saved:
-            return self.saved._with_masks(rows, self._given)
+            return self.saved._with_masks(self.rows, self._unlabelled)
         seed, device = self._learning.seed, choose_device(self._learning.device)
-        return MaskPosterior.learn(rows, self._given, self._encoder, seed, device)
+        return MaskPosterior.learn(self.rows, self._unlabelled, self._encoder, seed, device)
 
     def posterior(self) -> MaskPosterior:
         """A saved one is used as it is."""

@@ -98,6 +98,13 @@ class MaskModel:
         return predicted_tiles(self.segmenter.head, canvas, self.content.patches)
 
 
+def unlabelled_value(given: object, model: MaskModel | None = None) -> MaskValue | None:
+    """What the user gives, or else what the model was made with."""
+    if given is not None:
+        return MaskValue.parse(given)
+    return model.unlabelled if model else None
+
+
 def _outlined(rows: ImageRows) -> dict[Outlined, int]:
     """The row of each distinct example."""
     return {

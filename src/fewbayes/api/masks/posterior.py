@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import pandas as pd
 from torch import Tensor
 
-from fewbayes.api.masks.model import MaskModel
+from fewbayes.api.masks.model import MaskModel, unlabelled_value
 from fewbayes.api.masks.prediction import MaskPrediction
 from fewbayes.api.masks.suggestion import suggested_images
 from fewbayes.api.posterior import Posterior
@@ -32,10 +32,9 @@ class MaskPosterior(Posterior):
 
     @classmethod
     def learn(
-        cls, rows: ImageRows, unlabelled: Any, encoder: str | None, seed: int, device: str
+        cls, rows: ImageRows, unlabelled: MaskValue | None, encoder: str | None, seed: int, device: str
     ) -> "MaskPosterior":
-        value = None if unlabelled is None else MaskValue.parse(unlabelled)
-        model = MaskModel.learn(rows, value, encoder, whole_number(seed, "seed", 0), device)
+        model = MaskModel.learn(rows, unlabelled, encoder, whole_number(seed, "seed", 0), device)
         _report(model)
         return cls(model, rows.take(rows.with_masks).permissions)
 
@@ -71,11 +70,11 @@ class MaskPosterior(Posterior):
 
     def update(self, examples: Any, *, head: HeadName = None, unlabelled: Any = None) -> "MaskPosterior":
         """`unlabelled` is for these masks, where it differs from what `adapt` was given."""
-        return self._with_masks(self._open(examples, head, self._model.mask_column), unlabelled)
+        rows = self._open(examples, head, self._model.mask_column)
+        return self._with_masks(rows, unlabelled_value(unlabelled, self._model))
 
-    def _with_masks(self, rows: ImageRows, unlabelled: Any = None) -> "MaskPosterior":
-        value = self._model.unlabelled if unlabelled is None else MaskValue.parse(unlabelled)
-        if (model := self._model.with_masks(rows, value)) is self._model:
+    def _with_masks(self, rows: ImageRows, unlabelled: MaskValue | None) -> "MaskPosterior":
+        if (model := self._model.with_masks(rows, unlabelled)) is self._model:
             return self
         _report(model)
         return MaskPosterior(model, self._permissions & rows.take(rows.with_masks).permissions)

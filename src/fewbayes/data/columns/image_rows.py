@@ -121,7 +121,7 @@ def holds_pictures(path: str | os.PathLike[str]) -> bool:
 
 
 def folder_table(
-    images: str | os.PathLike[str], masks: str | os.PathLike[str] | None, image: str = IMAGE, mask: str = MASK
+    images: str | os.PathLike[str], masks: str | os.PathLike[str] | None, image: str = IMAGE
 ) -> Table:
     """A mask belongs to the image of the same stem, in upper or lower case."""
     if not (paths := pictures_in(images)):
@@ -137,7 +137,7 @@ def folder_table(
         if os.path.samefile(os.path.dirname(paths[0]) or ".", os.path.dirname(drawn[0]) or "."):
             raise InputError(f"{masks} is the folder of the images. Keep the masks in a folder of their own.")
         owners = _owners(drawn, paths, images)
-        cells[mask] = [owners.get(each) for each in paths]
+        cells[MASK] = [owners.get(each) for each in paths]
     table = Table(
         pd.DataFrame(cells, dtype=text_dtype()), str(images), path=Path(images), is_image_folder=True
     )
