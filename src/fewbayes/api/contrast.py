@@ -38,7 +38,7 @@ def contrast(fitted: Fitted, table: Table, a: ColumnValues, b: ColumnValues) -> 
         raise InputError("Both sides set the same values, so there is nothing to compare.")
     rows = table.take(np.sort(numpy_generator(0, Stream.DRAWS).permutation(len(table))[:_MOST_ROWS]))
     differences = partial(_differences, fitted, rows, settings)
-    drawn = differences(_DRAWS, torch_generator(0, Stream.DRAWS), mirrored=True)
+    drawn = differences(_DRAWS, 0, mirrored=True)
     distribution = Total.of(drawn, drawn.mean(0), torch.ones_like(drawn[0]), Support())
     part = TotalPart(distribution, np.arange(drawn.shape[1])[None], (), Support(), differences)
     named = pd.DataFrame({"class": labels} if fitted.pipeline.classes else None, range(len(labels)))
@@ -50,11 +50,12 @@ def _differences(
     rows: Table,
     settings: list[ColumnValues],
     count: int,
-    generator: torch.Generator,
+    seed: int,
     mirrored: bool = False,
 ) -> Tensor:
     """(draws, rows of the contrast)."""
-    first, second = population_means(fitted, rows, settings, SharedNormals(count, generator, mirrored))
+    shared = SharedNormals(count, torch_generator(seed, Stream.DRAWS), mirrored)
+    first, second = population_means(fitted, rows, settings, shared)
     return first - second
 
 

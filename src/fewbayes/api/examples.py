@@ -74,6 +74,11 @@ class TaskRows:
         """All rows of each task that has a believed label."""
         return [own for own in rows_by_task(self.task) if self.believed[own].any()]
 
+    def tasks_outside_support(self, tasks: Indices) -> Indices:
+        """Those of `tasks` with a believed label that the kind of target does not allow."""
+        is_outside = self.fitted.pipeline.target.possible.excludes(self.values) & self.believed
+        return np.intersect1d(self.task[is_outside], tasks)
+
     def where(self, position: int) -> str:
         return self.table.where(position) if self.table else f"The examples, row {position}"
 

@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.api.adapted import Adapted
+from fewbayes.api.predicted_rows import PredictedRows
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.precision import full_precision
-from fewbayes.core.randomness import SharedNormals
+from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
 from fewbayes.data.labels import Classes
 from fewbayes.data.stages.pipeline import Inputs, Pipeline
-from fewbayes.likelihoods.base import Distribution, NumericDistribution
+from fewbayes.likelihoods.base import Distribution
 from fewbayes.likelihoods.categorical import drawn_classes
 from fewbayes.likelihoods.restricted import restricted
 from fewbayes.likelihoods.support import Support
@@ -28,6 +29,15 @@ from fewbayes.likelihoods.tabulated import Tabulated
 from fewbayes.methods.forecasting import KNOTS, Forecast
 
 _FUNCTIONS = 256  # drawn to find how a task's rows move together; a correlation is then within 1 / √256
+_VALUES_AT_ONCE = 4_000_000  # that are drawn for one task, as a budget of memory
+
+
+class DrawnBlock(NamedTuple):
+    """Some of the joint draws of some rows."""
+
+    places: Indices  # in the prediction
+    draws: slice
+    values: Tensor  # (draws, rows, ...)
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,8 @@ class Part(ABC):
         return values.numpy()[self.places >= 0]
 
     @abstractmethod
-    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
-        """Joint draws (count, real rows, ...), given standard normals of that shape for the rows' noise."""
+    def draws(self, rows: PredictedRows, shared: SharedNormals, seed: int) -> Iterator[DrawnBlock]:
+        """`shared.count` joint draws. A task's do not depend on which other tasks are predicted."""
 
     def conformal_threshold(self, level: float) -> Tensor | None:
         """(tasks,); None where the intervals do not come from held-out tasks."""
@@ -90,15 +100,23 @@ class MethodPart(Part):
     def novelty_threshold(self, rate: float) -> Tensor:
         return self.adapted.novelty_threshold(rate)
 
+    def draws(self, rows: PredictedRows, shared: SharedNormals, seed: int) -> Iterator[DrawnBlock]:
+        for part in [self] if self.is_alone else self._by_task():
+            places, shape = part.places[0], part.distribution.novelty.shape[1:]
+            size = max(1, _VALUES_AT_ONCE // max(1, shape.numel()))
+            for first in range(0, shared.count if len(places) else 0, size):
+                generator = torch_generator(seed, Stream.DRAWS, int(rows.task_keys[places[0]]), first)
+                some = shared.of_draws(torch.arange(shared.count) // size == first // size)
+                drawn = part._drawn(rows.noise(places, shape, some, generator), some, generator)
+                yield DrawnBlock(places, slice(first, first + some.count), drawn)
+
     @torch.no_grad()
     @full_precision()
-    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
-        if not self.is_alone:
-            parts = zip(self._by_task, noise.split((self.places >= 0).sum(1).tolist(), 1), strict=True)
-            return torch.cat([part.sample(own, shared, generator) for part, own in parts], 1)
+    def _drawn(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
+        """Joint draws of a single task, given standard normals (count, rows, ...) for its noise."""
         fitted, state = self.adapted.fitted, self.adapted.state
         x = self.inputs.x[0].to(fitted.run.device)
-        joint = fitted.model.draw_jointly(state, x, shared, generator) if noise.numel() else None
+        joint = fitted.model.draw_jointly(state, x, shared, generator)
         if joint is not None and self.classes:
             factor = fitted.calibration.widening(self.adapted.shots)
             return drawn_classes((joint.cpu() / factor).softmax(-1), generator)
@@ -124,22 +142,21 @@ class MethodPart(Part):
         lengths = errors.norm(dim=0)
         return torch.where(lengths > 0, errors / lengths, 1 / math.sqrt(len(errors)))
 
-    @cached_property
-    def _by_task(self) -> list["MethodPart"]:
+    def _by_task(self) -> Iterator["MethodPart"]:
         """A batch's state cannot be taken apart, so each task is adapted to again."""
         fitted, examples = self.adapted.fitted, self.adapted.examples
         assert examples is not None
-        parts = []
         for task, (x, y, mask) in enumerate(zip(*examples, strict=True)):
             adapted = Adapted.to(fitted, Rows.of_one_task(x[mask], y[mask]), self.classes)
             own = np.arange(np.count_nonzero(self.places[task] >= 0))
-            parts.append(MethodPart.of(adapted, self.inputs.rows(np.array(task)), own[None]))
-        return parts
+            part = MethodPart.of(adapted, self.inputs.rows(np.array(task)), own[None])
+            yield replace(part, places=self.places[task, own][None])
 
 
 @dataclass(frozen=True)
 class ForecastPart(Part):
     forecast: Forecast
+    unrestricted: Tabulated
 
     @classmethod
     def of(cls, pipeline: Pipeline, forecast: Forecast, places: Indices) -> "ForecastPart":
@@ -153,22 +170,20 @@ class ForecastPart(Part):
                 "The history is too short to show a yearly season, so the forecasts and their intervals "
                 "leave out any such season."
             )
-        quantiles, shares = torch.tensor(forecast.quantiles), torch.tensor(forecast.epistemic_share)
-        support = pipeline.target.possible
-        distribution: NumericDistribution = Tabulated(quantiles[None], float(KNOTS[-1]), shares[None])
-        return cls(restricted(distribution, support), places[None], (), support, forecast)
+        quantiles, shares = torch.from_numpy(forecast.quantiles), torch.from_numpy(forecast.epistemic_share)
+        support, whole = pipeline.target.possible, Tabulated(quantiles[None], float(KNOTS[-1]), shares[None])
+        return cls(restricted(whole, support), places[None], (), support, forecast, whole)
 
-    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
-        rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
-        normals = _LazyNormals(
-            noise, shared.width, lambda: torch.from_numpy(self.forecast.normal_scores(len(noise), rng))
-        )
-        return self.distribution.sample(len(noise), generator, normals)
+    def draws(self, rows: PredictedRows, shared: SharedNormals, seed: int) -> Iterator[DrawnBlock]:
+        places, whole = self.places[0], self.unrestricted
+        for some, draws, scores in self.forecast.normal_scores(rows.task_keys[places], shared.count, seed):
+            values = replace(whole, quantiles=whole.quantiles[:, some]).at_scores(torch.from_numpy(scores))
+            yield DrawnBlock(places[some], draws, self.support.nearest(values[0]).T)
 
 
 @dataclass(frozen=True)
 class TotalPart(Part):
-    draw_sums: Callable[[int, torch.Generator], Tensor]
+    draw_sums: Callable[[int, int], Tensor]  # from a count and a seed
 
-    def sample(self, noise: Tensor, shared: SharedNormals, generator: torch.Generator) -> Tensor:
-        return self.draw_sums(len(noise), generator)
+    def draws(self, rows: PredictedRows, shared: SharedNormals, seed: int) -> Iterator[DrawnBlock]:
+        yield DrawnBlock(self.places[0], slice(None), self.draw_sums(shared.count, seed))

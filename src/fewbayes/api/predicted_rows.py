@@ -13,8 +13,11 @@ from torch import Tensor
 
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.keyed_normals import Keys
 from fewbayes.core.lazy_rows import in_memory
+from fewbayes.core.randomness import SharedNormals
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.groups import task_names
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.stages.pipeline import Pipeline
 from fewbayes.data.stages.shared_effects import SharedEffects
@@ -29,6 +32,7 @@ class PredictedRows:
     pipeline: Pipeline | None = None  # None for totals
     labelled: Table | Panel | None = None  # of the same tasks, for pictures
     summed: "PredictedRows | None" = None  # the rows that these are totals of
+    task: Indices | None = None  # each row's, for rows that do not name it
 
     def __len__(self) -> int:
         return len(self.given)
@@ -52,16 +56,25 @@ class PredictedRows:
     def index(self) -> pd.Index:
         return self.given.cells.index if isinstance(self.given, Table) else pd.RangeIndex(len(self))
 
-    def noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-        """Standard normals (count, rows, ...). Rows of one date or item share the error of its effect."""
-        own, left = torch.randn(shape, generator=generator, dtype=torch.float64), np.ones(len(self))
-        if not self._shares:
-            return own
-        together = torch.zeros_like(own)
+    @cached_property
+    def task_keys(self) -> Keys:
+        """The hash of the name of each row's task, from which that task's draws follow."""
+        if self.schema and isinstance(self.given, Table) and len(self):
+            names = task_names(self.given, self.schema.task_columns, lambda _: None)
+            if names is not None:
+                return pd.util.hash_array(names)
+        return np.zeros(len(self), np.uint64) if self.task is None else self.task.astype(np.uint64)
+
+    def noise(
+        self, places: Indices, shape: torch.Size, shared: SharedNormals, generator: torch.Generator
+    ) -> Tensor:
+        """Standard normals (count, *shape) for those rows. Rows of one date or item share an error."""
+        own = torch.randn(shared.count, *shape, generator=generator, dtype=torch.float64)
+        together, left = torch.zeros(()), np.ones(len(places))
         for level, share in self._shares:
-            drawn = torch.randn(shape[0], int(level.max()) + 1, generator=generator, dtype=torch.float64)
-            together, left = together + drawn[:, level] * torch.from_numpy(share).sqrt(), left - share
-        return together + own * torch.from_numpy(left).sqrt()
+            drawn = shared.keyed(torch.from_numpy(level[places]), 1)[0].T
+            together, left = together + drawn * torch.from_numpy(share[places]).sqrt(), left - share[places]
+        return together + own * torch.from_numpy(left).sqrt() if self._shares else own
 
     @cached_property
     def _shares(self) -> list[tuple[Indices, NDArray[Any]]]:

@@ -43,6 +43,7 @@ def predict(
 
     Args:
         tasks: By number, each task's examples, or the state that a posterior has from them already.
+            A task whose rows are all forecasts may be left out.
         inputs: The rows to predict, coded.
         task: Each row's task.
         given: The same rows as the user gave them.
@@ -52,10 +53,15 @@ def predict(
     """
     timed = inputs.panel(task)
     is_forecast = history.route(timed) if history and timed else np.zeros(len(task), bool)
-    members = rows_by_task(task)
-    asked = [(each, members[number][~is_forecast[members[number]]]) for number, each in tasks.items()]
+    others = np.flatnonzero(~is_forecast)
+    numbers, place = np.unique(task[others], return_inverse=True)
+    members = dict(zip(numbers.tolist(), rows_by_task(place), strict=False))
     # A prediction of no rows still needs a part, which knows the classes.
-    asked = [(each, places) for each, places in asked if len(places) or not len(task)]
+    asked = [
+        (each, others[members.get(number, slice(0))])
+        for number, each in tasks.items()
+        if number in members or not len(task)
+    ]
     parts: list[Part] = []
     with progress("Predicting", len(asked)) as advance:
         for adapted, places, keeps_state in _adapted_batches(asked, only_scored):
@@ -64,21 +70,34 @@ def predict(
             advance(len(places))
     if history and timed and is_forecast.any():
         # Tasks whose labels break an inferred kind are forecast apart, with that restriction lifted.
-        by_support = defaultdict(list)
-        for number, each in tasks.items():
-            by_support[each.fitted.pipeline.target.possible].append(number)
-        for numbers in by_support.values():
-            if len(places := np.flatnonzero(is_forecast & np.isin(task, numbers))):
-                forecast = history.forecast(timed.take(places))
-                parts.append(ForecastPart.of(tasks[numbers[0]].fitted.pipeline, forecast, places))
-    return Prediction(parts, PredictedRows(given, next(iter(tasks.values())).fitted.pipeline))
+        pipelines = [history.fitted.pipeline, *(each.fitted.pipeline for each in tasks.values())]
+        by_support = {each.target.possible: each for each in pipelines}
+        kinds, kind = list(by_support), np.zeros(max([task.max(), *tasks]) + 1, np.int64)
+        kind[list(tasks)] = [kinds.index(each.target.possible) for each in pipelines[1:]]
+        for number, pipeline in enumerate(by_support.values()):
+            if len(places := np.flatnonzero(is_forecast & (kind[task] == number))):
+                parts.append(ForecastPart.of(pipeline, history.forecast(timed.take(places)), places))
+    fitted = history.fitted if history and not tasks else next(iter(tasks.values())).fitted
+    return Prediction(parts, PredictedRows(given, fitted.pipeline, task=task))
 
 
-def predict_rows(rows: TaskRows, asked: Indices, given: Table | NDArray[Any], **options: Any) -> Prediction:
+def predict_rows(
+    rows: TaskRows,
+    asked: Indices,
+    given: Table | NDArray[Any],
+    history: "LabelHistory | None" = None,
+    only_scored: bool = False,
+) -> Prediction:
     """Predict the `asked` ones among some tasks' rows, each from the believed rows of its task."""
-    members = rows_by_task(rows.task)
-    tasks = {number: rows.coded(members[number]) for number in np.unique(rows.task[asked]).tolist()}
-    return predict(tasks, rows.inputs.rows(asked), rows.task[asked], given, **options)
+    inputs, task = rows.inputs.rows(asked), rows.task[asked]
+    wanted, timed = np.unique(task), inputs.panel(task)
+    if history and timed and (is_forecast := history.forecasts(timed)).any():
+        # A forecast needs no coded examples, unless they call for another support.
+        wanted = np.union1d(task[~is_forecast], rows.tasks_outside_support(wanted))
+    own = np.flatnonzero(np.isin(rows.task, wanted))
+    members = rows_by_task(wanted.searchsorted(rows.task[own]))
+    tasks = {number: rows.coded(own[each]) for number, each in zip(wanted.tolist(), members, strict=False)}
+    return predict(tasks, inputs, task, given, history, only_scored=only_scored)
 
 
 def believed_rows(rows: TaskRows) -> NDArray[np.bool_]:
@@ -126,12 +145,20 @@ class LabelHistory:
     end: float | None = None  # of the labels; given where an ambiguous table is to stop a forecast beyond it
     regular: RegularTable | None = None  # the table that the labels came from, if it is at hand
 
-    def route(self, rows: Panel) -> NDArray[np.bool_]:
+    def forecasts(self, rows: Panel) -> NDArray[np.bool_]:
         """Which rows the forecaster answers for."""
-        fitted, is_forecast = self.fitted, np.zeros(len(rows.time), bool)
-        if fitted.router and self.labels and (covered := fitted.router.covers(self.labels, rows)).any():
+        if (
+            self.fitted.router
+            and self.labels
+            and (covered := self.fitted.router.covers(self.labels, rows)).any()
+        ):
             self._ask(rows.time, covered)
-            is_forecast = covered & (self._forecaster is not None)
+            return covered & (self._forecaster is not None)
+        return np.zeros(len(rows.time), bool)
+
+    def route(self, rows: Panel) -> NDArray[np.bool_]:
+        """As `forecasts`, with a note if any other row is late."""
+        fitted, is_forecast = self.fitted, self.forecasts(rows)
         if (rows.time[~is_forecast] > fitted.pipeline.last_time).any():
             is_numeric = fitted.pipeline.problem.kind == "regression"
             could_forecast = is_numeric and not (fitted.router or fitted.method._traits.models_tables)
@@ -157,9 +184,13 @@ class LabelHistory:
         """Refuse to forecast from an ambiguous table. Mere gaps at a task's end get only a note."""
         if self.end is None:
             return
-        pipeline = self.fitted.pipeline
-        found = ambiguities(pipeline.table_schema, self.regular, pipeline.may_count) if self.regular else {}
-        if asked := question(pipeline.table_schema, found, is_fitted=True):
+        if asked := self._question:
             if is_forecast.all() or times[is_forecast].max() > self.end:
                 raise InputError(asked)
-            pipeline.note(asked)
+            self.fitted.pipeline.note(asked)
+
+    @cached_property
+    def _question(self) -> str | None:
+        pipeline = self.fitted.pipeline
+        found = ambiguities(pipeline.table_schema, self.regular, pipeline.may_count) if self.regular else {}
+        return question(pipeline.table_schema, found, is_fitted=True)

@@ -1,6 +1,6 @@
 """A predicted distribution for each row, as NumPy arrays in the user's own units and labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -11,14 +11,16 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from fewbayes.api.parts import Part, TotalPart
+from fewbayes.api.parts import DrawnBlock, Part, TotalPart
 from fewbayes.api.predicted_rows import GroupBy, PredictedRows
+from fewbayes.api.sums import GroupSums, common_support, draws_for, summed
 from fewbayes.core.arguments import share, whole_number
 from fewbayes.core.batches import aligned
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.randomness import SharedNormals, Stream, torch_generator
+from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.arrays import as_array
 from fewbayes.data.labels import label_array
@@ -26,7 +28,6 @@ from fewbayes.likelihoods.base import Distribution, NumericDistribution, mixed
 from fewbayes.likelihoods.categorical import Categoricals, class_indices
 from fewbayes.likelihoods.counted import WHOLE
 from fewbayes.likelihoods.support import Support
-from fewbayes.likelihoods.total import Total
 from fewbayes.methods.forecasting import Panel
 from fewbayes.metrics import Floats
 
@@ -34,9 +35,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NONE_OF_THESE = "none of these"
-_VALUES_AT_ONCE, _VALUES_FOR_A_TOTAL = 4_000_000, 40_000_000  # drawn; budgets of memory and of time
-# These many draws place the ends of a total's 90% interval to within 0.09 and 0.03 standard deviations.
-_FEWEST_DRAWS, _MOST_DRAWS = 500, 4000
 
 
 class Prediction:
@@ -146,20 +144,25 @@ class Prediction:
         Args:
             by: A column's name, a list of names, or a group for each row.
         """
+        self._check_has_total()
+        group, names = self._rows.groups(by)
+        total = self._sums(group, draws_for(len(self))).distribution(support := self._support_of_sums)
+        part = TotalPart(total, np.arange(len(names))[None], (), support, partial(self._drawn_sums, group))
+        return Prediction([part], PredictedRows(names, summed=self._rows))
+
+    def _check_has_total(self) -> None:
         if len(self._classes) not in (0, 2) or len(self._shape) > 1 or not len(self):
             raise InputError(
                 "A total needs rows that are each predicted as one number, or as one of two classes."
             )
-        group, names = self._rows.groups(by)
-        draw_sums = partial(self._drawn_sums, group)
-        count = int(np.clip(_VALUES_FOR_A_TOTAL // len(self), _FEWEST_DRAWS, _MOST_DRAWS))
-        drawn = draw_sums(count, torch_generator(0, Stream.DRAWS))
-        mean, noise = (_summed(torch.from_numpy(each), group) for each in self._means_and_noise())
-        supports = {WHOLE if self._classes else part.support.of_sums() for part in self._parts}
-        support = supports.pop() if len(supports) == 1 else Support()
-        total = Total.of(drawn, mean, (1 - noise / drawn.var(0)).nan_to_num().clamp(0, 1), support)
-        part = TotalPart(total, np.arange(len(names))[None], (), support, draw_sums)
-        return Prediction([part], PredictedRows(names, summed=self._rows))
+
+    @property
+    def _support_of_sums(self) -> Support:
+        return common_support(WHOLE if self._classes else part.support.of_sums() for part in self._parts)
+
+    def _sums(self, group: Indices, count: int) -> GroupSums:
+        mean, noise = (summed(torch.from_numpy(each), group) for each in self._means_and_noise())
+        return GroupSums(self._drawn_sums(group, count, 0).T, mean, noise)
 
     def _means_and_noise(self) -> tuple[Floats, Floats]:
         if not self._classes:
@@ -168,9 +171,11 @@ class Prediction:
             lambda each: mixed(each.log_weights, each.log_probs.sum(-1).exp())
         )
 
-    def _drawn_sums(self, group: Indices, count: int, generator: torch.Generator) -> Tensor:
-        sizes = map(len, torch.arange(count).split(max(1, _VALUES_AT_ONCE // len(self))))
-        return torch.cat([_summed(self._drawn(size, generator).double(), group) for size in sizes])
+    def _drawn_sums(self, group: Indices, count: int, seed: int) -> Tensor:
+        sums = torch.zeros(int(group.max()) + 1, count, dtype=torch.float64)
+        for places, draws, values in self._draws(count, seed):
+            sums[:, draws].index_add_(0, torch.from_numpy(group[places]), values.T.double())
+        return sums.T
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -302,17 +307,20 @@ class Prediction:
 
         For whole functions without noise, see `Posterior.draw`.
         """
-        generator = torch_generator(whole_number(seed, "seed", 0), Stream.DRAWS)
-        drawn = self._drawn(whole_number(n, "n"), generator).numpy()
+        count, seed = whole_number(n, "n"), whole_number(seed, "seed", 0)
+        drawn: NDArray[Any] = np.empty((count, *self._shape), np.int64 if self._classes else np.float64)
+        for places, draws, values in self._draws(count, seed):
+            drawn[draws, places] = values.numpy()
         return self.classes[drawn] if self._classes else drawn
 
-    def _drawn(self, count: int, generator: torch.Generator) -> Tensor:
-        noise, parts = self._rows.noise((count, *self._shape), generator), []
-        shared = SharedNormals(count, generator)
-        for part in self._parts:
-            drawn = part.sample(noise[:, part.places[part.places >= 0]], shared, generator)
-            parts.append(self._places_of(part)[drawn] if self._classes else drawn)
-        return torch.cat(parts, 1)[:, self._order]
+    def _draws(self, count: int, seed: int) -> Iterator[DrawnBlock]:
+        shared = SharedNormals(count, torch_generator(seed, Stream.DRAWS))
+        with one_thread():
+            for part in self._parts:
+                for block in part.draws(self._rows, shared, seed):
+                    yield (
+                        block._replace(values=self._places_of(part)[block.values]) if self._classes else block
+                    )
 
     def to_frame(
         self, level: float = 0.9, *, conformal: bool = False, reject: float | None = None
@@ -359,12 +367,6 @@ class Prediction:
         if self._rows.summed is not None and x is None:
             return totals(self.to_frame(level), self._rows, level)
         return numbers_by_task(self.to_frame(level), self._rows, x, level)
-
-
-def _summed(values: Tensor, group: Indices) -> Tensor:
-    """Over the rows of each group, along the last axis."""
-    sums = values.new_zeros(*values.shape[:-1], int(group.max()) + 1)
-    return sums.index_add_(-1, torch.from_numpy(group), values)
 
 
 def _numeric(part: Part) -> NumericDistribution:

@@ -21,8 +21,8 @@ class Support:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
     def nearest(self, values: Tensor) -> Tensor:
-        rounded = (values / self.step).round() * self.step if self.step else values
-        return rounded.clamp(*self.ends) + 0.0  # Adding turns -0 into 0.
+        rounded = (values / self.step).round_().mul_(self.step) if self.step else values
+        return rounded.clamp(*self.ends).add_(0.0)  # Adding turns -0 into 0.
 
     def upper_edge(self, values: Tensor) -> Tensor:
         """The largest number whose nearest possible value is at most each of `values`."""

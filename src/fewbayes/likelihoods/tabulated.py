@@ -1,7 +1,7 @@
 """A predictive given by its quantiles, as forecasts and totals are."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -39,18 +39,21 @@ class Tabulated(Discretised):
 
     def at_scores(self, scores: Tensor) -> Tensor:
         """The quantiles at normal scores (..., some), which broadcast against (tasks, rows, some)."""
-        place = ((scores + self.reach) / self._spacing).expand(*self.quantiles.shape[:-1], -1)
-        knot = place.floor().clamp(0, self._rises.shape[-1] - 1).long()
-        below, above = self.quantiles.gather(-1, knot), self.quantiles.gather(-1, knot + 1)
-        return below + (place - knot) * (above - below)
+        place = (scores + self.reach).div_(self._spacing)
+        start = place.floor().clamp_(0, self.quantiles.shape[-1] - 2)
+        knot = start.long().expand(*self.quantiles.shape[:-1], -1)
+        return self.quantiles.gather(-1, knot).addcmul_(
+            place.sub_(start), self.quantiles.diff().gather(-1, knot)
+        )
 
     def _score_of(self, y: Tensor, lowest: bool = False) -> tuple[Tensor, Tensor]:
         """The normal score of `y`, and the quantiles' slope there.
 
         Where several quantiles equal `y`, it is the highest of their scores, or else the `lowest`.
         """
-        passed = self.quantiles < y[..., None] if lowest else self.quantiles <= y[..., None]
-        knot = (passed.sum(-1, keepdim=True) - 1).clamp(0, self._rises.shape[-1] - 1)
+        each = y.expand(self.quantiles.shape[:-1])[..., None].contiguous()
+        passed = torch.searchsorted(self.quantiles.contiguous(), each, right=not lowest)
+        knot = (passed - 1).clamp(0, self._rises.shape[-1] - 1)
         start, rise = (part.gather(-1, knot)[..., 0] for part in (self.quantiles, self._rises))
         return (knot[..., 0] + (y - start) / rise) * self._spacing - self.reach, rise / self._spacing
 
@@ -71,6 +74,15 @@ class Tabulated(Discretised):
         scores = torch.linspace(-self.reach, self.reach, _ATOMS, dtype=torch.float64)
         values = self.at_scores(scores)
         return values, (-0.5 * scores.square()).softmax(0).expand_as(values)
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """Those of the atoms. Each atom is linear in the quantiles, so no row's atoms need be made."""
+        knots = torch.eye(self.quantiles.shape[-1]).to(self.quantiles)
+        weights, masses = (each[0] for each in replace(self, quantiles=knots[None]).atoms())
+        mean = self.quantiles @ (weights * masses).sum(-1)
+        centred = self.quantiles - mean[..., None]
+        return mean, (centred @ ((weights * masses) @ weights.T) * centred).sum(-1)
 
     def sample(
         self, count: int, generator: torch.Generator, normals: CorrelatedNormals | None = None

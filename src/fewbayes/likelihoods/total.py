@@ -26,8 +26,9 @@ class Total(Restricted):
         """`drawn` is (draws, sums), and the other tensors are (sums,)."""
         # Whole sums are spread evenly within their steps, so that their quantiles round back to them.
         dither = support.step * (torch.linspace(-0.5, 0.5, len(drawn)).to(drawn)[:, None])
-        levels = torch.special.ndtr(torch.linspace(-_REACH, _REACH, _KNOTS)).numpy()
-        quantiles = torch.from_numpy(np.quantile((drawn + dither).numpy(), levels, axis=0).T)
+        ordered = torch.from_numpy(np.sort((drawn + dither).T.contiguous().numpy()))
+        place = torch.special.ndtr(torch.linspace(-_REACH, _REACH, _KNOTS)).to(drawn) * (len(drawn) - 1)
+        quantiles = ordered[:, place.long()].lerp(ordered[:, place.long() + 1], place.frac())
         return cls(Tabulated(quantiles[None], _REACH, epistemic_share[None]), support, exact_mean=mean[None])
 
     @cached_property

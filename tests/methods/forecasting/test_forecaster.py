@@ -45,7 +45,8 @@ def test_a_walk_that_all_tasks_share_widens_their_intervals_and_joins_their_erro
     for rng in map(np.random.default_rng, range(8)):  # one walk says little about its own variance
         found = forecast(rng.normal(size=60).cumsum() + rng.normal(0, 0.1, (20, 60)), 4)
         deviations.append((at_score(found, 1.645, 20) - at_score(found, -1.645, 20))[:, -1] / 3.29)
-        assert np.corrcoef(found.normal_scores(500, rng)[:, [3, 7]].T)[0, 1] > 0.9
+        ((*_, scores),) = found.normal_scores(found.task.astype(np.uint64), 500, 0)
+        assert np.corrcoef(scores[[3, 7]])[0, 1] > 0.9
     assert np.mean(deviations) == pytest.approx(2, rel=0.2)
 
 

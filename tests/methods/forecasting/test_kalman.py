@@ -8,10 +8,19 @@ def one_model(noise, persistence, level, slope, decay):
     return Dynamics(*(np.array([each], float) for each in (noise, persistence, level, slope, decay)))
 
 
+def forecasts(dynamics, gaps, values, ahead):
+    state, ones = (
+        run_filter(dynamics, gaps, values, np.ones((1, gaps.shape[1]))).state,
+        np.ones((len(gaps), 1)),
+    )
+    mean, variances = state.predict(dynamics.over(ahead[:, None]), ones, ones)
+    return mean, variances.sum(0)
+
+
 def forecast(dynamics, times, values, ahead):
-    state = run_filter(dynamics, np.diff(times, prepend=times[0])[None], values[None])[0]
-    mean, *variances = state.predict(dynamics.over(ahead[:, None]))
-    return mean.ravel(), sum(variances).ravel()
+    return [
+        each[0] for each in forecasts(dynamics, np.diff(times, prepend=times[0])[None], values[None], ahead)
+    ]
 
 
 def test_a_noisy_random_walk_has_the_steady_state_variance():
@@ -43,10 +52,20 @@ def test_tasks_that_start_at_unlike_times_are_filtered_as_each_is_alone():
     dynamics, rng, ahead = one_model(0.5, 0.3, 0.2, 0.1, 0.2), np.random.default_rng(0), np.array([2.0])
     places = np.maximum(np.arange(9), np.array([[0], [4], [8]]))
     values = np.take_along_axis(rng.normal(size=(3, 9)), places, 1)
-    state = run_filter(dynamics, np.diff(places, prepend=places[:, :1]).astype(float), values)[0]
-    mean, *variances = state.predict(dynamics.over(ahead[:, None]))
+    together = forecasts(dynamics, np.diff(places, prepend=places[:, :1]).astype(float), values, ahead)
     alone = [
         forecast(dynamics, np.arange(first, 9.0), values[task, first:], ahead)
         for task, first in enumerate((0, 4, 8))
     ]
-    np.testing.assert_allclose(np.hstack([mean, sum(variances)]), np.array(alone)[..., 0])
+    np.testing.assert_allclose(np.hstack(together), np.array(alone)[..., 0])
+
+
+def test_tasks_with_unlike_gaps_are_filtered_as_each_is_alone():
+    dynamics, rng, ahead = one_model(0.5, 0.3, 0.2, 0.1, 0.2), np.random.default_rng(0), np.array([2.0])
+    times, values = (
+        rng.integers(1, 4, (3, 20)).cumsum(1)[[0, 1, 0, 2]].astype(float),
+        rng.normal(size=(4, 20)),
+    )
+    together = forecasts(dynamics, np.diff(times, prepend=times[:, :1]), values, ahead)
+    alone = [forecast(dynamics, *each, ahead) for each in zip(times, values, strict=True)]
+    np.testing.assert_allclose(np.hstack(together), np.array(alone)[..., 0])

@@ -17,7 +17,7 @@ from fewbayes.data.cells.spelling import folded
 from fewbayes.data.cells.words import Words
 
 # Up to about this many rows, one conversion of the whole frame is cheaper than a pandas call per column.
-_FEW_ROWS = 500
+FEW_ROWS = 500
 
 
 class CellStore:
@@ -25,7 +25,7 @@ class CellStore:
 
     def __init__(self, frame: pd.DataFrame, name: str, options: ReadOptions) -> None:
         self.frame, self.name, self.options = frame, name, options
-        self.is_short = len(frame) <= _FEW_ROWS
+        self.is_short = len(frame) <= FEW_ROWS
 
     @cached_property
     def matrix(self) -> NDArray[Any]:

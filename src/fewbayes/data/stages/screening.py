@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewbayes.core.episodes import Indices
+from fewbayes.data.cells.column import FEW_ROWS
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.duplicates import duplicate_rows
 from fewbayes.data.columns.table_schema import TableSchema
@@ -27,9 +28,12 @@ class Screening(Stage):
         return draft.without(duplicate_rows(draft.plain_schema, draft.data.table)).adding(cls())
 
     def copies(self, schema: TableSchema, rows: Table, x: Tensor, labels: NDArray[Any]) -> NDArray[np.bool_]:
-        """The labelled rows that were pasted twice. The coded rows show cheaply when none was."""
-        coded = zip((row.tobytes() for row in x.numpy()), labels.tolist(), strict=True)
-        return np.zeros(len(x), bool) if len(set(coded)) == len(x) else duplicate_rows(schema, rows)
+        """The labelled rows that were pasted twice. A few coded rows show cheaply when none was."""
+        if len(x) <= FEW_ROWS and len(set(zip(map(bytes, x.numpy()), labels.tolist(), strict=True))) == len(
+            x
+        ):
+            return np.zeros(len(x), bool)
+        return duplicate_rows(schema, rows)
 
 
 def note_outliers(

@@ -114,12 +114,12 @@ class SharedEffects(Stage):
         return units[0] + more, np.r_[units[1], np.zeros(len(more))], np.r_[units[2], np.ones(len(more))]
 
     def noise_shares(self, schema: TableSchema, rows: Table) -> list[tuple[Indices, Floats]]:
-        """For each grouping that crosses tasks: each row's level, and that level's share of its noise."""
+        """For each grouping that crosses tasks: a key to each row's level, and its share of the noise."""
         levels, folds = levels_of(schema, rows), self._folds(schema, rows)
         crossed = {effect.grouping: effect for effect in self.effects if not effect.holds_tasks}
         variances = {name: effect.posterior(levels[name], folds)[1] for name, effect in crossed.items()}
         return [
-            (pd.factorize(levels[name])[0], variances[name] / (effect.noise + sum(variances.values())))
+            (_level_keys(name, levels[name]), variances[name] / (effect.noise + sum(variances.values())))
             for name, effect in crossed.items()
         ]
 
@@ -151,6 +151,10 @@ def _in_order(count: int) -> Indices:
 def _looked_up(names: NDArray[Any], find: Callable[[Any], int]) -> Indices:
     found = {name: find(name) for name in set(names.tolist())}
     return np.array([found[name] for name in names.tolist()], dtype=np.int64)
+
+
+def _level_keys(grouping: str, levels: NDArray[Any]) -> Indices:
+    return _looked_up(levels, lambda level: name_hash(f"{grouping} {level}"))
 
 
 def _row_by_row(evidence: LevelEvidence, level: Indices, left: Floats) -> LevelEvidence:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fewbayes.core.episodes import Indices
-from fewbayes.methods.forecasting.series import Series, changes, smoothed
+from fewbayes.methods.forecasting.series import Series, changes
 from fewbayes.metrics import Floats
 
 SHARE = 0.3  # The regression makes this share of a forecast, and the state-space model the rest.
@@ -42,10 +42,13 @@ class Summaries(NamedTuple):
     def at(cls, series: Series, volatility: Floats, task: Indices, origin: Indices) -> Self:
         values, gaps = series.values, series.gaps
         moves = changes(values)
-        stacked = np.dstack([values * series.seen, series.seen, moves, gaps, abs(moves), gaps > 0])
-        stacked = np.concatenate([np.zeros_like(stacked[:, :1]), stacked], axis=1)
+        stacked = np.stack([values * series.seen, series.seen, moves, gaps, abs(moves), gaps > 0])
+        origins, place = np.unique(origin, return_inverse=True)
+        age = origins - np.arange(values.shape[1])[:, None]
         # Each holds the averages of the six series above. Ratios of neighbouring ones undo the padding.
-        fast, medium, slow = (smoothed(stacked, rate)[task, origin + 1].T for rate in RATES)
+        fast, medium, slow = (
+            (stacked @ (rate * (1 - rate) ** abs(age) * (age >= 0)))[:, task, place] for rate in RATES
+        )
         level, scale = fast[0] / fast[1], (medium[4] + volatility[task]) / (medium[5] + 1)
         anchors = np.array([values[task, origin], medium[0] / medium[1], slow[0] / slow[1], 0 * level])
         slopes = np.array([fast[2] / (fast[3] + FAST_SLOPE_PRIOR), slow[2] / (slow[3] + SLOW_SLOPE_PRIOR)])

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fewbayes.core.episodes import Indices
+from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.core.wording import counted, joined
 from fewbayes.likelihoods.support import Support
 from fewbayes.methods.forecasting.baseline import BaselineForecaster, Quantiles
@@ -28,7 +29,7 @@ FEWEST_TASKS, MOST_TASKS, MOST_ROWS = 10, 400, 40_000
 WINDOW_CYCLES, WINDOW_LIMITS = 5, (400, 2000)  # The window holds so many of the longest cycle, within limits.
 TRAINING_WINDOWS = 1.5  # Training sees more, so that its backtests still have a whole window.
 # These bound memory. While it is forecast, each label takes about 4 kB, and each row to forecast about 20 kB.
-TASKS_AT_ONCE, LABELS_AT_ONCE, ROWS_AT_ONCE = 100, 40_000, 10_000
+TASKS_AT_ONCE, LABELS_AT_ONCE, ROWS_AT_ONCE = 200, 40_000, 10_000
 FEWEST_STEPS_A_YEAR = 1.9  # A yearly season needs two steps in a year, less rounding.
 
 
@@ -90,6 +91,7 @@ class Forecaster:
         """The last time that it learnt from."""
         return self.clock.origin
 
+    @one_thread_in_numpy_too()
     def forecast(self, history: Panel, rows: Panel) -> Forecast:
         """Each of `rows` lies after the last label of its task, which has at least one in `history`."""
         tasks, task = np.unique(rows.task, return_inverse=True)
@@ -106,7 +108,8 @@ class Forecaster:
         ahead = time - self.clock.steps(history.time[history.last_rows])[task]
         unchecked = ahead > self.baseline.blend.checked + 0.5
         misses_year = self.misses_year and ahead.max(initial=0) * self.clock.step >= UNITS["week"]
-        return Forecast(quantiles, unchecked, bool(misses_year), task, time, ahead, *shares)
+        beyond_path = np.minimum(ahead, time - self.baseline.views[0].path.end)
+        return Forecast(quantiles, unchecked, bool(misses_year), task, time, ahead, beyond_path, *shares)
 
     def _forecast_some(self, known: Panel, rows: Panel) -> Quantiles:
         closed = self.closures.of(known, rows)

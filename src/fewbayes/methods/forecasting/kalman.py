@@ -10,11 +10,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from fewbayes.core.episodes import Indices
 from fewbayes.metrics import Floats
 
 # Below this the closed form of the slope's area cancels, so the first term of its series is used.
 SMALL_ARGUMENT = 1e-3
+_STEPS_AT_ONCE = 8  # Their errors are summed together, while they are still in the processor's cache.
 
 
 class Transition(NamedTuple):
@@ -55,65 +58,86 @@ class Dynamics:
 
 
 class FilterState(NamedTuple):
-    """The state after the last label. Each field is (tasks, candidates)."""
+    """The state after the last label. Each field is (tasks or 1, candidates or 1)."""
 
-    level: Floats
+    label: Floats
     slope: Floats
     noise: Floats
     level_variance: Floats
     covariance: Floats
     slope_variance: Floats
 
-    def predict(self, step: Transition) -> tuple[Floats, Floats, Floats, Floats]:
-        """A later label's mean, and its variance from not knowing the state, from shocks, and from noise."""
-        mean = self.level + step.carried * self.slope + step.noise_kept * self.noise
-        felt = 1 - step.noise_kept
-        unknown = felt**2 * self.level_variance + step.carried * (
-            2 * felt * self.covariance + step.carried * self.slope_variance
+    def predict(self, step: Transition, weights: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Later labels under a mixture of the candidates, whose variances are multiplied by `scales`.
+
+        `step` is (gaps, candidates). The mean is (tasks, gaps). The variances (3, tasks, gaps) are from not
+        knowing the state, from shocks, and from noise.
+        """
+        carried, felt, scaled = step.carried.T, 1 - step.noise_kept.T, weights * scales
+        change = (weights * self.slope) @ carried - (weights * self.noise) @ felt
+        unknown = (
+            (scaled * self.level_variance + weights * self.noise**2) @ felt**2
+            + (scaled * self.covariance - weights * self.noise * self.slope) @ (2 * felt * carried)
+            + (scaled * self.slope_variance + weights * self.slope**2) @ carried**2
         )
-        return mean, unknown, step.level_shock, step.noise_shock
+        variances = (
+            np.maximum(unknown - change**2, 0),
+            scaled @ step.level_shock.T,
+            scaled @ step.noise_shock.T,
+        )
+        return self.label + change, np.array(variances)
 
 
-def run_filter(dynamics: Dynamics, gaps: Floats, values: Floats) -> tuple[FilterState, Floats, Floats]:
-    """The last state, and the one-step errors and their variances, (length, tasks or 1, candidates).
+class Filtered(NamedTuple):
+    state: FilterState
+    squares: Floats  # (sets of weights, tasks, candidates); of the one-step errors, over their variances
+    log_variances: Floats  # (tasks or 1, candidates); of those errors, under the first set of weights
+
+
+def run_filter(dynamics: Dynamics, gaps: Floats, values: Floats, weights: Floats) -> Filtered:
+    """The last state, and sums over the steps by each set of `weights` (sets, length).
 
     `values` is (tasks, length), and the level's prior is flat. An entry whose gap is zero must repeat the
     one before it, and is passed over.
     """
-    steps, covariance = _shared_gains(dynamics, gaps)
-    labels = values.T[..., None]
-    errors = labels - steps[2] * np.concatenate([labels[:1], labels[:-1]])
-    level, slope = labels[0] + np.zeros_like(dynamics.noise), np.zeros_like(errors[0])
-    for error, carried, slope_kept, felt, level_gain, slope_gain in zip(
-        errors, *steps[:2], 1 - steps[2], *steps[3:5], strict=True
-    ):
-        rise = carried * slope
-        error -= felt * level + rise
-        level += rise + level_gain * error
-        slope = slope_kept * slope + slope_gain * error
-    return (
-        FilterState(level, slope, labels[-1] - level, *np.broadcast_to(covariance, (3, *level.shape))),
-        errors,
-        steps[5],
-    )
+    table, places = _shared_gains(dynamics, gaps)
+    # The loop takes most of a forecast's time, so it works in place, with PyTorch's fused operations.
+    noise, slope, error = torch.zeros(3, len(values), len(dynamics.noise), dtype=torch.float64)
+    squares = torch.empty(_STEPS_AT_ONCE, *error.shape, dtype=torch.float64)
+    sums, log_variances = np.zeros((len(weights), error.numel())), np.zeros((1, 1))
+    moves = torch.from_numpy(np.diff(values, prepend=values[:, :1]).T[..., None].copy())
+    for first in range(0, len(moves), _STEPS_AT_ONCE):
+        some = slice(first, first + _STEPS_AT_ONCE)
+        *steps, logs = torch.from_numpy(table[:7, places[some]])
+        for move, square, carried, slope_kept, felt, level_gain, slope_gain, inverse in zip(
+            moves[some], squares, *steps, strict=False
+        ):
+            surplus = torch.addcmul(move, carried, slope, value=-1)
+            torch.addcmul(surplus, felt, noise, out=error)
+            noise.add_(surplus).addcmul_(level_gain, error, value=-1)
+            slope.mul_(slope_kept).addcmul_(slope_gain, error)
+            torch.mul(error.square_(), inverse, out=square)
+        sums += weights[:, some] @ squares[: len(logs)].flatten(1).numpy()
+        log_variances = log_variances + np.tensordot(weights[0, some], logs.numpy(), 1)
+    state = FilterState(values[:, -1:], slope.numpy(), noise.numpy(), *table[7:, places[-1]])
+    return Filtered(state, sums.reshape(-1, *error.shape), log_variances)
 
 
-def _shared_gains(dynamics: Dynamics, gaps: Floats) -> tuple[Floats, Floats]:
-    """Six arrays for each step, and the last state's covariance. Tasks with the same gaps share the work."""
+def _shared_gains(dynamics: Dynamics, gaps: Floats) -> tuple[Floats, Indices]:
+    """`_gains` as a table, and each step's row in it, (length, tasks or 1). Like tasks share the work."""
+    steps = np.arange(gaps.shape[1])[:, None]
     if (gaps == gaps[0]).all():
-        steps = _gains_of_one_calendar(dynamics, gaps[0].tobytes())
-    elif np.isin(gaps, (0, 1)).all():  # The steps are whole, and only the starts differ.
-        whole = _gains_of_one_calendar(dynamics, np.r_[0, np.ones(gaps.shape[1] - 1)].tobytes())[:, :, 0]
-        places = (gaps.cumsum(1) * gaps).astype(int)
-        return whole[:6, places.T], whole[6:, places[:, -1]]
-    else:
-        steps = _gains(dynamics, gaps)
-    return steps[:6], steps[6:, -1]
+        return _gains_of_one_calendar(dynamics, gaps[0].tobytes()), steps
+    if np.isin(gaps, (0, 1)).all():  # The steps are whole, and only the starts differ.
+        whole = _gains_of_one_calendar(dynamics, np.minimum(steps, 1.0).tobytes())
+        return whole, (gaps.cumsum(1) * gaps).astype(int).T
+    calendars, calendar = np.unique(gaps, axis=0, return_inverse=True)
+    return _gains(dynamics, calendars), steps * len(calendars) + calendar.ravel()
 
 
 def _gains(dynamics: Dynamics, gaps: Floats) -> Floats:
-    """All that depends on the times alone: for each step, six arrays and then the state's covariance."""
-    steps = np.empty((9, gaps.shape[1], len(gaps), len(dynamics.noise)))
+    """All that depends on the times alone: seven arrays and the state's covariance, by step and task."""
+    steps = np.empty((10, gaps.shape[1], len(gaps), len(dynamics.noise)))
     distinct, places = np.unique(gaps, return_inverse=True)
     transitions = np.array(dynamics.over(distinct[:, None]))
     cross = np.zeros(steps.shape[2:])
@@ -130,8 +154,8 @@ def _gains(dynamics: Dynamics, gaps: Floats) -> Floats:
         level = level + step.carried * (cross + moved) + step.level_shock - level_gain * new_level
         cross = step.slope_kept * moved + step.cross_shock - level_gain * new_slope
         slope = step.slope_kept**2 * slope + step.slope_shock - slope_gain * new_slope
-        steps[:, at] = *step[:3], level_gain, slope_gain, total, level, cross, slope
-    return steps
+        steps[:, at] = *step[:2], felt, level_gain, slope_gain, 1 / total, np.log(total), level, cross, slope
+    return steps.reshape(len(steps), gaps.size, -1)
 
 
 @lru_cache(maxsize=8)  # The views and backtests of one fit share a few calendars.

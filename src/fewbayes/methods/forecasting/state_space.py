@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fewbayes.core.episodes import Indices
-from fewbayes.methods.forecasting.kalman import Dynamics, FilterState, Transition, run_filter
+from fewbayes.methods.forecasting.kalman import Dynamics, FilterState, run_filter
 from fewbayes.methods.forecasting.series import Series, log_gamma
 from fewbayes.methods.forecasting.volatility import Volatility
 from fewbayes.metrics import Floats
@@ -69,12 +69,8 @@ class StatePosterior(NamedTuple):
     def forecast(self, task: Indices, ahead: Floats) -> tuple[Floats, Floats]:
         """The mean (rows,), and the variances (3, rows) of the state, of shocks to come and of noise."""
         distinct, places = np.unique(ahead, return_inverse=True)
-        steps = Transition(*(each[places] for each in GRID.over(distinct[:, None])))
-        means, *parts = FilterState(*(each[task] for each in self.state)).predict(steps)
-        weights, scaled = self.weights[task], (self.weights * self.scales)[task]
-        mean, variances = np.vecdot(weights, means), np.array([np.vecdot(scaled, part) for part in parts])
-        variances[0] += np.vecdot(weights, (means - mean[:, None]) ** 2)
-        return mean, variances
+        mean, variances = self.state.predict(GRID.over(distinct[:, None]), self.weights, self.scales)
+        return mean[task, places], variances[:, task, places]
 
 
 @dataclass(frozen=True)
@@ -99,10 +95,9 @@ class StateSpace:
         """Each task's posterior. Old labels count for less, and the latest count extra towards the scale."""
         series, strength = series.last(WINDOW), self.volatility.strength
         gaps, age = series.gaps, np.arange(series.seen.shape[1])[::-1]
-        state, errors, variances = run_filter(GRID, gaps, series.values)
-        recency = (gaps > 0)[:, None] * 0.5 ** (age / np.array([[HALF_LIFE], [LATEST_HALF_LIFE]]))
-        squares, latest = (recency @ (errors**2 / variances).transpose(1, 0, 2)).transpose(1, 0, 2)
-        widths = (recency[:, :1] @ np.log(variances).transpose(1, 0, 2))[:, 0]
+        by_age = 0.5 ** (age / np.array([[HALF_LIFE], [LATEST_HALF_LIFE]]))
+        state, (squares, latest), widths = run_filter(GRID, gaps, series.values, by_age)
+        recency = (gaps > 0)[:, None] * by_age
         expected = strength * self.volatility.expected(series.size)[:, None] ** 2
         squares, count = squares + expected, strength + recency[:, :1].sum(2)
         logs = (strength * np.log(expected) - widths - count * np.log(squares)) / 2 + np.log(self.prior)
