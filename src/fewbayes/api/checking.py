@@ -17,6 +17,8 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.core.folds import assign_folds
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.metrics import Floats
 
 FALSE_DISCOVERIES = 0.05  # the share of suspects that are expected to be sound
 _FOLDS = 8  # where a method cannot leave out each row in one go; each fold costs an adaptation
@@ -30,13 +32,21 @@ Question = tuple[Indices, Indices]  # of one task: the rows to learn from, and t
 def checked_rows(fitted: Fitted, table: Table, level: float = 0.9) -> pd.DataFrame:
     """What `Prior.check` returns. From a stated prior, the table is one task."""
     rows = TableRows(fitted, table, as_given=True)
-    if not rows.labelled.any():
-        raise InputError(f"There are no labelled rows in {table.name} to check.")
+    check_has_labels(fitted.pipeline.table_schema, rows.table)
     judged = _checked(rows, share(level, "The level"))
-    given, schema = rows.given(judged.index.to_numpy()), fitted.pipeline.table_schema
-    if schema.time and schema.time.repeats == "sum":
-        given = given.with_columns({schema.target: rows.values[judged.index]})
-    return beside(given.cells, judged)
+    return beside(as_judged(rows, judged.index.to_numpy()).cells, judged)
+
+
+def check_has_labels(schema: TableSchema, table: Table) -> None:
+    if not schema.target_column.read(table).labelled.any():
+        raise InputError(f"There are no labelled rows in {table.name} to check.")
+
+
+def as_judged(rows: TableRows, positions: Indices) -> Table:
+    """The user's own cells, but for a label that is a sum of several rows."""
+    given, schema = rows.given(positions), rows.fitted.pipeline.table_schema
+    is_summed = schema.time and schema.time.repeats == "sum"
+    return given.with_columns({schema.target: rows.values[positions]}) if is_summed else given
 
 
 def note_suspects(rows: TableRows) -> None:
@@ -57,6 +67,21 @@ def note_suspects(rows: TableRows) -> None:
 
 
 def _checked(rows: TableRows, level: float | None) -> pd.DataFrame:
+    judged = judged_rows(rows, level)
+    judged = judged.sort_values(["p_value", "surprise"], ascending=[True, False]).drop(columns="surprise")
+    p_values = judged["p_value"].to_numpy()
+    return judged.assign(suspect=p_values <= suspect_threshold(p_values, len(judged)))
+
+
+def suspect_threshold(least: Floats, rows: int) -> float:
+    """The largest p-value of a suspect, from the `least` p-values of so many rows, in order.
+
+    It is that of Benjamini and Hochberg (1995), so that looking at more rows finds no more by chance.
+    """
+    return float(least[least <= FALSE_DISCOVERIES * np.arange(1, len(least) + 1) / rows].max(initial=-1))
+
+
+def judged_rows(rows: TableRows, level: float | None) -> pd.DataFrame:
     """Each labelled row is predicted without its own label, and without any outlier."""
     members = rows.believed_tasks()
     frames, waiting = [], rows.labelled
@@ -69,11 +94,7 @@ def _checked(rows: TableRows, level: float | None) -> pd.DataFrame:
         frames.append(_judged(rows, folds, level))
     nothing = pd.DataFrame(columns=["prediction", "p_value", "surprise"], dtype=float)
     is_given = rows.regular is None or rows.regular.source >= 0
-    judged = pd.concat(frames or [nothing]).reindex(np.flatnonzero(rows.labelled & is_given))
-    judged = judged.sort_values(["p_value", "surprise"], ascending=[True, False]).drop(columns="surprise")
-    # Benjamini and Hochberg (1995), so that looking at more rows does not find more suspects by chance.
-    passes = judged["p_value"].to_numpy() <= FALSE_DISCOVERIES * np.arange(1, len(judged) + 1) / len(judged)
-    return judged.assign(suspect=np.logical_or.accumulate(passes[::-1])[::-1])
+    return pd.concat(frames or [nothing]).reindex(np.flatnonzero(rows.labelled & is_given))
 
 
 def _folds(rows: TableRows, own: Indices, asked: Indices) -> Iterator[Question]:

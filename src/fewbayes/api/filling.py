@@ -1,18 +1,22 @@
 """The main job: predicting the blank rows of a table, each from the labelled rows of its own task."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
 from fewbayes.api.examples import Examples, TaskRows
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.predicting import LabelHistory, predict_rows
-from fewbayes.api.prediction import Prediction
+from fewbayes.api.prediction import NONE_OF_THESE, Prediction
+from fewbayes.core.arguments import share
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.regular_table import RegularTable, regularised
 from fewbayes.data.columns.schema import Targets
+from fewbayes.data.labels import Classes, label_array
 
 
 class TableRows(TaskRows):
@@ -39,9 +43,50 @@ class TableRows(TaskRows):
 
     def predict_blanks(self) -> Prediction:
         blanks = blank_rows(Targets(self.values, self.labelled), self.table)
+        return predict_rows(self, blanks, self.given(blanks), history=self.label_history())
+
+    def label_history(self) -> LabelHistory:
         end = labels.time.max(initial=-np.inf) if (labels := self.history) and self.regular else None
-        history = LabelHistory(self.fitted, labels, end, self.regular)
-        return predict_rows(self, blanks, self.given(blanks), history=history)
+        if self.regular and (line := self.regular.line) and line.reference:
+            end = line.reference.time[line.reference.labelled].max(initial=-np.inf)
+        return LabelHistory(self.fitted, labels, end, self.regular)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The keywords of `Prediction.to_frame`, and the chance of a value `above`."""
+
+    level: float
+    conformal: bool = False
+    reject: float | None = None
+    above: float | None = None
+
+    def of(self, prediction: Prediction) -> pd.DataFrame:
+        self._check(has_classes=hasattr(prediction, "classes"))
+        added = prediction.to_frame(self.level, conformal=self.conformal, reject=self.reject)
+        return added if self.above is None else added.assign(p_above=prediction.prob_above(self.above))
+
+    def empty(self, classes: Classes) -> pd.DataFrame:
+        """The columns that `of` gives for a target of these classes, or of numbers if there are none."""
+        self._check(bool(classes))
+        numbers = ["probability", "novelty", *(f"p_{name}" for name in classes)]
+        numbers = numbers if classes else ["std", "lower", "upper", *["p_above"] * (self.above is not None)]
+        labels = empty_labels((*classes, NONE_OF_THESE) if classes and self.reject else classes)
+        sets = {"label_set": pd.Series(dtype=object)} if classes and self.conformal else {}
+        return pd.DataFrame({"prediction": labels, **dict.fromkeys(numbers, 0.0), **sets})
+
+    def _check(self, has_classes: bool) -> None:
+        share(self.level, "The level")
+        if self.above is not None and has_classes:
+            raise InputError(
+                "--above is for numbers, and the target holds classes. Their chances are in p_CLASS."
+            )
+
+
+def empty_labels(classes: Classes) -> pd.Series:
+    """A column of predictions without rows."""
+    dtype = label_array(classes).dtype if classes else np.dtype(float)
+    return pd.Series(dtype=str if dtype.kind == "O" else dtype)
 
 
 def blank_rows(targets: Targets, table: Table) -> Indices:

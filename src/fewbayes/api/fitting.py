@@ -32,6 +32,7 @@ from fewbayes.data.columns.ambiguity import refuse_if_ambiguous
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import infer_schema
+from fewbayes.data.files.frames import is_partitioned
 from fewbayes.data.stages.pipeline import Inputs
 from fewbayes.data.training_data import TrainingData, own_classes, read_training_data, roles_among
 from fewbayes.inference.calibration import Calibration
@@ -81,9 +82,9 @@ def fit(
     """Learn what related tasks have in common.
 
     Args:
-        data: A path or DataFrame; a list of (x, y) tasks; a pool of classes, as one (x, y) pair or as a
-            `torch.utils.data.Dataset` of (x, y) items, which is read lazily; or a function from a
-            `numpy.random.Generator` to one task's (x, y), whose first rows are the examples.
+        data: A path or DataFrame, which may be Dask's; a list of (x, y) tasks; a pool of classes, as one
+            (x, y) pair or as a `torch.utils.data.Dataset` of (x, y) items, which is read lazily; or a
+            function from a `numpy.random.Generator` to one task's (x, y), whose first rows are the examples.
         target: The column to predict. Rows where it is empty are passed over.
         task: The column that says which task a row belongs to. Without it, the target's classes
             form a pool from which tasks are drawn, and the prior adapts to classes never seen.
@@ -156,9 +157,12 @@ def fit(
         kind = kind or "regression"  # whole numbers are then counts or the like, not classes
     roles = roles_among(locals() | {"device": run.device})
     shrinks = chosen is None or chosen._network is None  # a user's own expects an input for each feature
-    rows = read_training_data(
-        data, roles, run.seed, True, shrinks, earlier.pipeline.schema if earlier else None
-    )
+    known, sample = earlier.pipeline.schema if earlier else None, None
+    if is_partitioned(data):
+        from fewbayes.api.partitioned.learning import TrainingSample
+
+        sample = TrainingSample.drawn(data, roles, chosen, known)
+    rows = read_training_data(sample.table if sample else data, roles, run.seed, True, shrinks, known)
     run = run.restricted_to(rows.permissions & (earlier.run.permissions if earlier else UNRESTRICTED))
     # A checkpoint or a callback follows one training run, so `auto` then tries no second method.
     may_replace = chosen is None and checkpoint is None and callback is None
@@ -167,7 +171,7 @@ def fit(
     if _forecasts(rows, fitted.method.name == auto.for_tasks(rows).name, roles):
         fitted = with_router(fitted, rows)
     inform("\n".join(fitted.summary))
-    return Prior(fitted)
+    return Prior(sample.completed(fitted) if sample else fitted)
 
 
 def adapt(

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fewbayes.api.adapted import Adapted
 from fewbayes.api.predicted_rows import PredictedRows
+from fewbayes.api.sums import GroupSums
 from fewbayes.core.batches import Rows
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
@@ -184,6 +185,10 @@ class ForecastPart(Part):
 @dataclass(frozen=True)
 class TotalPart(Part):
     draw_sums: Callable[[int, int], Tensor]  # from a count and a seed
+
+    @classmethod
+    def of(cls, sums: GroupSums, support: Support, draw_sums: Callable[[int, int], Tensor]) -> "TotalPart":
+        return cls(sums.distribution(support), np.arange(len(sums.mean))[None], (), support, draw_sums)
 
     def draws(self, rows: PredictedRows, shared: SharedNormals, seed: int) -> Iterator[DrawnBlock]:
         yield DrawnBlock(self.places[0], slice(None), self.draw_sums(shared.count, seed))

@@ -110,8 +110,9 @@ class PredictedRows:
 
     def _sortable(self, table: Table, name: str) -> NDArray[Any]:
         """Dates and numbers sort by their values, however they were typed."""
-        if self.schema and self.schema.time and table.header(self.schema.time.name) == name:
-            return self.schema.times(table)
+        time = self.schema.time if self.schema else None
+        if time and table.has(time.name) and table.header(time.name) == name:
+            return time.read(table)
         if table.series(name).dtype.kind in "biufM":
             return table.series(name).to_numpy()
         words = table.words(name)

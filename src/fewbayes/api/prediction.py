@@ -146,8 +146,8 @@ class Prediction:
         """
         self._check_has_total()
         group, names = self._rows.groups(by)
-        total = self._sums(group, draws_for(len(self))).distribution(support := self._support_of_sums)
-        part = TotalPart(total, np.arange(len(names))[None], (), support, partial(self._drawn_sums, group))
+        sums = self._sums(group, draws_for(len(self)))
+        part = TotalPart.of(sums, self._support_of_sums, partial(self._drawn_sums, group))
         return Prediction([part], PredictedRows(names, summed=self._rows))
 
     def _check_has_total(self) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fewbayes.api.checking import checked_rows, note_suspects
 from fewbayes.api.contrast import contrast
-from fewbayes.api.filling import TableRows, beside
+from fewbayes.api.filling import Asked, TableRows, beside
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.one_task import read_one_task
 from fewbayes.api.parts import ForecastPart
@@ -23,6 +23,7 @@ from fewbayes.core.terminal import escaped
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import regularised
+from fewbayes.data.files.frames import is_partitioned
 from fewbayes.methods.base import Method
 from fewbayes.training.history import COLUMNS, History
 
@@ -117,17 +118,27 @@ class Prior:
     ) -> pd.DataFrame:
         """The rows of `predict`, in order, followed by the columns of `Prediction.to_frame`.
 
-        The keywords are those of `predict` and `to_frame`.
+        The keywords are those of `predict` and `to_frame`. A Dask DataFrame gives a lazy one.
         """
+        asked = Asked(level, conformal, reject)
+        if is_partitioned(table):
+            from fewbayes.api.partitioned.filling import filled
+
+            return filled(self._fitted, table, asked, horizon)
         prediction = self.predict(table, horizon=horizon)
-        return beside(prediction.rows, prediction.to_frame(level, conformal=conformal, reject=reject))
+        return beside(prediction.rows, asked.of(prediction))
 
     def check(self, table: Any, *, level: float = 0.9) -> pd.DataFrame:
         """The labelled rows, most surprising first, each judged by the other rows of its task.
 
         They are followed by `prediction`, `lower` and `upper` (for classes, the label's `probability`),
         `p_value`, and `suspect`, which allows for the number of rows that were looked at.
+        A Dask DataFrame gives a lazy one.
         """
+        if is_partitioned(table):
+            from fewbayes.api.partitioned.checking import checked
+
+            return checked(self._fitted, table, level)
         return checked_rows(self._fitted, self._table(table), level)
 
     def contrast(self, table: Any, a: Mapping[str, Any], b: Mapping[str, Any]) -> Prediction:
@@ -143,6 +154,10 @@ class Prior:
 
         The earlier tasks are not needed: the posterior over what they share is the prior for these.
         """
+        if is_partitioned(tasks):
+            from fewbayes.api.partitioned.learning import updated_in_partitions
+
+            return Prior(updated_in_partitions(self._fitted, tasks))
         return Prior(updated(self._fitted, tasks))
 
     def explain(self, table: Any) -> "Explanation":

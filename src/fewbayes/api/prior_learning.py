@@ -18,7 +18,7 @@ from fewbayes.api.fitted import Fitted
 from fewbayes.api.forecasting import ForecastRouter
 from fewbayes.api.outliers import screened_pipeline
 from fewbayes.api.storage import plain_settings, tensors_of
-from fewbayes.api.summary import held_out_lines, kind_lines
+from fewbayes.api.summary import held_out_lines, kind_lines, sample_lines
 from fewbayes.core.episodes import Family, Groups, Tasks
 from fewbayes.core.errors import InputError
 from fewbayes.core.lazy_rows import LazyRows
@@ -67,7 +67,7 @@ def learn_prior(
     has_outliers = data.schema.kind == "regression" and len(trained.data.y) < len(data.y)
     if not start and has_outliers and trained.data.y.std() < _SPREAD_LEFT * data.y.std():
         trained = _trained(trained.data, method, _afresh(run), ways, None)
-    if may_replace and not data.is_qualified:
+    if may_replace and not (data.is_qualified or data.sampled_from):
         with learning(trained.fitted.model, run):
             winner = challenger(trained.fitted, trained.tasks, trained.trials, replace(run, history=None))
         if winner:
@@ -148,6 +148,7 @@ def _checked_on_held_out(fitted: Fitted, data: TrainingData, trials: Sequence[Tr
         *data.schema.describe(),
         *kind_lines(target, data),
         f"Fitted {fitted.method.name} on {data.extent}.",
+        *sample_lines(fitted.model),
         *held_out_lines(trials, calibration, target, unit),
     )
     pipeline = fitted.pipeline.using(TargetCoding(target))

@@ -8,6 +8,7 @@ from torch import Tensor
 from fewbayes.data.training_data import TrainingData
 from fewbayes.inference.calibration import Calibration, Trial
 from fewbayes.likelihoods.base import Target
+from fewbayes.methods.base import Model
 
 
 def kind_lines(target: Target, data: TrainingData) -> list[str]:
@@ -17,6 +18,12 @@ def kind_lines(target: Target, data: TrainingData) -> list[str]:
     line = f"Kind: {target.kind} ({target.possible}{scale})"
     is_settled = data.kind or data.bounds or (target.counting and data.sizes is not None)
     return [line if is_settled else f"{line}, chosen on held-out rows; kind= or --kind overrules it"]
+
+
+def sample_lines(model: Model) -> list[str]:
+    if not (tasks := model.sampled_tasks):
+        return []
+    return [f"The scales by which tasks differ were learnt from an even sample of {tasks:,} of those tasks."]
 
 
 def held_out_lines(trials: Sequence[Trial], calibration: Calibration, target: Target, unit: str) -> list[str]:

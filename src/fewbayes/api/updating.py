@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.outliers import find_outliers, needs_screening
 from fewbayes.api.prior_learning import learning, noted_outliers, task_count, with_router
+from fewbayes.api.summary import sample_lines
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import inform, note
 from fewbayes.core.wording import counted
@@ -38,14 +39,14 @@ from fewbayes.training.history import History
 
 
 def updated(before: Fitted, tasks: Any) -> Fitted:
-    _check_can_update(before)
+    check_can_update(before)
     data, memory = _read(before, tasks), before.memory or Memory()
-    earlier_tasks, seen = _task_hashes(before, data)
+    earlier_tasks, seen = task_hashes(before, data)
     pipeline, growth = before.pipeline.updated(data)
     pipeline, data = _for_labels(before.method, pipeline, data)
     any_ways = not isinstance(before.model, EpisodicModel)  # which would need whole episodes
     source = further_source(data, pipeline, any_ways, memory.run.shots)
-    count, recoding = task_count(source), Recoding()
+    count, recoding = data.sampled_from or task_count(source), Recoding()
     share = count / (memory.tasks + count)
     if before.model.takes_recoding:
         pipeline, recoding = _rescaled(before.method, pipeline, data, share)
@@ -60,23 +61,24 @@ def updated(before: Fitted, tasks: Any) -> Fitted:
             tensors = fitted.model.remember(source, count, run, earlier)
             fitted = replace(fitted, memory=Memory(memory.tasks + count, memory.run, tensors))
     noted_outliers(fitted, data)
-    inform(line := f"Updated with {data.extent}.")
+    lines = [f"Updated with {data.extent}.", *sample_lines(fitted.model)]
+    inform("\n".join(lines))
     fitted = replace(
         fitted,
         calibration=before.calibration.joined(later, share),
-        summary=(*before.summary, line),
+        summary=(*before.summary, *lines),
         history=history.columns(),
         router=before.router,
         seen_tasks=torch.cat([earlier_tasks, seen]),
     )
     # The forecaster cannot go on learning, so it is that of whichever brought more tasks.
-    if before.router and len(seen) > len(earlier_tasks) and not data.is_qualified:
+    if before.router and (data.sampled_from or len(seen)) > len(earlier_tasks) and not data.is_qualified:
         refitted = with_router(fitted.using(pipeline.using(Timing(pipeline.last_time))), data)
         return refitted if refitted.router else fitted
     return fitted
 
 
-def _check_can_update(fitted: Fitted) -> None:
+def check_can_update(fitted: Fitted) -> None:
     if fitted.memory or fitted.model.has_shared_posterior:
         return
     if fitted.model.remembers or fitted.method._traits.models_tables:
@@ -169,7 +171,7 @@ def _with_further_levels(schema: TableSchema, table: Table) -> TableSchema:
     return replace(schema.with_own_notes(), features=features)
 
 
-def _task_hashes(before: Fitted, data: TrainingData) -> tuple[torch.Tensor, torch.Tensor]:
+def task_hashes(before: Fitted, data: TrainingData) -> tuple[torch.Tensor, torch.Tensor]:
     """Those of the earlier tasks and those of the further ones, unless one would count twice."""
     earlier = torch.zeros(0, dtype=torch.int64) if before.seen_tasks is None else before.seen_tasks
     is_nameless = data.family or before.pipeline.problem.new_classes

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from fewbayes.api.filling import beside, note_unread_labels
+from fewbayes.api.filling import Asked, beside, note_unread_labels
 from fewbayes.api.posterior import Posterior
 from fewbayes.api.prediction import Prediction
 from fewbayes.api.prior import Prior
@@ -41,17 +41,14 @@ def from_saved(
     return predict_blanks(model, table, horizon, head)
 
 
+def asked_in(questions: Questions) -> Asked:
+    return Asked(questions.level, questions.conformal, questions.reject, questions.above)
+
+
 def answer(prediction: Prediction, questions: Questions) -> ResultRows:
     if questions.sums:
         prediction = prediction.total(questions.total_by)
-    if questions.above is not None and hasattr(prediction, "classes"):
-        raise InputError(
-            "--above is for numbers, and the target holds classes. Their chances are in p_CLASS."
-        )
-    added = prediction.to_frame(questions.level, conformal=questions.conformal, reject=questions.reject)
-    if questions.above is not None:
-        added["p_above"] = prediction.prob_above(questions.above)
-    rows = prediction.rows
+    rows, added = prediction.rows, asked_in(questions).of(prediction)
     index = rows.index if questions.total_by is None else pd.MultiIndex.from_frame(rows)
     return ResultRows(rows.set_axis(index), added.set_axis(index))
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from fewbayes.cli.options import (
+    ClusterOption,
     Columns,
     Data,
     Learning,
@@ -34,13 +35,21 @@ def check(
     model: ModelFile = None,
     output: TableOutput = None,
     level: Level = 0.9,
+    cluster: ClusterOption = None,
 ) -> None:
     """Find labels that look wrong: list the labelled rows, the most surprising first.
 
     Example: fewbayes check clinic.csv --task patient --target score -o checked.csv
     """
-    check_output(output, data, model)
     share(level, "--level")
+    if cluster is not None:
+        from fewbayes.cli.cluster import connected, folder_for
+
+        folder = folder_for(output, data, model)
+        with connected(cluster, data) as jobs:
+            rows, suspects = jobs.check(data, model, folder, columns, learning, reading, level)
+        return _report_suspects(rows, suspects, output)
+    check_output(output, data, model)
     from fewbayes.api.checking import checked_rows
     from fewbayes.cli.opening import learn, open_data, open_model
     from fewbayes.cli.results import numbered, write_results
@@ -55,8 +64,11 @@ def check(
     write_results(
         numbered(table.take(table.cells.index.get_indexer(checked.index)), added), output, table.permissions
     )
-    suspects = int(added.filter(regex="suspect$").iloc[:, 0].sum())
-    found = f"Checked {counted(len(checked), 'row')}, and found {counted(suspects, 'suspect')}."
+    _report_suspects(len(checked), int(added.iloc[:, -1].sum()), output)
+
+
+def _report_suspects(rows: int, suspects: int, output: Path | None) -> None:
+    found = f"Checked {counted(rows, 'row')}, and found {counted(suspects, 'suspect')}."
     inform(found + (f" Wrote {output}." if output else ""))
 
 

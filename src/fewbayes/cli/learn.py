@@ -7,6 +7,7 @@ import typer
 
 from fewbayes.cli.options import (
     ClassesFile,
+    ClusterOption,
     Columns,
     Data,
     HeadOption,
@@ -31,6 +32,7 @@ def fit(
     learning: Learning,
     training: Training,
     reading: Reading,
+    cluster: ClusterOption = None,
 ) -> None:
     """Learn a prior from related tasks, or from a pool of classes, and save it.
 
@@ -38,9 +40,16 @@ def fit(
     """
     check_output(output, data, training.checkpoint)
     check_model_path(output)
-    from fewbayes.cli.opening import learn_prior, open_data
+    if cluster is not None:
+        from fewbayes.cli.cluster import connected
 
-    learn_prior(open_data(data, reading, columns), columns, learning, training).save(output)
+        with connected(cluster, data) as jobs:
+            prior = jobs.fit(data, columns, learning, training, reading)
+    else:
+        from fewbayes.cli.opening import learn_prior, open_data
+
+        prior = learn_prior(open_data(data, reading, columns), columns, learning, training)
+    prior.save(output)
     inform(f"Wrote {output}.")
 
 

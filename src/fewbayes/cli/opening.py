@@ -138,7 +138,7 @@ def has_tasks(table: Table, columns: Columns) -> bool:
     return columns.task is not None or (table.is_image_folder and table.has("task"))
 
 
-def learn_prior(table: Table, columns: Columns, learning: Learning, training: Training) -> Prior:
+def learn_prior(table: Any, columns: Columns, learning: Learning, training: Training) -> Prior:
     return api.fit(table, **asdict(columns), **asdict(learning), **asdict(training))
 
 

@@ -65,6 +65,14 @@ TargetsOption = Annotated[
 PlotOutput = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")
 ]
+ClusterOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Work on a Dask cluster: 'local' for this machine's cores, or a scheduler's address. "
+        "DATA may then be a folder of Parquet or CSV parts. Results are a folder of Parquet parts.",
+    ),
+]
 Level = Annotated[float, _answer("SHARE", "The probability that an interval holds the true value.")]
 
 

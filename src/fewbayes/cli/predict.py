@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fewbayes.cli.options import (
     ClassesFile,
+    ClusterOption,
     Columns,
     Data,
     HeadOption,
@@ -43,6 +44,7 @@ def predict(
     learning: Learning,
     training: Training,
     reading: Reading,
+    cluster: ClusterOption = None,
 ) -> None:
     """Predict the rows whose target is empty, each from the labelled rows of its own task.
 
@@ -52,6 +54,17 @@ def predict(
 
     To segment images: fewbayes predict images/ --masks masks/ -o out/
     """
+    if cluster is not None:
+        from fewbayes.cli.cluster import connected, folder_for, refuse_beside_cluster
+
+        refuse_beside_cluster(masks, target, plot=plot, head=head, classes=classes)
+        (columns,), folder = (
+            _one_by_one(columns, target or [], model, training),
+            folder_for(output, data, model),
+        )
+        with connected(cluster, data) as jobs:
+            count = jobs.predict(data, model, folder, columns, learning, training, reading, questions)
+        return _report(count, questions, output)
     if masks.are_meant(model):
         from fewbayes.cli.mask_job import MaskJob, refuse_unused
         from fewbayes.cli.masks import predict_masks
@@ -93,11 +106,15 @@ def predict(
     results = side_by_side(answers, [each.target for each in each_target], questions)
     permissions = cells.permissions & permissions_from(model, classes, answers_path(data))
     write_results(results, output, permissions)
-    made = counted(len(results), "total" if questions.sums else "row")
-    inform(f"Predicted {made}" + (f", and wrote {output}." if output else "."))
+    _report(len(results), questions, output)
     for path, prediction in zip(plots, predictions, strict=True):
         if path:
             draw(prediction.plot(level=questions.level), path, permissions)
+
+
+def _report(count: int, questions: Questions, output: Path | None) -> None:
+    made = counted(count, "total" if questions.sums else "row")
+    inform(f"Predicted {made}" + (f", and wrote {output}." if output else "."))
 
 
 def _one_by_one(

@@ -14,7 +14,7 @@ from fewbayes.core.permissions import OWNER_ONLY, UNRESTRICTED, is_of_own_group
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
     """Refuse a destination that cannot work, before any long work is done for it."""
-    with _reported(path):
+    with reported(path):
         target = Path(os.path.realpath(os.path.expanduser(path)))
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
@@ -23,7 +23,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
     try:
-        _status_of_new_file(target)  # permission bits do not reveal every read-only folder
+        status_of_new_file(target)  # permission bits do not reveal every read-only folder
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: the folder {target.parent} takes no new files ({error.strerror})."
@@ -40,13 +40,13 @@ def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> 
     target = check_writable(path)
     temporary = _unused_beside(target, Path(path).suffix)
     try:
-        with _reported(path):
+        with reported(path):
             temporary.touch(0o600, exist_ok=False)
             yield temporary
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-            _take_permissions(
-                temporary, target.stat() if target.exists() else _status_of_new_file(target), permissions
+            take_permissions(
+                temporary, target.stat() if target.exists() else status_of_new_file(target), permissions
             )
             temporary.replace(target)
     finally:
@@ -55,7 +55,7 @@ def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> 
 
 def make_folder(path: Path, permissions: int) -> None:
     """One that is there keeps its mode."""
-    with _reported(path):
+    with reported(path):
         path.mkdir(permissions, exist_ok=True)
 
 
@@ -63,7 +63,7 @@ def _unused_beside(target: Path, suffix: str = "") -> Path:
     return target.with_name(f".{uuid.uuid4().hex}{suffix}")
 
 
-def _status_of_new_file(target: Path) -> os.stat_result:
+def status_of_new_file(target: Path) -> os.stat_result:
     """The status that a new file gets there. `tempfile` is avoided, as on Windows it retries a refusal."""
     (trial := _unused_beside(target)).touch(exist_ok=False)
     try:
@@ -72,7 +72,7 @@ def _status_of_new_file(target: Path) -> os.stat_result:
         trial.unlink()
 
 
-def _take_permissions(file: Path, like: os.stat_result, most: int) -> None:
+def take_permissions(file: Path, like: os.stat_result, most: int) -> None:
     """Give `file` the group and mode of `like`. Bits meant for one group are never given to another."""
     if most != UNRESTRICTED and not is_of_own_group(like):
         most = OWNER_ONLY
@@ -95,7 +95,7 @@ def locked(path: str | os.PathLike[str], refusal: str | None = None) -> Iterator
 
     target = check_writable(path)
     lock = FileLock(target.with_name(f".{target.name}.lock"))
-    with _reported(path):
+    with reported(path):
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -113,7 +113,7 @@ def locked(path: str | os.PathLike[str], refusal: str | None = None) -> Iterator
 
 
 @contextmanager
-def _reported(path: str | os.PathLike[str]) -> Iterator[None]:
+def reported(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:

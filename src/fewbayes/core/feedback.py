@@ -3,12 +3,24 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fewbayes.core.terminal import escaped_lines
 
 logger = logging.getLogger("fewbayes")
+
+
+class _OfThread(threading.local):
+    """Each thread has its own, since another may be serving a different caller."""
+
+    filters: tuple[Callable[[logging.LogRecord], bool], ...] = ()  # innermost first
+    has_bars = True
+
+
+this_thread = _OfThread()
+logger.addFilter(lambda record: all(passes(record) for passes in this_thread.filters))
 
 
 def is_first_process() -> bool:
@@ -30,7 +42,7 @@ def inform(message: str) -> None:
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. It shows on a terminal, for several steps, and is then erased."""
-    if not (total > 1 and sys.stderr and sys.stderr.isatty() and is_first_process()):
+    if not (total > 1 and this_thread.has_bars and sys.stderr and sys.stderr.isatty() and is_first_process()):
         yield lambda _: None
         return
     from rich.console import Console

@@ -1,11 +1,10 @@
 """Filters that keep repeated reading, fitting or predicting from repeating its notes."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from fewbayes.core.feedback import logger
+from fewbayes.core.feedback import this_thread
 
 
 def each_note_once() -> AbstractContextManager[None]:
@@ -28,15 +27,27 @@ def silenced() -> AbstractContextManager[None]:
 
 
 @contextmanager
+def held_back() -> Iterator[list[str]]:
+    """Yield a list that takes the notes, for work that is a part of a larger job. It shows no bars either."""
+    notes: list[str] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        notes.extend([record.getMessage()] * (record.levelno >= logging.WARNING))
+        return False
+
+    had_bars, this_thread.has_bars = this_thread.has_bars, False
+    try:
+        with _only(hold):
+            yield notes
+    finally:
+        this_thread.has_bars = had_bars
+
+
+@contextmanager
 def _only(passes: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    """Filter the notes of this thread only, since another may be serving a different caller."""
-    thread = threading.get_ident()
-
-    def is_shown(record: logging.LogRecord) -> bool:
-        return threading.get_ident() != thread or passes(record)
-
-    logger.addFilter(is_shown)
+    outer = this_thread.filters
+    this_thread.filters = passes, *outer
     try:
         yield
     finally:
-        logger.removeFilter(is_shown)
+        this_thread.filters = outer

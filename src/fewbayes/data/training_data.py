@@ -154,7 +154,13 @@ class TrainingData:
             return "a family of tasks"
         if self.task is None:
             return f"{len(self.y):,} labelled rows of {len(classes_in(self.y)):,} classes"
-        return f"{len(self.y):,} labelled rows of {counted(int(self.task.max()) + 1, 'task')}"
+        extent = f"{len(self.y):,} labelled rows of {counted(int(self.task.max()) + 1, 'task')}"
+        return extent + f", an even sample of the table's {self.sampled_from:,}" * bool(self.sampled_from)
+
+    @property
+    def sampled_from(self) -> int:
+        """The number of tasks that these are a sample of, or 0 if they are all."""
+        return 0 if self.table is None else self.table.sampled_from
 
     def problem(self, network: nn.Module | None) -> Problem:
         """What a method would get from the schema alone, at the precision of the user's `network`."""

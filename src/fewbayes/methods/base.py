@@ -182,6 +182,7 @@ class Model(nn.Module, ABC):
     remembers = False  # whether it has `remember`, and so `learn_more`
     takes_recoding = False  # whether `learn_more` allows the inputs and the target to be scaled anew
     outlying_rows: Tensor | None = None  # (rows,); the labels that `learn` took for outliers, if it can tell
+    sampled_tasks: int | None = None  # if `learn` took how tasks differ from a sample, the tasks in that
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()

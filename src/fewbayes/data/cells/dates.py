@@ -85,7 +85,8 @@ def _dates_of_words(table: Table, name: str, trained_order: str | None) -> Dates
         raise _not_a_date(table, name, words.first_row(is_unread), in_weeks)
     order = WEEKS if in_weeks else table.options.date_order or trained_order
     if needs_order.any():
-        order = (table.options.date_order if in_weeks else order) or _order_shown(table.whole, name)
+        order = table.options.date_order if in_weeks else order
+        order = order or _order_shown(table.whole, name) or _order_shown(table, name)
         days = np.where(needs_order, by_order[:, _ORDERS.index(order)], days)
         if (invalid := needs_order & np.isnan(days)).any():
             fitting = _ORDERS[np.isnan(by_order[invalid.argmax()]).argmin()]
@@ -143,11 +144,13 @@ def are_serials(numbers: NDArray[np.float64]) -> bool:
 
 
 @once_per_column
-def _order_shown(table: Table, name: str) -> str:
+def _order_shown(table: Table, name: str) -> str | None:
     """The order that reads the most cells, provided that no other does as well with another result."""
     words = table.words(name)
     days = dict(zip(_ORDERS, _days_by_order(words).T, strict=True))
     fits = {order: np.count_nonzero(~np.isnan(days[order])) for order in DATE_ORDERS}
+    if not any(fits.values()):
+        return None
     best = [order for order in DATE_ORDERS if fits[order] == max(fits.values())]
     # A two-digit year hardly ever comes first before slashes or points.
     if len(best) > 1 and "ymd" in best and not any("-" in word for word in words.distinct):

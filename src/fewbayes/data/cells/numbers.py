@@ -281,7 +281,7 @@ def _marks_in_sample(sample: Table) -> set[str]:
 def _decimal_mark(table: Table, name: str, position: int) -> str:
     """Settle a cell such as 1,234 by the rest of its column, or else by the rest of the file."""
     whole = table.whole
-    marks = _marks_in_column(whole, name) or _marks_in_sample(whole.sample)
+    marks = _marks_in_column(whole, name) or _marks_in_column(table, name) or _marks_in_sample(whole.sample)
     if len(marks) == 1:
         return next(iter(marks))
     # A point is the decimal mark, unless semicolons between cells, or 950 beside 1.050, hint otherwise.

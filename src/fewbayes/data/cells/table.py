@@ -41,6 +41,10 @@ class Table:
     is_image_folder: bool = False
     taken_from: "Table | None" = None
     permissions: int = UNRESTRICTED  # the most that a file made from these rows may have
+    # The rest are for rows of a table that lies in partitions.
+    parts: pd.Categorical | None = None  # the name of each row's file or partition
+    reference: "Table | None" = None  # tasks that stand for the whole table, and settle what concerns it
+    sampled_from: int = 0  # the labelled tasks of the whole table, if these are only a sample of them
     _sheet: Sheet = field(init=False, repr=False)
     lineage: InitVar[Lineage | None] = None
 
@@ -54,6 +58,8 @@ class Table:
     @property
     def whole(self) -> "Table":
         """The table before any `take`. Spellings are judged on it, so that its parts agree."""
+        if self.reference is not None:
+            return self.reference
         return self if self.taken_from is None else self.taken_from
 
     @property
@@ -98,9 +104,10 @@ class Table:
         return matches[0]
 
     def where(self, position: int) -> str:
+        name = self.name if self.parts is None else self.parts[position]
         if self.row_numbers is not None:
-            return f"{self.name}, row {self.row_numbers[position]}"
-        return f"{self.name}, index {self.cells.index[[position]].tolist()[0]!r}"
+            return f"{name}, row {self.row_numbers[position]}"
+        return f"{name}, index {self.cells.index[[position]].tolist()[0]!r}"
 
     def holds(self, position: int, name: str) -> str:
         """The start of a message about one cell."""
@@ -146,11 +153,19 @@ class Table:
         cells = self.cells.take(rows)
         numbers = None if self.row_numbers is None else self.row_numbers[rows]
         lineage = Lineage(self._sheet, np.where(rows < 0, rows + len(self), rows), {})
-        return replace(self, cells=cells, row_numbers=numbers, taken_from=self.whole, lineage=lineage)
+        parts = None if self.parts is None else self.parts[rows]
+        return replace(
+            self, cells=cells, row_numbers=numbers, parts=parts, taken_from=self.whole, lineage=lineage
+        )
 
     def restricted_to(self, permissions: int) -> "Table":
-        cells, lineage = self.cells.copy(deep=False), Lineage(self._sheet, np.arange(len(self)), {})
-        return replace(self, cells=cells, permissions=self.permissions & permissions, lineage=lineage)
+        return self._with_same_cells(permissions=self.permissions & permissions)
+
+    def referring_to(self, reference: "Table") -> "Table":
+        return self._with_same_cells(reference=reference)
+
+    def _with_same_cells(self, **changes: Any) -> "Table":
+        return replace(self, lineage=Lineage(self._sheet, np.arange(len(self)), {}), **changes)
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
         """This table with those columns set or added. A column replaces a date index of the same name."""
@@ -168,8 +183,9 @@ class Table:
         cells.attrs = dict(self.attrs)
         if numbers is not None:
             numbers = np.append(numbers, numbers.max() + 1 + np.arange(len(later)))
+        parts = None if self.parts is None else self.parts[np.arange(len(cells)).clip(max=len(self) - 1)]
         lineage = Lineage(self._sheet, None, {})
-        return replace(self, cells=cells, row_numbers=numbers, taken_from=None, lineage=lineage)
+        return replace(self, cells=cells, row_numbers=numbers, parts=parts, taken_from=None, lineage=lineage)
 
     def _with_columns(self, columns: Mapping[str, Any], rows: NDArray[np.intp] | None) -> "Table":
         cells, changed = self.cells.copy(deep=False), {}

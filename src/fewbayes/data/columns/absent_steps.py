@@ -14,7 +14,7 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.step_groups import REGULAR_SHARE, is_same_step, step_groups
 from fewbayes.data.columns.steps import Steps, in_week_53, skips_week_53
 from fewbayes.data.columns.time_zones import zone_groups
-from fewbayes.data.columns.timeline import Timeline
+from fewbayes.data.columns.timeline import Timeline, nearest_among
 from fewbayes.metrics import Floats
 
 _STEPS_PER_OPEN_STEP = 5  # for an early check of size; a week's 168 hours are 4.2 times its 40 office hours
@@ -34,11 +34,14 @@ def usual_steps(line: Timeline) -> Steps | None:
 def by_steps(line: Timeline) -> Iterator[tuple[Timeline, Steps | None]]:
     """The rows of each group of tasks that share their steps, with those steps."""
     group, trained = step_groups(line)[line.task], line.column.steps
+    in_reference = step_groups(line.reference)[line.reference.task] if line.reference else None
     for number in np.flatnonzero(np.bincount(group)):
         part = line.take(group == number)
-        gaps = part.gaps[part.gaps > 0]
-        gaps = gaps if len(gaps) else np.diff(np.unique(part.time))
-        own = Steps.of(gaps, part.time, line.column.is_date)
+        if in_reference is not None:
+            part = replace(part, reference=line.whole.take(in_reference == number))
+        gaps = part.whole.gaps[part.whole.gaps > 0]
+        gaps = gaps if len(gaps) else np.diff(np.unique(part.whole.time))
+        own = Steps.of(gaps, part.whole.time, line.column.is_date)
         if trained and own and not is_same_step(np.array(own.length), trained.length):
             agreeing = is_same_step(gaps, own.length).sum()
             # A longer step may also be the trained one, with most steps absent.
@@ -74,7 +77,7 @@ def absent_steps(line: Timeline, table: Table) -> Timeline:
                     "is absent. Round them to days or hours, or pass absent='unknown' or --absent unknown."
                 )
             continue
-        end = _clock(line, steps)[line.labelled].max(initial=-np.inf)
+        end = _clock(line.whole, steps)[line.whole.labelled].max(initial=-np.inf)
         to_end = (
             np.floor((end - _clock(part, steps)) / steps.length + _SAME_TIME)
             .clip(0, _MOST_STEPS)
@@ -88,9 +91,9 @@ def absent_steps(line: Timeline, table: Table) -> Timeline:
         )
         before = part.take(np.repeat(np.arange(len(part)), counts))
         ahead = np.arange(len(before)) - np.repeat(counts.cumsum() - counts, counts) + 1
-        times, instants = _moved(before, ahead, part, steps)
+        times, instants = _moved(before, ahead, part.whole, steps)
         is_kept = steps.is_open(times)
-        if line.column.order == WEEKS and skips_week_53(line.time):
+        if line.column.order == WEEKS and skips_week_53(line.whole.time):
             is_kept &= ~in_week_53(times)
         found.append(replace(before, time=times, instant=instants, labelled=is_kept).take(is_kept))
         check_size(name, total + len(found[-1]), len(table.headers))
@@ -116,7 +119,7 @@ def _moved(rows: Timeline, counts: NDArray[np.int64], line: Timeline, steps: Ste
 def as_in_table(times: Floats, line: Timeline, steps: Steps) -> Floats:
     """Snap each time to a near one in the table, so that tasks agree despite rounding or weekends."""
     seen = np.unique(line.time)
-    nearest = seen[((seen[1:] + seen[:-1]) / 2).searchsorted(times)]
+    nearest = seen[nearest_among(seen, times)]
     rounded = (
         np.round(times * MILLISECONDS_PER_DAY) / MILLISECONDS_PER_DAY
         if line.column.is_date

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewbayes.core.errors import InputError
+from fewbayes.core.note_filters import silenced
 from fewbayes.data.cells.dates import MINUTES_PER_DAY
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
@@ -46,11 +47,15 @@ def ambiguities(schema: TableSchema, regular: RegularTable, may_count: bool) -> 
     time, line, table = schema.time, regular.line, regular.given
     if time is None or line is None or time.unsettled is None:
         return {}
+    with silenced():
+        in_reference = (
+            ambiguities(schema.with_own_notes(), regular.reference, may_count) if regular.reference else {}
+        )
     found = {
         "repeats": time.repeats is None and _repeats(schema, table, line.take(line.labelled)),
-        "absent": time.absent is None and may_count and _absent(schema, table, line),
+        "absent": time.absent is None and may_count and not line.reference and _absent(schema, table, line),
     }
-    return {keyword: sentence for keyword, sentence in found.items() if sentence}
+    return in_reference | {keyword: sentence for keyword, sentence in found.items() if sentence}
 
 
 def remembering(schema: TableSchema, found: Mapping[str, str]) -> TableSchema:

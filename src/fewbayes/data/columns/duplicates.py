@@ -1,7 +1,7 @@
 """Rows that repeat an earlier one exactly, and so are no new evidence."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,25 +26,52 @@ _FINE_OWN_COUNT = 0.98  # nearly all of a row's own count is taken out of its ta
 _FINE_AGREEMENT = 0.2  # two agree at least this often, relative to a uniform draw from those seen
 
 
+class AlikeRows(NamedTuple):
+    """A table's labelled rows."""
+
+    rows: Indices
+    tasks: Indices
+    columns: list[pd.Series]  # all but the target
+    values: NDArray[Any]
+    alike: Indices  # equal for rows that are the same but for the target
+    same: Indices  # equal for rows that are the same throughout
+
+    @classmethod
+    def of(cls, schema: TableSchema, table: Table) -> "AlikeRows | None":
+        """None if no two are alike."""
+        values, labelled = schema.target_column.read(table)
+        rows = np.flatnonzero(labelled)
+        alike, columns = np.zeros(len(rows), dtype=np.int64), []
+        for at, name in enumerate(table.headers):
+            if at != table.position(schema.target):
+                columns.append(table.series(name).iloc[rows])
+                alike = _combined(alike, columns[-1])
+                if alike.max(initial=-1) + 1 == len(rows):
+                    return None
+        names = schema.tasks(table)
+        tasks = np.zeros(len(rows), dtype=np.int64) if names is None else pd.factorize(names[rows])[0]
+        same = _combined(alike, pd.factorize(values[rows])[0])
+        return cls(rows, tasks, columns, values[rows], alike, same) if len(rows) else None
+
+    @property
+    def earlier(self) -> Indices:
+        """How many rows before each are the same as it."""
+        return pd.Series(self.same).groupby(self.same).cumcount().to_numpy(np.int64)
+
+
 def duplicate_rows(schema: TableSchema, table: Table) -> NDArray[np.bool_]:
     """(rows,): labelled rows that copy an earlier one in every column, with a note of how many.
 
     Where targets take few values, as ratings do, different rows are often equal. Those are not marked.
     """
-    copies = np.zeros(len(table), dtype=bool)
-    values, labelled = schema.target_column.read(table)
-    rows = np.flatnonzero(labelled)
-    alike = np.zeros(len(rows), dtype=np.int64)  # equal for rows that are the same but for the target
-    columns = []
-    for at, name in enumerate(table.headers):
-        if at != table.position(schema.target):
-            columns.append(table.series(name).iloc[rows])
-            alike = _combined(alike, columns[-1])
-            if alike.max(initial=-1) + 1 == len(rows):
-                return copies
-    names = schema.tasks(table)
-    tasks = np.zeros(len(rows), dtype=np.int64) if names is None else pd.factorize(names[rows])[0]
-    copies[rows] = _copies(alike, tasks, columns, values[rows]) if len(rows) else False
+    copies, own = np.zeros(len(table), dtype=bool), AlikeRows.of(schema, table)
+    if own and (whole := own if table.reference is None else AlikeRows.of(schema, table.reference)):
+        counts = np.bincount(whole.same)
+        if len(counts) >= _FEWEST_DISTINCT_ROWS and (times := np.gcd.reduce(counts)) > 1:
+            # The whole table is there several times over.
+            copies[own.rows] = own.earlier >= np.bincount(own.same)[own.same] / times
+        elif _are_copies(whole):
+            copies[own.rows] = own.earlier > 0
     if count := int(copies.sum()):
         schema.note_once(
             f"{table.name} has {counted(count, 'exact duplicate')} of earlier rows, starting with "
@@ -54,17 +81,10 @@ def duplicate_rows(schema: TableSchema, table: Table) -> NDArray[np.bool_]:
     return copies
 
 
-def _copies(
-    alike: Indices, tasks: Indices, columns: list[pd.Series], values: NDArray[Any]
-) -> NDArray[np.bool_]:
+def _are_copies(rows: AlikeRows) -> bool:
+    _, tasks, columns, values, alike, same = rows
     target = pd.factorize(values)[0]
-    same = _combined(alike, target)
     _, firsts, counts = np.unique(same, return_index=True, return_counts=True)
-    repeat = pd.Series(same).groupby(same).cumcount().to_numpy()
-    if (
-        len(counts) >= _FEWEST_DISTINCT_ROWS and (times := np.gcd.reduce(counts)) > 1
-    ):  # the whole table, several times over
-        return repeat >= counts[same] // times
     # The chance that another row has each one's target. Whole numbers may come from a short scale.
     is_fine = values.dtype.kind == "f" and (values % 1 != 0).any()
     chance = (np.bincount(target[firsts])[target[firsts]] - (_FINE_OWN_COUNT if is_fine else 0)) / len(firsts)
@@ -81,9 +101,9 @@ def _copies(
         expected = _pairs(alike[rare]) * max(
             agreeing, (_FINE_AGREEMENT if is_fine else 1) / (target.max() + 1)
         )
-        repeats = np.count_nonzero(repeat[rare])
+        repeats = np.count_nonzero(rows.earlier[rare])
         are_copies = repeats > max(_CHANCE_MARGIN * expected + _EXTRA_REPEATS, _LEAST_COPIED * len(same))
-    return (repeat > 0) & are_copies
+    return bool(are_copies)
 
 
 def _chance_pairs(tasks: Indices, columns: list[pd.Series], rows: Indices) -> float:

@@ -37,7 +37,7 @@ _ENOUGH_ROWS = 8  # in fewer, values may all differ or count upward by chance
 _NEARLY_ALL_DISTINCT = 0.9  # words that differ in a larger share of rows are identifiers
 _SPACES_IN_FREE_TEXT = 3  # on average; names and codes have fewer
 _SCALE_OF_ONE_DATE = 30.0  # days; it stands in for the spread of dates that are all the same so far
-_EMPTY, CONSTANT = "empty", "the same in every row"
+EMPTY, CONSTANT = "empty", "the same in every row"
 _ROW_NUMBER, _IDENTIFIER = "a row number", "an identifier"
 
 
@@ -77,7 +77,7 @@ def choose_features(
     features = [each for each in choices if not isinstance(each, LeftOut)]
     left_out = [each for each in choices if isinstance(each, LeftOut)]
     for name, reason in left_out:
-        if reason not in (_EMPTY, CONSTANT):
+        if reason not in (EMPTY, CONSTANT):
             note(f"Column {name!r} is left out: it looks like {reason}.")
     return features, left_out
 
@@ -85,7 +85,7 @@ def choose_features(
 def _choose(table: Table, name: str, groups: TaskNumbers, may_grow: bool) -> Feature | LeftOut:
     holds = column_type(table, name)
     if holds == "empty":
-        return LeftOut(name, _EMPTY)
+        return LeftOut(name, EMPTY)
     words = name_words(name)
     is_axis = column_names.AXIS.search(words) is not None and not column_names.ID.fullmatch(words)
     # Days 001 to 365 are padded like ids, but they count.
@@ -99,7 +99,7 @@ def _choose(table: Table, name: str, groups: TaskNumbers, may_grow: bool) -> Fea
     reader, unit = (Boolean, None) if holds == "boolean" else (Number, column_unit(table, name))
     values = reader(name, 0, 1, 1, False, unit=unit).read(table)
     if np.isnan(values).all():
-        return LeftOut(name, _EMPTY)
+        return LeftOut(name, EMPTY)
     if values.min() == values.max() and not may_grow:
         return LeftOut(name, CONSTANT)
     filled = values[~np.isnan(values)]
@@ -200,7 +200,7 @@ def _choose_words(table: Table, name: str, groups: TaskNumbers) -> Category | Le
     filled = [word for word in words.distinct if word]
     rows = len(table) - (words.counts()[words.distinct.index("")] if "" in words.distinct else 0)
     if len(category.levels) == 1 and not category.has_rare_levels:
-        return LeftOut(name, CONSTANT if filled else _EMPTY)
+        return LeftOut(name, CONSTANT if filled else EMPTY)
     if filled and all(map(is_image_path, filled)):
         return LeftOut(name, f"paths of images (to learn from them, pass image={name!r} or --image)")
     if len(filled) > rows / 2 and np.mean([word.count(" ") for word in filled]) >= _SPACES_IN_FREE_TEXT:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from string import ascii_lowercase
 from typing import Any
@@ -11,10 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewbayes.core.batches import LEVEL_BITS
+from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError, listing
 from fewbayes.core.feedback import note
 from fewbayes.core.terminal import command_line
 from fewbayes.data.cells.column_types import column_type, has_plain_fractions
+from fewbayes.data.cells.numbers import read_numbers
 from fewbayes.data.cells.spelling import NEVER_NAMES, name_hash, spelling
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns import column_names
@@ -83,6 +86,25 @@ def follows_task(codes: NDArray[np.intp], groups: TaskNumbers) -> bool:
     of_task = np.zeros(groups.max() + 1, dtype=np.intp)
     of_task[groups] = codes
     return bool((of_task[groups] == codes).all())
+
+
+def filled_rows(table: Table, name: str, tasks: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+    """(tasks,) twice: a row whose cell is filled, or else -1, and whether another holds another value."""
+    rows, varies = np.full(tasks.max() + 1, -1), np.zeros(tasks.max() + 1, bool)
+    with suppress(InputError):  # lists and the like are not carried
+        codes = _cell_codes(table, name)
+        filled = np.flatnonzero(codes >= 0)
+        rows[tasks[filled]] = filled
+        varies[tasks[filled][codes[filled] != codes[rows[tasks[filled]]]]] = True
+    return rows, varies
+
+
+def _cell_codes(table: Table, name: str) -> Indices:
+    """A number for each distinct value, and -1 for an empty cell."""
+    if has_plain_fractions(table, name):  # which are too many to spell out
+        return pd.factorize(read_numbers(table, name).values)[0]
+    words = table.words(name)
+    return np.where(words.is_missing[words.codes], -1, words.codes)
 
 
 def note_if_nested(table: Table, task: str, others: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Rows for the steps after a table's last time, for every task, in that task's own step."""
 
-from contextlib import suppress
 from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.note_filters import silenced
 from fewbayes.data.cells.dates import MILLISECONDS_PER_DAY, WEEKS, read_dates
 from fewbayes.data.cells.limits import MOST_STEPS_AHEAD, check_size
 from fewbayes.data.cells.respelling import dates_like, numbers_like
@@ -23,6 +23,7 @@ from fewbayes.data.columns.calendar_steps import (
     successive_times,
     usual_step,
 )
+from fewbayes.data.columns.groups import filled_rows
 from fewbayes.data.columns.step_groups import step_groups
 from fewbayes.data.columns.steps import in_week_53, skips_week_53
 from fewbayes.data.columns.table_schema import TableSchema
@@ -38,11 +39,14 @@ _FREQUENT_REPEATS = 0.1  # if a larger share of rows repeat a time, a note says 
 
 def with_horizon(schema: TableSchema, table: Table, horizon: int) -> Table:
     """`table`, and then `future_rows`."""
-    return table.followed_by(future_rows(schema, table, horizon))
+    longer = table.followed_by(future_rows(schema, table, horizon))
+    if table.reference is None:
+        return longer
+    with silenced():
+        return longer.referring_to(with_horizon(schema.with_own_notes(), table.reference, horizon))
 
 
-def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame:
-    """Each task's next rows. Only columns that are constant within every task keep their values."""
+def check_horizon(schema: TableSchema, horizon: int) -> None:
     if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
         raise InputError(f"The horizon is {horizon!r}; give a whole number of steps, 1 or more.")
     if horizon > MOST_STEPS_AHEAD:
@@ -52,6 +56,11 @@ def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame
             "A horizon needs the column of times. Name it when fitting, with time= or --time. "
             "If a task's rows at one time are parts of one value, add repeats='sum' or --repeats sum."
         )
+
+
+def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame:
+    """Each task's next rows. Only columns that are constant within every task keep their values."""
+    check_horizon(schema, horizon)
     line = Timeline.of(schema, table)
     tasks, count = line.table_tasks, line.task_count
     check_size(f"{table.name}, with that horizon,", len(table) + count * horizon, len(table.headers))
@@ -59,28 +68,26 @@ def future_rows(schema: TableSchema, table: Table, horizon: int) -> pd.DataFrame
     columns = []
     for name in table.headers:
         column = table.series(name).reset_index(drop=True)
-        if name == table.header(schema.time.name):
+        if name == table.header(line.column.name):
             columns.append(_typed_as(column, later).take(places).reset_index(drop=True))
             continue
         is_task = any(table.has(each) and table.header(each) == name for each in schema.task_columns)
         is_target = table.has(schema.target) and name == table.header(schema.target)
-        rows = np.unique(tasks, return_index=True)[1] if is_task else _rows_to_carry(table, name, tasks)
-        rows = np.full(count, -1) if is_target else rows
+        if is_task:
+            rows = np.unique(tasks, return_index=True)[1]
+        else:
+            rows = np.full(count, -1) if is_target else _rows_to_carry(table, name, line)
         columns.append(column.reindex(np.repeat(rows, horizon)).reset_index(drop=True))
     cells = pd.concat(columns[: table.cells.shape[1]], axis=1).set_axis(table.cells.columns, axis=1)
     return cells.set_axis(_index(table, dict(zip(table.headers, columns, strict=True)), len(cells)))
 
 
-def _rows_to_carry(table: Table, name: str, tasks: Indices) -> Indices:
+def _rows_to_carry(table: Table, name: str, line: Timeline) -> Indices:
     """A filled row of each task, if each task has one value; -1 where there is nothing to carry."""
-    rows = np.full(tasks.max() + 1, -1)
-    with suppress(InputError):  # lists and the like are not carried
-        words = table.words(name)
-        filled = np.flatnonzero(~words.is_missing[words.codes])
-        rows[tasks[filled]] = filled
-        if (words.codes[filled] != words.codes[rows[tasks[filled]]]).any():
-            rows[:] = -1
-    return rows
+    rows, varies = filled_rows(table, name, line.table_tasks)
+    if table.reference is not None:
+        varies = filled_rows(table.reference, name, line.whole.table_tasks)[1]
+    return np.full_like(rows, -1) if varies.any() else rows
 
 
 def _typed_as(column: pd.Series, cells: list[Any]) -> pd.Series:
@@ -117,22 +124,31 @@ def _later_cells(schema: TableSchema, table: Table, line: Timeline, count: int) 
             "such row. For their total, fit with repeats='sum' or --repeats sum."
         )
     line = line.without_far_rows()
-    if len(np.unique(line.instant)) < 2:
+    whole, source = line.whole, table.whole if line.reference else table
+    if len(np.unique(whole.instant)) < 2:
         raise InputError(
             f"{table.name} needs two different times in {time.name!r} to show how long a step is. "
             "Add rows for the times to predict, and leave out the horizon."
         )
-    complete = line.joined(absent_steps(line, table)) if time.absent == "zero" else line
-    group = pd.factorize(step_groups(complete) + line.task_count * zone_groups(line))[0]
-    cells = []
-    for number in range(group.max() + 1):
+    complete = _with_absent_steps(whole, source)
+    in_whole = own = step_groups(complete) + 1j * zone_groups(whole)
+    if line.reference:
+        own = step_groups(replace(_with_absent_steps(line, table), reference=complete)) + 1j * zone_groups(
+            line
+        )
+    (group, distinct), cells = pd.factorize(own), []
+    for each in distinct:
         # A group that shows no step of its own goes on as the whole table does.
-        is_own = group == number
-        is_own |= len(np.unique(line.instant[is_own[line.task]])) < 2
+        is_own = in_whole == each
+        is_own |= len(np.unique(whole.instant[is_own[whole.task]])) < 2
         cells += _cells_after(
-            table, line.take(is_own[line.task]), complete.take(is_own[complete.task]), count
+            source, whole.take(is_own[whole.task]), complete.take(is_own[complete.task]), count
         )
     return cells, (group[:, None] * count + np.arange(count)).ravel()
+
+
+def _with_absent_steps(line: Timeline, table: Table) -> Timeline:
+    return line.joined(absent_steps(line, table)) if line.column.absent == "zero" else line
 
 
 def _cells_after(table: Table, line: Timeline, complete: Timeline, count: int) -> list[Any]:

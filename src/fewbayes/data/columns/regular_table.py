@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
+from fewbayes.core.note_filters import silenced
 from fewbayes.core.wording import counted
 from fewbayes.data.cells.dates import MINUTES_PER_DAY
 from fewbayes.data.cells.table import Table
@@ -33,6 +34,7 @@ class RegularTable:
     source: Indices  # each row's position in `given`; a sum has its first part's, and an absent step -1
     is_far: NDArray[np.bool_]  # labels whose time is taken for a mistake
     line: Timeline | None = None  # of `given`, without the far rows; None unless it is a series of numbers
+    reference: "RegularTable | None" = None  # the same of `Table.reference`
 
     @property
     def believed(self) -> Table:
@@ -50,6 +52,11 @@ def regularised(schema: TableSchema, table: Table, earlier: Floats | None = None
     is_far[_far_rows(schema, table, line, past)] = True
     line = line.take(~is_far[line.rows])
     regular = RegularTable(table, table, everything, is_far, line)
+    if table.reference is not None:
+        with silenced():
+            reference = regularised(schema.with_own_notes(), table.reference)
+        line = replace(line, reference=reference.line)
+        regular = replace(regular, line=line, reference=reference)
     if len(past) and (time.repeats == "sum" or (time.absent == "zero" and time.repeats is None)):
         _refuse_settled_times(table, line, past)
     if time.repeats == "sum" and line.is_repeat.any():
@@ -59,6 +66,8 @@ def regularised(schema: TableSchema, table: Table, earlier: Floats | None = None
         absent = absent_steps(line.joined(past.take(past.time == past.time.max(initial=-np.inf))), table)
         absent = absent.take(absent.time > past.time.max(initial=-np.inf))
         regular = _with_zeros(schema, regular, line, absent) if len(absent) else regular
+    if regular.reference:
+        regular = replace(regular, table=regular.table.referring_to(regular.reference.table))
     return regular
 
 
@@ -75,7 +84,7 @@ def _far_rows(schema: TableSchema, table: Table, line: Timeline, past: Timeline)
     both = line.joined(replace(past, rows=np.full(len(past), -1))) if len(past) else line
     far = np.sort(both.rows[both.is_far & both.labelled & (both.rows >= 0)])
     # If all the new labels are far, the series has resumed after a pause, and they are kept.
-    is_kept = len(far) == line.labelled.sum()
+    is_kept = len(past) > 0 and len(far) == line.labelled.sum()
     for row in far[:_MOST_NAMED].tolist():
         schema.note_once(
             f"{table.holds(row, line.column.name)}, far from all other times"
@@ -140,15 +149,15 @@ def _with_zeros(schema: TableSchema, regular: RegularTable, line: Timeline, abse
         schema.target: np.r_[_targets(schema, table), np.zeros(len(absent))],
         time.name: _time_cells(np.r_[times, absent.time], np.r_[instants, absent.instant], time.is_date),
     }
-    distinct, firsts, at_time = np.unique(times, return_index=True, return_inverse=True)
-    nearest = firsts[distinct.searchsorted(absent.time).clip(max=len(distinct) - 1)]
-    by_time = np.r_[
-        np.arange(len(table)), np.where(times[nearest] == absent.time, nearest, place[absent.rows])
-    ]
+    whole = regular.reference.table.take(regular.reference.source >= 0) if regular.reference else table
+    distinct, firsts, at_time = np.unique(time.read(whole), return_index=True, return_inverse=True)
+    nearest = distinct.searchsorted(absent.time).clip(max=len(distinct) - 1)
+    shared = np.where(distinct[nearest] == absent.time, len(table) + nearest, place[absent.rows])
     for name in (*(each.name for each in schema.features), *schema.grouping_columns):
         is_other = name != time.name and name not in schema.task_columns and table.has(name)
-        if is_other and len(distinct) < len(table) / 2 and follows_task(table.words(name).codes, at_time):
-            columns[name] = table.series(name).array.take(by_time)
+        if is_other and len(distinct) < len(whole) / 2 and follows_task(whole.words(name).codes, at_time):
+            cells = pd.concat([table.series(name), whole.series(name).iloc[firsts]])
+            columns[name] = cells.array.take(np.r_[np.arange(len(table)), shared])
     source = np.r_[regular.source, np.full(len(absent), -1)]
     is_far = np.r_[regular.is_far, np.zeros(len(absent), bool)]
     return replace(regular, table=table.take(rows).with_columns(columns), source=source, is_far=is_far)

@@ -37,9 +37,7 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
     With `pool`, tasks will be drawn from the classes. Without it or a task column, the rows are one task.
     With `shrink`, categories with many levels, and the outer levels of nested tasks, are not features.
     """
-    roles = with_defaults(table, roles)
-    _check(table, roles)
-    columns = _columns_by_role(table, roles)
+    roles, columns = checked_roles(table, roles)
     taken = {name for role, names in columns.items() if role not in ("time", "categories") for name in names}
     others = [name for name in table.headers if name not in taken]
     pool = pool and roles.task is None
@@ -65,10 +63,15 @@ def infer_schema(table: Table, roles: Roles, pool: bool = False, shrink: bool = 
 
 def read_targets(table: Table, roles: Roles) -> Targets:
     """The targets as the table's schema would read them, without the cost of inferring it."""
+    roles, columns = checked_roles(table, roles)
+    return _target(table, roles, False, is_open=bool(columns["text"] or columns["image"])).read(table)
+
+
+def checked_roles(table: Table, roles: Roles) -> tuple[Roles, dict[str, tuple[str, ...]]]:
+    """The roles with their defaults, and the headers that each names. No rows are needed for that."""
     roles = with_defaults(table, roles)
     _check(table, roles)
-    columns = _columns_by_role(table, roles)
-    return _target(table, roles, False, is_open=bool(columns["text"] or columns["image"])).read(table)
+    return roles, _columns_by_role(table, roles)
 
 
 def with_defaults(table: Table, roles: Roles) -> Roles:

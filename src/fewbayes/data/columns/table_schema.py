@@ -88,6 +88,10 @@ class TableSchema:
         """This schema with its encoder, if it has one, running on that device."""
         return replace(self, content_column=self.content_column and self.content_column.on(device))
 
+    def without_content(self) -> "TableSchema":
+        """This schema for work that reads no text or image, and so need not carry an encoder."""
+        return replace(self, content_column=None, _noted=set())
+
     def open(self, data: Any, labelled: bool = False) -> Table:
         """Open a table or, for a model of texts or images, a list of texts or of paths.
 

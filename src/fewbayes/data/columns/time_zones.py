@@ -10,18 +10,25 @@ import pandas as pd
 from fewbayes.core.episodes import Indices
 from fewbayes.data.cells.dates import MINUTES_PER_DAY, SECONDS_PER_DAY
 from fewbayes.data.columns.timeline import Timeline
+from fewbayes.metrics import Floats
 
 _CHANGES_CHECKED = 4  # the latest two years of changes, since a place may have had other rules before
 
 
 def zone_groups(line: Timeline) -> Indices:
     """(tasks,): each task's zone. All share one, unless the offsets change more than twice a year."""
-    offsets = _offsets(line)
-    changes = np.count_nonzero(np.diff(offsets[line.instant.argsort()])) if offsets.any() else 0
-    if changes <= 2 * (np.ptp(line.instant) / 365 + 1):
+    whole = line.whole
+    offsets = _offsets(whole)
+    changes = np.count_nonzero(np.diff(offsets[whole.instant.argsort()])) if offsets.any() else 0
+    if changes <= 2 * (np.ptp(whole.instant) / 365 + 1):
         return np.zeros(line.task_count, np.int64)
-    winter = pd.Series(offsets).groupby(line.task).min().reindex(range(line.task_count))
-    return pd.factorize(winter, use_na_sentinel=False)[0]
+    return np.unique(winter_offsets(whole)).searchsorted(winter_offsets(line))
+
+
+def winter_offsets(line: Timeline) -> Floats:
+    """(tasks,): each task's least offset from UTC, in minutes."""
+    least = pd.Series(_offsets(line)).groupby(line.task).min()
+    return np.asarray(least.reindex(range(line.task_count)), np.float64)
 
 
 def zone_of(line: Timeline, last_offset: float) -> tzinfo | None:

@@ -22,7 +22,7 @@ _SHORTEST_LONG_GAP = 28  # days, so that no weekend or holiday is a long gap
 _YEARS = 1800, 2100  # plain numbers in this range are taken for years
 _ROWS_PER_MISTAKE = 12  # the fewest sound rows for each far one, so that a small table loses none
 _MOST_FAR_ROWS = 3  # of one task; more rows than this, far from the rest, are another period of it
-_TASKS_PER_MISTAKE = 10  # a far period may have one row for this many tasks
+TASKS_PER_MISTAKE = 10  # a far period may have one row for this many tasks
 _FEWEST_GAPS = 3  # that show how far apart a task's rows usually are
 
 
@@ -37,19 +37,25 @@ class Timeline:
     time: Floats
     instant: Floats  # in UTC, where the time is on a local clock
     labelled: NDArray[np.bool_]
+    reference: "Timeline | None" = None  # of `Table.reference`; `take` and `joined` leave it as it is
 
     @classmethod
     def of(cls, schema: TableSchema, table: Table) -> "Timeline":
         assert schema.time is not None
         names, (time, instant) = schema.tasks(table), schema.time.read_with_instants(table)
         task = np.zeros(len(table), np.int64) if names is None else pd.factorize(names)[0]
-        line = cls(
-            schema.time, task, np.arange(len(table)), task, time, instant, schema.targets(table).labelled
-        )
+        labelled = schema.targets(table).labelled
+        reference = None if table.reference is None else cls.of(schema, table.reference)
+        line = cls(schema.time, task, np.arange(len(table)), task, time, instant, labelled, reference)
         return line.take(~np.isnan(time))._in_order()
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def whole(self) -> "Timeline":
+        """The rows that settle what concerns all tasks, such as their steps and their last time."""
+        return self.reference or self
 
     @cached_property
     def task_count(self) -> int:
@@ -92,11 +98,15 @@ class Timeline:
         return np.bincount(self.task[chosen], minlength=self.task_count)
 
     def without_far_rows(self) -> "Timeline":
-        return self.take(~self.is_far)
+        near = self.take(~self.is_far)
+        return replace(near, reference=self.reference.without_far_rows()) if self.reference else near
 
     @cached_property
     def is_far(self) -> NDArray[np.bool_]:
         """Whether a row is one of a few that a long gap sets before or after all labelled periods."""
+        if self.reference:
+            distinct, firsts = np.unique(self.reference.time, return_index=True)
+            return self.reference.is_far[firsts][nearest_among(distinct, self.time)]
         nothing, distinct = np.zeros(len(self), bool), np.sort(pd.unique(self.time))
         if len(self) <= _ROWS_PER_MISTAKE or len(distinct) < _FEWEST_GAPS + 1:
             return nothing
@@ -118,7 +128,7 @@ class Timeline:
         is_few = (
             (most <= _MOST_FAR_ROWS)
             & (tasks < self.task_count)
-            & (rows <= max(_MOST_FAR_ROWS, self.task_count / _TASKS_PER_MISTAKE))
+            & (rows <= max(_MOST_FAR_ROWS, self.task_count / TASKS_PER_MISTAKE))
         )
         is_few |= rows == 1
         real = period[self.labelled & ~is_few[period]]
@@ -126,6 +136,11 @@ class Timeline:
             return nothing
         found = is_few[period] & ((period < real.min()) | (period > real.max()))
         return found if _ROWS_PER_MISTAKE * found.sum() <= len(real) else nothing
+
+
+def nearest_among(ordered: Floats, values: Floats) -> Indices:
+    """The place of the nearest to each value."""
+    return ((ordered[1:] + ordered[:-1]) / 2).searchsorted(values)
 
 
 def _span(distinct: Floats) -> float:

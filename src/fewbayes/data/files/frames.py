@@ -38,6 +38,11 @@ def is_frame(data: Any) -> bool:
     ) or hasattr(data, "__arrow_c_stream__")
 
 
+def is_partitioned(data: Any) -> bool:
+    """Whether it is one of Dask's collections, or a table made of one. This does not import Dask."""
+    return hasattr(type(data), "npartitions")
+
+
 def as_pandas(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data

@@ -24,7 +24,7 @@ from fewbayes.data.files.summary_rows import is_summary_label, without_summaries
 
 NumberedRow = tuple[int, Sequence[Any]]  # its number as a spreadsheet shows it, and its cells
 
-_HEAD_ROWS = 200  # the header is sought among the first so many rows
+HEAD_ROWS = 200  # the header is sought among the first so many rows
 _FOOTER_ROWS = 10  # and remarks among the last so many
 _CHUNK_CELLS = 200_000  # are held as Python objects at once, which bounds the memory
 _FEWEST_CHUNK_ROWS = 200  # so that a wide table is not cut into very many small arrays
@@ -33,14 +33,14 @@ _REMARK = re.compile(r"(?:[`*(©]|# ).*|.*: .*|\S+(?: \S+){3,}")
 
 
 def table_in(
-    grid: Iterator[Sequence[Any]], path: Path, options: ReadOptions, delimiter: str | None = None
+    grid: Iterator[NumberedRow], path: Path, options: ReadOptions, delimiter: str | None = None
 ) -> Table:
     """The cells under the header. With a `delimiter`, they are text."""
     name, header_row = path.name, options.header_row
-    rows = ((number, cells) for number, cells in enumerate(grid, 1) if any(map(_is_filled, cells)))
+    rows = ((number, cells) for number, cells in grid if any(map(_is_filled, cells)))
     if header_row is not None:
         rows = (row for row in rows if row[0] >= header_row)
-    head = list(islice(rows, _HEAD_ROWS))
+    head = list(islice(rows, HEAD_ROWS))
     if not head:
         raise InputError(f"{name} is empty{f' from row {header_row} on' if header_row else ''}.")
     start = 0 if header_row else _header_position(head)

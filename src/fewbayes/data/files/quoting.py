@@ -5,7 +5,6 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
@@ -13,22 +12,27 @@ from fewbayes.core.feedback import note
 _QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
 
 
-def records(head: list[str], rest: Iterator[str], delimiter: str, name: str) -> Iterator[list[str]]:
+def records(
+    head: list[str], lines: Iterator[str], delimiter: str, name: str, first: int = 1
+) -> Iterator[list[str]]:
+    """The rows in `lines`, numbered from `first`. The file's `head` shows how it is written."""
     if delimiter == "\t":
         counts = [line.count("\t") for line in head]
         usual = next(iter(Counter(filter(None, counts)).most_common(1)), (0, 0))[0]
-        return _tabbed(chain(head, rest), next((count for count in counts if count >= usual), 0))
+        return _tabbed(lines, next((count for count in counts if count >= usual), 0))
     # Spaces before a quoted cell would make its quotes plain text.
     is_spaced = any(re.search(rf'{re.escape(delimiter)} +"[^"{re.escape(delimiter)}]', line) for line in head)
-    return _quoted(chain(head, rest), delimiter, is_spaced, name)
+    return _quoted(lines, delimiter, is_spaced, name, first)
 
 
-def _quoted(lines: Iterator[str], delimiter: str, is_spaced: bool, name: str) -> Iterator[list[str]]:
+def _quoted(
+    lines: Iterator[str], delimiter: str, is_spaced: bool, name: str, first: int
+) -> Iterator[list[str]]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-    number = line = 0
+    number, line = first - 1, 0
     is_noted = False
     try:
-        for number, cells in enumerate(reader, 1):
+        for number, cells in enumerate(reader, first):
             breaks, line = reader.line_num - line - 1, reader.line_num
             if breaks and not is_noted and (is_noted := _swallows_rows(cells, delimiter, breaks)):
                 note(

@@ -49,7 +49,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
             _fill_merged(grid, sheets[0].merged_cell_ranges or merged)
     except (CalamineError, KeyError, ParseError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path.name} cannot be read as a workbook ({error}). Save it again.") from None
-    table = table_in(iter(grid), path, options)
+    table = table_in(enumerate(grid, 1), path, options)
     _refuse_uncalculated(table, grid, uncalculated)
     return replace(table, cells=table.cells.map(_as_shown).astype(object))
 

@@ -99,14 +99,18 @@ def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     for position, (_, column) in enumerate(frame.items()):
         cells = column.dropna().tolist() if infer_dtype(column) == "string" else []
         words = set(cells) - {""}
-        if not words or not all(map(_NUMERAL.fullmatch, words)) or len(set(map(float, words))) < len(words):
-            continue
-        pointed = [word for word in words if "." in word]
-        if not pointed or not all(map(_MAYBE_THOUSANDS.fullmatch, pointed)):
-            number = float if pointed else int
+        if number := numeral_type(words):
             values = [number(cell) if cell in words else None for cell in column.fillna("").tolist()]
             typed.isetitem(position, np.array(values, dtype=object))
     return typed
+
+
+def numeral_type(words: set[str]) -> type[int] | type[float] | None:
+    """The type of these distinct words, if they are all numerals that lose nothing as numbers."""
+    if not words or not all(map(_NUMERAL.fullmatch, words)) or len(set(map(float, words))) < len(words):
+        return None
+    pointed = [word for word in words if "." in word]
+    return int if not pointed else None if all(map(_MAYBE_THOUSANDS.fullmatch, pointed)) else float
 
 
 def _plain(cell: Any) -> Any:

@@ -1,7 +1,7 @@
 """A Gaussian posterior over the trend that tasks share, and a Gaussian process for each task about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -90,8 +90,23 @@ class HierarchicalGPModel(Model):
 
         source, growth = earlier.model, earlier.growth
         assert isinstance(source, HierarchicalGPModel)
-        old = ProcessPrior(self.problem, *(getattr(source, name).replaced().cpu() for name in _PARTS))
-        return self._keep(learning.from_further_tasks(old, int(source.tasks), growth, tasks, run), run)
+        old = replace(source.on_cpu(), problem=self.problem)
+        sampled_from = count if isinstance(tasks, Groups) else 0
+        return self._keep(
+            learning.from_further_tasks(old, int(source.tasks), growth, tasks, sampled_from, run), run
+        )
+
+    def on_cpu(self) -> ProcessPrior:
+        """A copy of `estimate`, to learn from."""
+        return ProcessPrior(self.problem, *(getattr(self, name).replaced().cpu() for name in _PARTS))
+
+    def with_trend(self, trend: Trend, tasks: int) -> "HierarchicalGPModel":
+        """A model whose trend rests on that many tasks."""
+        model = HierarchicalGPModel(self.problem)
+        for name in _PARTS:
+            setattr(model, name, trend if name == "trend" else getattr(self, name))
+        model.tasks = torch.tensor(tasks)
+        return model.to(self.tasks.device)
 
     def learn_scales(self, task: Groups, run: Run) -> None:
         from fewbayes.methods.gp import learning
@@ -103,7 +118,7 @@ class HierarchicalGPModel(Model):
             setattr(self, name, getattr(result.prior, name))
         self.tasks = torch.tensor(result.tasks)
         self.to(run.device)
-        self.outlying_rows = result.outliers
+        self.outlying_rows, self.sampled_tasks = result.outliers, result.sampled
         return result.trials
 
     def adapt(self, examples: Rows, context: Context) -> State:

@@ -13,9 +13,12 @@ from fewbayes.core.randomness import Stream, numpy_generator
 from fewbayes.inference.calibration import Trial
 from fewbayes.methods.base import Growth
 from fewbayes.methods.gp import held_out
-from fewbayes.methods.gp.prior_training import TRUSTING_ROUNDS, PriorTraining, first_prior
+from fewbayes.methods.gp.basis import Basis
+from fewbayes.methods.gp.prior_training import TRUSTING_ROUNDS, PriorTraining, first_prior, last_trend
 from fewbayes.methods.gp.process_prior import ProcessPrior
+from fewbayes.methods.gp.trend import Trend
 from fewbayes.methods.gp.trend_fitting import TrendFitting
+from fewbayes.methods.gp.trend_sums import KeyedSums, TrendSums
 from fewbayes.training.run import Run
 
 # These budgets trade precision against time.
@@ -29,6 +32,7 @@ class LearningResult(NamedTuple):
     tasks: int  # that its trend rests on
     outliers: Tensor  # (rows,)
     trials: list[Trial]
+    sampled: int | None = None  # the tasks that its kernel was learnt from, if those were not all
 
 
 @torch.no_grad()
@@ -38,15 +42,34 @@ def from_tasks(problem: Problem, tasks: Tasks, run: Run) -> LearningResult:
 
 @torch.no_grad()
 def from_further_tasks(
-    old: ProcessPrior, earlier: int, growth: Growth, tasks: Tasks, run: Run
+    old: ProcessPrior, earlier: int, growth: Growth, tasks: Tasks, sampled_from: int, run: Run
 ) -> LearningResult:
     """Updates `old`, which was learnt from `earlier` tasks."""
     moved, added, siblings = growth
     level, column = (old.basis.chosen == siblings[:, None]).nonzero().T
     basis = old.basis.grown(moved, added[level], column)
-    trend = old.trend.grown(TrendFitting(basis).deviations(old.trend)[len(old.basis.term) :])
-    prior = replace(old, basis=basis, trend=trend, kernel=old.kernel.grown(column))
-    return _checked(PriorTraining(prior, _as_groups(tasks, run), run, earlier))
+    prior = replace(old, basis=basis, trend=_grown_trend(old, basis), kernel=old.kernel.grown(column))
+    return _checked(PriorTraining(prior, _as_groups(tasks, run), run, earlier, sampled_from))
+
+
+def _grown_trend(old: ProcessPrior, basis: Basis) -> Trend:
+    return old.trend.grown(TrendFitting(basis).deviations(old.trend)[len(old.basis.term) :])
+
+
+@torch.no_grad()
+def sums_of(prior: ProcessPrior, groups: Groups) -> tuple[KeyedSums, Tensor]:
+    """As `PriorTraining.own_sums`. They add up to the same, however the tasks are divided."""
+    return PriorTraining(prior, groups, Run()).own_sums()
+
+
+@torch.no_grad()
+def from_sums(prior: ProcessPrior, summed: KeyedSums, old: ProcessPrior | None) -> Trend:
+    """The trend of all tasks, for a `prior` that a sample of them made, perhaps by updating `old`."""
+    fitting = TrendFitting(prior.basis, _grown_trend(old, prior.basis) if old else None)
+    if earlier := fitting.earlier:
+        sums = TrendSums.behind(earlier, fitting.deviations(earlier), earlier.keys)
+        summed = summed.plus(KeyedSums(sums, earlier.keys))
+    return last_trend(fitting, prior.trend, summed)
 
 
 @torch.no_grad()
@@ -76,7 +99,8 @@ def _checked(training: PriorTraining) -> LearningResult:
     learnt, count = training.learn(), training.earlier + len(training.groups)
     with torch.inference_mode():
         trials = list(held_out.trials(learnt, count, training.groups, training.run))
-    return LearningResult(learnt.prior, count, learnt.outliers, trials)
+    sampled = learnt.sampled if learnt.sampled < len(training.groups) else None
+    return LearningResult(learnt.prior, count, learnt.outliers, trials, sampled)
 
 
 def _as_groups(tasks: Tasks, run: Run) -> Groups:

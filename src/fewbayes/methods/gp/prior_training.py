@@ -38,7 +38,7 @@ from fewbayes.methods.gp.task_kernel import TaskKernel
 from fewbayes.methods.gp.terms import basis_for
 from fewbayes.methods.gp.trend import Trend
 from fewbayes.methods.gp.trend_fitting import TrendFitting
-from fewbayes.methods.gp.trend_sums import TrendSums
+from fewbayes.methods.gp.trend_sums import KeyedSums, TrendSums
 from fewbayes.training.checkpoint import read_checkpoint, write_checkpoint
 from fewbayes.training.deadline import out_of_time
 from fewbayes.training.run import Run
@@ -73,6 +73,7 @@ class Learnt(NamedTuple):
     fold: Indices  # (tasks,)
     without_fold: list[Trend]
     outliers: Tensor  # (rows,)
+    sampled: int  # the tasks that the rounds saw
 
 
 def first_prior(problem: Problem, groups: Groups, rng: np.random.Generator) -> ProcessPrior:
@@ -123,12 +124,16 @@ def _spreads(values: Tensor, task: Tensor, problem: Problem) -> tuple[Tensor, Te
 
 @dataclass
 class PriorTraining:
-    """`earlier` is the number of tasks that `prior` has already been learnt from."""
+    """`earlier` is the number of tasks that `prior` has already been learnt from.
+
+    If `groups` is only a sample, `sampled_from` is the number of tasks that it stands for.
+    """
 
     prior: ProcessPrior
     groups: Groups
     run: Run
     earlier: int = 0
+    sampled_from: int = 0
 
     def __post_init__(self) -> None:
         prior = self.prior
@@ -159,7 +164,13 @@ class PriorTraining:
                 advance(1)
                 if stops:
                     break
-        return self._last_pass()
+        return self._last_pass(len(sample))
+
+    def own_sums(self) -> tuple[KeyedSums, Tensor]:
+        """What these tasks say of the trend, under the prior as it stands, and which rows are outliers."""
+        pieces, keys = self._pieces(self.groups), level_keys(self.prior.problem, self.groups.x).unique()
+        seen = self._observations(pieces, finds_outliers=True, learns_noise=False)
+        return KeyedSums(self._sums(pieces, seen, keys, with_earlier=False), keys), seen.outliers[0]
 
     def _save(self, done: int, kernels: KernelFitting) -> None:
         tensors = {"widths": kernels.widths, "scores": kernels.scores} | prefixed(
@@ -177,7 +188,7 @@ class PriorTraining:
         self.prior = replace(self.prior, **parts)
         return done, KernelFitting(TaskKernel(**under("centre", saved)), saved["widths"], saved["scores"], 0)
 
-    def _last_pass(self) -> Learnt:
+    def _last_pass(self, sampled: int) -> Learnt:
         groups = self.groups
         pieces, keys = self._pieces(groups), self._keys(groups)
         seen = self._observations(pieces, finds_outliers=True)
@@ -186,10 +197,9 @@ class PriorTraining:
             self._sums(list(_of_tasks(pieces, fold == each)), seen, keys, False) for each in np.unique(fold)
         ]
         sums = reduce(TrendSums.plus, [*by_fold, *self._earlier_sums(keys)])
-        self._solve(sums, keys)
-        trend = self._trends.fitted(self.prior.trend, sums, keys)
+        trend = last_trend(self._trends, self.prior.trend, KeyedSums(sums, keys))
         without = [self._trends.fitted(trend, sums.plus(own, -1), keys) for own in by_fold]
-        return Learnt(replace(self.prior, trend=trend), fold, without, seen.outliers[0])
+        return Learnt(replace(self.prior, trend=trend), fold, without, seen.outliers[0], sampled)
 
     def _sample(self) -> Groups:
         groups, order = self.groups, self._rng.permutation(len(self.groups))
@@ -207,8 +217,10 @@ class PriorTraining:
         own = level_keys(problem, groups.x)[_rows_of(groups)[0]]
         return torch.cat([own.flatten(), self._start.trend.keys]).unique()
 
-    def _observations(self, pieces: list[Pieces], finds_outliers: bool) -> Observations:
-        """Observations of all rows, of which only those of these pieces are used. Also improves the noise."""
+    def _observations(
+        self, pieces: list[Pieces], finds_outliers: bool, learns_noise: bool = True
+    ) -> Observations:
+        """Observations of all rows, of which only those of these pieces are used."""
         prior, count = self.prior, len(self.groups.x)
         seen = Observations(
             *(
@@ -231,17 +243,15 @@ class PriorTraining:
         if not scales:
             return seen
         of_pieces = TaskScales(*map(torch.cat, zip(*scales, strict=True)))
-        noise, common = better_noise(
-            self._start.noise,
-            prior.problem,
-            LeftOutLabels(*map(torch.cat, zip(*left_out, strict=True))),
-            of_pieces,
-        )
-        self.prior, freedom = replace(prior, noise=noise), noise.degrees_of_freedom
-        # The factor that all tasks' scales share is moved into the kernel, which speeds up its fit.
-        of_tasks = (freedom + of_pieces.mahalanobis / (1 if self.earlier else common)) / (
-            freedom + of_pieces.rows_counted
-        )
+        distances = of_pieces.mahalanobis
+        if learns_noise:
+            labels = LeftOutLabels(*map(torch.cat, zip(*left_out, strict=True)))
+            noise, common = better_noise(self._start.noise, prior.problem, labels, of_pieces)
+            self.prior = replace(prior, noise=noise)
+            # The factor that all tasks' scales share is moved into the kernel, which speeds up its fit.
+            distances = distances / (1 if self.earlier else common)
+        freedom = self.prior.noise.degrees_of_freedom
+        of_tasks = (freedom + distances) / (freedom + of_pieces.rows_counted)
         for each, own in zip(pieces, of_tasks.split([len(each.task) for each in pieces]), strict=True):
             seen.scale[0, each.rows] = own[:, None] ** _SCALE_POWER
         return seen
@@ -259,13 +269,9 @@ class PriorTraining:
             within, between = within.minimum(left), between.minimum(of_tasks)
         centre = prior.kernel if self.earlier else usual_kernel(prior.basis, within, between)
         spreads = within, between, total
+        count = self.sampled_from or len(self.groups)
         return KernelFitting.about(
-            centre,
-            prior.basis,
-            spreads,
-            self.earlier + len(self.groups),
-            self.earlier / len(self.groups),
-            rng,
+            centre, prior.basis, spreads, self.earlier + count, self.earlier / count, rng
         )
 
     def _sums(
@@ -299,6 +305,12 @@ class PriorTraining:
         if self._latents > 1:
             trend = trend.replaced(mean=before.mean.lerp(trend.mean, _STEP_OF_LOGITS))
         self.prior = replace(self.prior, trend=trend)
+
+
+def last_trend(fitting: TrendFitting, trend: Trend, summed: KeyedSums) -> Trend:
+    """The posterior from the sums of all tasks, under scales that have seen them too."""
+    trend = fitting.with_better_level_scales(fitting.fitted(trend, *summed, _SCALE_ROUNDS))
+    return fitting.fitted(trend, *summed)
 
 
 def _of_tasks(pieces: list[Pieces], chosen: np.ndarray) -> Iterator[Pieces]:

@@ -87,6 +87,29 @@ class TrendSums:
         return LevelsOut(self.gram - taken - taken.mT, solved, variance, common)
 
 
+class KeyedSums(NamedTuple):
+    """Sums with the sorted keys of their levels, so that those of tasks with other levels can be added."""
+
+    sums: TrendSums
+    keys: Tensor
+
+    def plus(self, other: "KeyedSums") -> "KeyedSums":
+        keys = torch.cat([self.keys, other.keys]).unique()
+        return KeyedSums(self._among(keys).plus(other._among(keys)), keys)
+
+    def _among(self, keys: Tensor) -> TrendSums:
+        gram, cross, count = self.sums.gram, self.sums.cross, len(self.keys)
+        place = torch.searchsorted(keys, self.keys)
+        spread = sparse.csr_array(
+            (np.ones(count), (place.numpy(), np.arange(count))), shape=(len(keys), count)
+        )
+        return TrendSums(
+            gram,
+            cross.new_zeros(len(cross), len(keys), cross.shape[-1]).index_copy_(1, place, cross),
+            [spread @ each @ spread.T for each in self.sums.pairs],
+        )
+
+
 class LevelsOut(NamedTuple):
     """The sums with the levels integrated out. A is ZᵀV⁻¹Z plus the levels' prior precision."""
 
