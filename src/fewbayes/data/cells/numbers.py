@@ -115,6 +115,8 @@ def number_in(word: str) -> float | None:
 
 
 def _parse_plain(column: Column) -> NDArray[np.float64] | None:
+    if not (column.is_short or column.options.missing_words) and column.dtype.kind in "iuf":
+        return column.series.to_numpy(np.float64, na_value=np.nan)  # nullable ones too, without any objects
     allows_point = column.options.decimal != ","
     texts = column.arrow_texts if allows_point else None
     if texts is not None and _show_a_point(texts[:_PROBED_CELLS].drop_null().to_pylist()):

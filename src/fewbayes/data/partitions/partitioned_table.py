@@ -26,7 +26,7 @@ from fewbayes.data.partitions.reports import Reports
 
 Keys = NDArray[np.int64]
 
-# These are budgets of memory, which `benchmarks.many_series` measures. A usual partition is one batch.
+# These are budgets of memory, which `benchmarks.speed.cluster` measures. A usual partition is one batch.
 PARTITION_ROWS, _BATCH_ROWS, _BATCH_CELLS = 500_000, 700_000, MOST_CELLS // 10
 
 
