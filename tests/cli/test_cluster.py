@@ -124,6 +124,15 @@ def test_parts_of_unlike_types_make_one_table(on_cluster, shell):
     assert "parts/c.parquet does not fit" in on_cluster(f"predict parts {FILL}", 2).err
 
 
+def test_each_part_may_have_categories_of_its_own(on_cluster):
+    frame = blanked(clinic(300, seed=1), 5)
+    Path("parts").mkdir()
+    for number in range(6):
+        frame[400 * number :][:400].astype({"patient": "category"}).to_parquet(f"parts/{number}.parquet")
+    on_cluster(f"predict parts {FILL} --total-by patient")
+    assert pd.read_parquet("out")["patient"].tolist() == sorted(set(frame["patient"]))
+
+
 def test_all_parts_of_the_result_have_one_schema(on_cluster):
     frame = patients().assign(code=np.repeat(["1", "1", "x"], 160), size=np.repeat(["", "2", "2.5"], 160))
     frame.iloc[:, :4].to_csv("other.csv", index=False)
@@ -153,18 +162,13 @@ def test_the_output_replaces_only_our_own_and_is_as_private_as_the_input(on_clus
 
 def test_a_killed_worker_changes_nothing(on_cluster, cluster, tmp_path):
     class Killing(WorkerPlugin):
-        """Kills the first worker that has begun to predict."""
+        """Kills a worker once it holds rows that other workers have sent it."""
 
         def transition(self, key, start, finish, **_):
-            if finish == "executing" and "of_partition" in str(key).lower().replace(
-                "reported", "of_partition"
-            ):
-                seen.append(key)
-                if len(seen) == 4 and not (tmp_path / "killed").exists():
-                    (tmp_path / "killed").touch()
-                    os._exit(1)
+            if finish == "memory" and "of_tasks" in str(key) and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os._exit(1)
 
-    seen = []
     write_parts(patients(), count=6)
     on_cluster(f"predict parts {FILL}")
     expected = pd.read_parquet("out")

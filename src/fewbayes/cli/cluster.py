@@ -101,6 +101,8 @@ def _local_cluster() -> Iterator[Any]:
     count = max(1, min(dask.system.CPU_COUNT, memory // _BYTES_FOR_A_WORKER))
     settings = {
         "distributed.worker.memory.target": min(_BYTES_IN_MEMORY * count / memory, 0.6),
+        # Otherwise a worker's copy of the model is dropped between two partitions, and sent again.
+        "distributed.scheduler.active-memory-manager.start": False,
         "distributed.p2p.comm.buffer": _BYTES_IN_TRANSIT,
         "distributed.nanny.pre-spawn-environ": dask.config.get("distributed.nanny.pre-spawn-environ")
         | _ALLOCATOR,

@@ -19,7 +19,7 @@ from fewbayes.api.filling import beside, empty_labels
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.job import Batch, Job
 from fewbayes.core.arguments import share
-from fewbayes.data.partitions.layout import ORDER, ROW, by_position, unpacked
+from fewbayes.data.partitions.layout import ORDER, ROW, by_position, plain, unpacked
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, gathered, mapped, placed
 
 # The rows are sorted by these, in which a row that cannot be judged comes last.
@@ -48,7 +48,7 @@ def checked(fitted: Fitted, data: Any, level: float) -> LazyFrame:
 
 def _packed(rows: pd.DataFrame, p_value: Any, usualness: Any, order: Any) -> pd.DataFrame:
     return by_position(rows).assign(
-        **{ROW: rows.index.array, _P_VALUE: p_value, _USUALNESS: usualness, ORDER: order}
+        **{ROW: plain(rows.index), _P_VALUE: p_value, _USUALNESS: usualness, ORDER: order}
     )
 
 

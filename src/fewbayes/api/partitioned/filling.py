@@ -12,7 +12,7 @@ from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.job import Batch, Job
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.partitions.layout import KEY, ORDER, POSITION_BITS, ROW, by_position, unpacked
+from fewbayes.data.partitions.layout import KEY, ORDER, POSITION_BITS, ROW, by_position, plain, unpacked
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, mapped, placed
 from fewbayes.data.partitions.partitioned_table import place_of
 
@@ -48,7 +48,7 @@ def _check_has_blanks(horizon: int | None, schema: TableSchema, reference: Table
 
 
 def _packed(rows: pd.DataFrame, place: Any, order: Any, step: Any) -> pd.DataFrame:
-    return by_position(rows).assign(**{ROW: rows.index.array, PLACE: place, ORDER: order, _STEP: step})
+    return by_position(rows).assign(**{ROW: plain(rows.index), PLACE: place, ORDER: order, _STEP: step})
 
 
 def _filled(asked: Asked, partitions: int, batches: Iterator[Batch]) -> Iterator[pd.DataFrame]:

@@ -22,7 +22,7 @@ from fewbayes.api.sums import GroupSums, common_support, draws_for
 from fewbayes.core.episodes import Indices
 from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.partitions.layout import KEY, Layout, by_position
+from fewbayes.data.partitions.layout import KEY, ROW, Layout, by_position, unpacked
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, gathered, mapped, placed
 from fewbayes.data.partitions.partitioned_table import name_keys, place_of
 from fewbayes.likelihoods.support import Support
@@ -111,7 +111,8 @@ def _supports(sums: pd.DataFrame) -> pd.DataFrame:
 
 
 def _groups(layout: Layout, by: list[str], rows: pd.DataFrame, shipment: Shipment) -> tuple[Indices, Table]:
-    names = Table(rows.iloc[:, : len(by)].set_axis(by, axis=1), layout.name, layout.options)
+    cells = unpacked(by_position(rows.iloc[:, : len(by)]).assign(**{ROW: 0}), layout.empty[by])
+    names = Table(cells, layout.name, layout.options)
     return PredictedRows(names, shipment.opened().pipeline).groups(by or None)
 
 

@@ -22,22 +22,38 @@ POSITION_BITS = 32
 
 
 def by_position(cells: pd.DataFrame) -> pd.DataFrame:
-    plain = cells.set_axis(list(map(str, range(cells.shape[1]))), axis=1).reset_index(drop=True)
-    plain.attrs = {}
-    return plain
+    columns = {str(position): plain(column) for position, (_, column) in enumerate(cells.items())}
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
+
+
+def plain(cells: pd.Series | pd.Index) -> Any:
+    """Categories travel as their values, since Dask cannot always join those of different partitions."""
+    if not isinstance(array := cells.array, pd.Categorical):
+        return array
+    return array.categories.array.take(array.codes, allow_fill=True)
+
+
+def _categorised(cells: pd.Series, dtype: Any) -> pd.Series:
+    """Dask does not always know the categories."""
+    found = cells.astype("category")
+    return found.astype(dtype) if found.cat.categories.isin(dtype.categories).all() else found
 
 
 def packed(cells: pd.DataFrame, partition: int, part: Any) -> pd.DataFrame:
     """The index of `cells` holds `ROW`."""
     order = (partition << POSITION_BITS) + np.arange(len(cells), dtype=np.int64)
     parts = np.broadcast_to(part, len(cells)).astype(np.int32)
-    return by_position(cells).assign(**{ORDER: order, PART: parts, ROW: cells.index.array})
+    return by_position(cells).assign(**{ORDER: order, PART: parts, ROW: plain(cells.index)})
 
 
 def unpacked(rows: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     """The rows under the column names and the index name of `like`."""
     index = pd.Index(rows[ROW]).rename(like.index.name)
-    return rows.iloc[:, : like.shape[1]].set_axis(like.columns, axis=1).set_axis(index)
+    cells = rows.iloc[:, : like.shape[1]].copy(deep=False)
+    for position, dtype in enumerate(like.dtypes):
+        if isinstance(dtype, pd.CategoricalDtype):
+            cells[str(position)] = _categorised(cells[str(position)], dtype)
+    return cells.set_axis(like.columns, axis=1).set_axis(index)
 
 
 @dataclass(frozen=True, eq=False)
