@@ -1,6 +1,7 @@
 """What `--cluster` starts or connects to. Mistakes are refused before PyTorch is imported, which is slow."""
 
 import logging
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -64,7 +65,9 @@ def connected(address: str, data: Path) -> Iterator[Any]:
                 f"No Dask scheduler answers at {address} ({reason_of(error)}). "
                 "Give its address, such as tcp://scheduler:8786, or pass --cluster local."
             ) from None
-        if not client.nthreads():
+        if address == LOCAL:
+            client.run(_ignore_interrupts)
+        elif not client.nthreads():
             inform(f"The cluster at {address} has no workers yet, so the job waits for one.")
         from fewbayes.cli import cluster_jobs
 
@@ -75,19 +78,22 @@ def connected(address: str, data: Path) -> Iterator[Any]:
                 f"{error.allowed_failures + 1} workers died on one partition. They may need more memory"
             ) from None
         except distributed.client.FutureCancelledError as error:
-            raise OSError(f"The cluster at {address} gave up the job ({reason_of(error)})") from None
+            raise OSError(f"The cluster at {address} gave up the job ({error.reason})") from None
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Dask logs each error with its traceback, and the command reports it in one line."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as restore:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         yield
-    finally:
-        logger.setLevel(level)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches every process of the command. The first then stops the workers in good order."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager

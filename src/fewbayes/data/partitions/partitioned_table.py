@@ -22,7 +22,7 @@ from fewbayes.data.columns.timeline import Timeline
 from fewbayes.data.files.summary_rows import without_summaries
 from fewbayes.data.partitions.layout import KEY, ORDER, PART, Layout, packed
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, mapped, merged, numbered, placed
-from fewbayes.data.partitions.reports import Reports
+from fewbayes.data.partitions.reports import Reports, current_client
 
 Keys = NDArray[np.int64]
 
@@ -57,7 +57,8 @@ class PartitionedTable:
 
     def by_task(self, columns: Sequence[str], target: str, is_kept: bool = False) -> "TaskPartitions":
         """Without task `columns`, all rows come together. What `is_kept` is not moved a second time."""
-        empty, count = self.layout.table(), self.npartitions
+        empty, client = self.layout.table(), current_client()
+        count = max(self.npartitions, sum(client.nthreads().values()) if client else 1)  # so that none idles
         columns, target = tuple(empty.header(name) for name in columns), empty.header(target)
         if columns in self._arranged:
             return self._arranged[columns]
