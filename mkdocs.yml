@@ -48,6 +48,7 @@ nav:
   - Work with tables:
       - tables.md
       - forecasts.md
+      - many-series.md
       - answers.md
       - compare.md
       - files.md

@@ -27,11 +27,9 @@ def filled(fitted: Fitted, data: Any, asked: Asked, horizon: int | None) -> Lazy
     """The given rows come in their order. Those of the horizon follow, in the order of their keys."""
     added, job = asked.empty(fitted.pipeline.classes), filling_job(fitted, data, horizon)
     like, count = beside(empty_rows(job), added), job.tasks.rows.npartitions
-    work = partial(_filled, asked, count)
-    rows = job.mapped(work, like=_packed(like, 0, 0, 0))
-    return mapped(
-        placed(rows, 2 * count if horizon else count, [ORDER, _STEP]), partial(unpacked, like=like), like=like
-    )
+    rows = job.mapped(partial(_filled, asked, count), like=_packed(like, 0, 0, 0))
+    rows = placed(rows, 2 * count if horizon else count, [ORDER, _STEP])
+    return mapped(rows, partial(unpacked, like=like), like=like)
 
 
 def empty_rows(job: Job) -> pd.DataFrame:
@@ -64,9 +62,8 @@ def _filled(asked: Asked, partitions: int, batches: Iterator[Batch]) -> Iterator
         order = np.where(is_given, packed[ORDER].to_numpy()[given], keys)
         place = np.where(is_given, order >> POSITION_BITS, partitions + place_of(keys, partitions))
         if not rows.table.index_columns:  # no partition could number new rows without knowing of all others
-            cells = cells.set_axis(
-                cells.index.where(is_given, -1 if packed[ROW].dtype.kind in "if" else None)
-            )
+            new = -1 if packed[ROW].dtype.kind in "iuf" else None
+            cells = cells.set_axis(cells.index.where(is_given, new))
         frame = pd.concat([by_position(cells), by_position(_of_one_type(added))], axis=1)
         yield _packed(frame.set_axis(cells.index), place, order, source)
 

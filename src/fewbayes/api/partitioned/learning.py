@@ -24,7 +24,7 @@ from fewbayes.data.columns.schema_inference import checked_roles, infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.partitions.layout import KEY, Layout
 from fewbayes.data.partitions.lazy import LazyFrame, merged
-from fewbayes.data.partitions.partitioned_table import PartitionedTable, TaskPartitions, batches
+from fewbayes.data.partitions.partitioned_table import PartitionedTable, TaskPartitions, batches, name_keys
 from fewbayes.data.partitions.reference import LARGEST_SAMPLE, SAMPLE_ROWS, even_sample, reference
 from fewbayes.data.stages.screening import Screening, note_outliers
 from fewbayes.data.training_data import AnySchema, read_training_data
@@ -73,16 +73,12 @@ class TrainingSample:
             tasks = table.by_task(columns, target, is_kept=True)
             sample = even_sample(tasks, rows).persist()
             drawn, census = dask.compute(sample, tasks.census)
-        if len(drawn) == census["rows"].sum() and not (roles.absent or known):
+        if len(drawn) == census["rows"].sum() and not (roles.absent or known):  # zeros may outgrow a sample
             return cls(table.layout.table(drawn), tasks, sample)
-        with silenced():
-            shrinks = method is None or method._network is None
-            schema = (
-                known
-                if isinstance(known, TableSchema)
-                else infer_schema(table.layout.table(drawn), roles, True, shrinks)
-            )
-        sample = reference(tasks, sample, schema, rows)
+        if not isinstance(known, TableSchema):
+            with silenced():  # this schema only finds the witnesses, and the fit infers its own
+                known = infer_schema(table.layout.table(drawn), roles, True, shrink=True)
+        sample = reference(tasks, sample, known, rows)
         with table.reports.bar("Sampling"):
             drawn = (sample := sample.persist()).compute()
         labelled = census[KEY][census["labelled"]]
@@ -128,9 +124,7 @@ def _evidence(
 ) -> pd.DataFrame:
     fitted, found = shipment.opened(), []
     assert isinstance(fitted.model, HierarchicalGPModel)
-    schema, sampled = fitted.pipeline.table_schema, layout.table(reference)
-    with silenced():
-        noted = schema.with_own_notes().tasks(sampled)  # whose outliers the first fit has named
+    schema = fitted.pipeline.table_schema
     for table, _ in batches(layout, rows, reference, schema):
         if not schema.targets(table).labelled.any():
             continue
@@ -140,8 +134,10 @@ def _evidence(
         data = data.rows(~duplicate_rows(schema, data.table)) if fitted.pipeline.stage(Screening) else data
         pipeline = fitted.pipeline.for_labels(data.y, fitted.pipeline.training_inputs(data), data.where)
         sums, outliers = sums_of(fitted.model.on_cpu(), pipeline.training_groups(data))
-        is_news = ~pd.Series(schema.tasks(data.table or table)).isin(noted).to_numpy()  # type: ignore[arg-type]
-        note_outliers(schema, np.flatnonzero(outliers.numpy() & is_news), data.y, data.where)
+        assert data.table is not None
+        # The first fit has named the outliers of the reference.
+        is_named = np.isin(name_keys(data.table, schema.task_columns), reference[KEY].unique())
+        note_outliers(schema, np.flatnonzero(outliers.numpy() & ~is_named), data.y, data.where)
         found.append(_Evidence(sums, hashes, int((~outliers).sum())))
     return _added(pd.DataFrame({"evidence": pd.Series(found, dtype=object)}))
 

@@ -24,43 +24,27 @@ from fewbayes.data.cells.table import Table
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.partitions.layout import KEY, ROW, Layout, by_position, unpacked
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, gathered, mapped, placed
-from fewbayes.data.partitions.partitioned_table import name_keys, place_of
+from fewbayes.data.partitions.partitioned_table import Keys, name_keys, place_of
 from fewbayes.likelihoods.support import Support
 
-_FIRST_TASK = (
-    "first task"  # of the batch; sums are added in that order, so that they round alike in every run
-)
+# The key of a batch's first task. Sums are added in that order, so that they round alike in every run.
+_FIRST_TASK = "first task"
+_NO_COUNTS = pd.DataFrame({"rows": np.zeros(0, np.int64)})
 
 
 def totals(fitted: Fitted, data: Any, asked: Asked, horizon: int | None, by: Sequence[str]) -> LazyFrame:
     """As `asked` of `Prediction.total`, beside the names of the groups."""
-    job = filling_job(fitted, data, horizon)
-    layout, schema, count = (
-        job.tasks.layout,
-        fitted.pipeline.table_schema.without_content(),
-        job.tasks.rows.npartitions,
-    )
+    job, schema = filling_job(fitted, data, horizon), fitted.pipeline.table_schema.without_content()
+    layout, count = job.tasks.layout, job.tasks.rows.npartitions
     by = list(dict.fromkeys(map(layout.table().header, by)))
     names = empty_rows(job)[by].reset_index(drop=True)
-    like = beside(names, asked.empty(()))
-    blanks = job.tasks.mapped(
-        partial(_blanks, schema, horizon or 0), job.reference, like=pd.DataFrame({"rows": [0]})[:0]
-    )
-    sums = job.mapped(
-        partial(_sums, by, count),
-        gathered(blanks),
-        like=_packed(names, 0, 0, 0, b"", "").astype({"sums": object}),
-    )
-    supports = gathered(mapped(sums, _supports, like=_supports(sums._meta)))
-    group = partial(_groups, layout, by)
-    rows = mapped(
-        placed(sums, count, [_FIRST_TASK]),
-        partial(_answered, group, asked, like),
-        supports,
-        job.model,
-        like=like,
-    )
-    return mapped(gathered(rows), partial(_in_order, group), job.model, like=like)
+    like, no_sums = beside(names, asked.empty(())), _packed(names, 0, 0, np.zeros(0, object), "")
+    blanks = job.tasks.mapped(partial(_blanks, schema, horizon or 0), job.reference, like=_NO_COUNTS)
+    sums = job.mapped(partial(_sums, by, count), gathered(blanks), like=no_sums)
+    supports = gathered(mapped(sums, _supports, like=_supports(no_sums)))
+    answer = partial(_answered, layout, by, asked, like)
+    rows = mapped(placed(sums, count, [_FIRST_TASK]), answer, supports, job.model, like=like)
+    return mapped(gathered(rows), partial(_in_order, layout, by), job.model, like=like)
 
 
 def _blanks(
@@ -73,15 +57,14 @@ def _blanks(
     return pd.DataFrame({"rows": [(~schema.target_column.read(table).labelled).sum() + tasks * horizon]})
 
 
-def _packed(names: pd.DataFrame, key: Any, place: Any, first: Any, sums: Any, support: str) -> pd.DataFrame:
-    return by_position(names).assign(
-        **{KEY: key, PLACE: place, _FIRST_TASK: first}, sums=sums, support=support
-    )
+def _packed(names: pd.DataFrame, place: Any, first: Any, sums: Any, support: str) -> pd.DataFrame:
+    return by_position(names).assign(**{PLACE: place, _FIRST_TASK: first}, sums=sums, support=support)
 
 
 def _sums(
     by: list[str], partitions: int, batches: Iterator[Batch], blanks: pd.DataFrame
 ) -> Iterator[pd.DataFrame]:
+    """A row for each group of each batch, with its `GroupSums` as bytes."""
     for rows, packed in batches:
         if rows.labelled.all():
             continue
@@ -89,21 +72,16 @@ def _sums(
         prediction._check_has_total()
         group, names = prediction._rows.groups(by or None)
         sums = torch.column_stack(prediction._sums(group, draws_for(int(blanks["rows"].sum())))).numpy()
-        # One time may be spelt in several ways.
-        times = [name for name in by if schema.time and rows.table.header(schema.time.name) == name]
-        given = rows.given(np.flatnonzero(~rows.labelled)[np.unique(group, return_index=True)[1]])
-        keys = name_keys(
-            given, [name for name in by if name not in times], *(schema.times(given) for _ in times)
-        )
+        firsts = rows.given(np.flatnonzero(~rows.labelled)[np.unique(group, return_index=True)[1]])
+        place = place_of(_group_keys(schema, firsts, by), partitions)
         support = json.dumps(astuple(prediction._support_of_sums))
-        yield _packed(
-            names.cells,
-            keys,
-            place_of(keys, partitions),
-            packed[KEY].iloc[0],
-            list(map(bytes, sums)),
-            support,
-        )
+        yield _packed(names.cells, place, packed[KEY].iloc[0], list(map(bytes, sums)), support)
+
+
+def _group_keys(schema: TableSchema, rows: Table, by: list[str]) -> Keys:
+    """A time counts by its value, since it may be spelt in several ways."""
+    time = rows.header(schema.time.name) if schema.time else None
+    return name_keys(rows, [name for name in by if name != time], *[schema.times(rows)] * (time in by))
 
 
 def _supports(sums: pd.DataFrame) -> pd.DataFrame:
@@ -117,7 +95,8 @@ def _groups(layout: Layout, by: list[str], rows: pd.DataFrame, shipment: Shipmen
 
 
 def _answered(
-    group: Any,
+    layout: Layout,
+    by: list[str],
     asked: Asked,
     like: pd.DataFrame,
     sums: pd.DataFrame,
@@ -126,16 +105,14 @@ def _answered(
 ) -> pd.DataFrame:
     if not len(sums):
         return like
+    group, names = _groups(layout, by, sums, shipment)
     values = torch.from_numpy(np.stack([np.frombuffer(each) for each in sums["sums"]]))
-    (number, names), support = (
-        group(sums, shipment),
-        common_support(Support(*json.loads(each)) for each in supports["support"]),
-    )
-    total = GroupSums(values[:, :-2], values[:, -2], values[:, -1]).by(number)
+    total = GroupSums(values[:, :-2], values[:, -2], values[:, -1]).by(group)
+    support = common_support(Support(*json.loads(each)) for each in supports["support"])
     part = TotalPart.of(total, support, lambda count, _: total.drawn.T[:count])
     added = asked.of(Prediction([part], PredictedRows(names)))
     return pd.concat([names.cells, added], axis=1).set_axis(like.columns, axis=1)
 
 
-def _in_order(group: Any, rows: pd.DataFrame, shipment: Shipment) -> pd.DataFrame:
-    return rows.iloc[group(rows, shipment)[0].argsort()].reset_index(drop=True)
+def _in_order(layout: Layout, by: list[str], rows: pd.DataFrame, shipment: Shipment) -> pd.DataFrame:
+    return rows.iloc[_groups(layout, by, rows, shipment)[0].argsort()].reset_index(drop=True)
