@@ -18,7 +18,7 @@ _LOOPBACK = "127.0.0.1"
 _SECONDS_TO_ANSWER = 5  # a scheduler that is up answers in far less
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 # These keep a worker within 2 GB, as `benchmarks.speed.cluster` measures. Further partitions wait on disk.
-_BYTES_IN_MEMORY, _BYTES_IN_TRANSIT, _BYTES_FOR_A_WORKER = 300 * 2**20, 64 * 2**20, 2 * 10**9
+_BYTES_IN_MEMORY, _BYTES_IN_TRANSIT, _BYTES_FOR_A_WORKER = 200 * 2**20, 64 * 2**20, 2 * 10**9
 # Dask has glibc give back all freed memory at once. Faulting it in again would take half of a worker's time.
 # With one pool for Arrow and for all threads, what one has freed serves another, which saves 500 MB.
 _ALLOCATOR = {
@@ -107,6 +107,7 @@ def _local_cluster() -> Iterator[Any]:
     count = max(1, min(dask.system.CPU_COUNT, memory // _BYTES_FOR_A_WORKER))
     settings = {
         "distributed.worker.memory.target": min(_BYTES_IN_MEMORY * count / memory, 0.6),
+        "distributed.worker.memory.transfer": min(_BYTES_IN_TRANSIT * count / memory, 0.1),
         # Otherwise a worker's copy of the model is dropped between two partitions, and sent again.
         "distributed.scheduler.active-memory-manager.start": False,
         "distributed.p2p.comm.buffer": _BYTES_IN_TRANSIT,

@@ -66,7 +66,8 @@ def _rows_of(tasks: TaskPartitions, chosen: LazyFrame) -> LazyFrame:
 
 
 def _of_tasks(rows: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame:
-    return rows[rows[KEY].isin(chosen[KEY])]
+    # A partition that Dask reads back from disk is one buffer, which even its column names would keep alive.
+    return rows[rows[KEY].isin(chosen[KEY])].set_axis(rows.columns.tolist(), axis=1)
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
