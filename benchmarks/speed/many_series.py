@@ -1,7 +1,7 @@
 """Forecasts and totals of thousands of series in memory, beside statsforecast's AutoETS.
 
 A saved model forecasts 12 days from 100, and totals them by region and day. Each figure is CPU time on one
-thread. AutoETS has no model to save, so its time includes fitting. Both are scored on the 12 days that follow.
+thread. AutoETS has no model to save, so its time includes fitting. Both are scored on the next 12 days.
 With --earlier, the same is timed with the `src` folder of another checkout, in the same run.
 """
 
@@ -71,9 +71,8 @@ def auto_ets(series: int) -> float:
     found, spent = timed(
         lambda: rival.forecast(HORIZON, table[["unique_id", "ds", "y"]], level=[90]), time.process_time
     )
-    print(
-        f"AutoETS: {spent:.1f} s; {scores(truth, *(found[f'AutoETS{end}'] for end in ('', '-lo-90', '-hi-90')))}"
-    )
+    columns = (found[f"AutoETS{end}"] for end in ("", "-lo-90", "-hi-90"))
+    print(f"AutoETS: {spent:.1f} s; {scores(truth, *columns)}")
     return spent
 
 
@@ -94,9 +93,7 @@ def main() -> None:
         show("fill and total, over the earlier release's", ratio, 0.2, "×")
         moved = np.abs(np.subtract(now["rows"], earlier["rows"])).sum() / np.sum(earlier["rows"])
         widths = np.sum(now["widths"]) / np.sum(earlier["widths"])
-        print(
-            f"Forecasts differ by {moved:.2%} on average. The totals' intervals are {widths:.3f} times as wide."
-        )
+        print(f"Forecasts differ by {moved:.2%}, and the totals' intervals are {widths:.3f} times as wide.")
     show("fill, over AutoETS", now["fill"] / auto_ets(args.series), 1, "×")
 
 

@@ -131,7 +131,8 @@ def test_parts_are_summed_and_absent_steps_are_zeros_up_to_the_last_date_of_any_
 def test_blanks_keep_their_order_and_their_index(count):
     frame = shuffled(blanked(clinic(20, seed=1), 5)).rename(index="row {}".format).rename_axis("id")
     filled = clinic_prior().fill(divided(frame, count), level=0.8)
-    assert list(filled.columns) == list(found := filled.compute())
+    found = filled.compute()
+    assert list(filled.columns) == list(found.columns)
     assert_same(found, clinic_prior().fill(frame, level=0.8))
 
 

@@ -14,7 +14,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from clinic import blanked, clinic
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster, WorkerPlugin, default_client
 from series_tables import DAYS, sales
 
 import fewbayes
@@ -191,7 +191,7 @@ def test_a_worker_with_another_copy_is_refused(shell, tmp_path):
     assert "Install the same copy" in printed
 
 
-def test_the_local_cluster_listens_on_loopback_only(monkeypatch):
+def test_the_local_cluster_listens_on_loopback_only_and_needs_its_key(monkeypatch):
     monkeypatch.setattr("dask.system.CPU_COUNT", 1)
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
@@ -207,6 +207,9 @@ def test_the_local_cluster_listens_on_loopback_only(monkeypatch):
     before = listening()
     with connected("local", Path()):
         assert {each.ip for each in listening() - before} == {"127.0.0.1"}
+        address = default_client().scheduler.address
+        with pytest.raises(OSError, match=r"Timed out|closed"):
+            Client(address.replace("tls:", "tcp:"), timeout=0.3, set_as_default=False)
 
 
 def test_an_address_that_does_not_answer_is_named(shell, monkeypatch):

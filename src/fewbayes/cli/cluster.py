@@ -99,6 +99,7 @@ def _ignore_interrupts() -> None:
 @contextmanager
 def _local_cluster() -> Iterator[Any]:
     """A worker of one thread for each core, as far as memory allows. Nothing listens beyond this machine."""
+    import_extra("cryptography", "dask", "--cluster local")
     import dask.config
     import dask.system
     import distributed
@@ -108,6 +109,9 @@ def _local_cluster() -> Iterator[Any]:
     settings = {
         "distributed.worker.memory.target": min(_BYTES_IN_MEMORY * count / memory, 0.6),
         "distributed.worker.memory.transfer": min(_BYTES_IN_TRANSIT * count / memory, 0.1),
+        # Dask's web pages need no key, and show errors that may quote a cell.
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
         # Otherwise a worker's copy of the model is dropped between two partitions, and sent again.
         "distributed.scheduler.active-memory-manager.start": False,
         "distributed.p2p.comm.buffer": _BYTES_IN_TRANSIT,
@@ -122,6 +126,7 @@ def _local_cluster() -> Iterator[Any]:
             threads_per_worker=1,
             memory_limit=memory // count,
             host=_LOOPBACK,
+            security=True,  # TLS with a key of its own, or any user of this machine could run code on it
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,

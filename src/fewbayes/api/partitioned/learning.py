@@ -33,18 +33,18 @@ from fewbayes.methods.gp.hierarchical import HierarchicalGP, HierarchicalGPModel
 from fewbayes.methods.gp.learning import from_sums, sums_of
 from fewbayes.methods.gp.trend_sums import KeyedSums
 
-_NO_EVIDENCE = pd.DataFrame({"evidence": []}, dtype=object)
+_NOTHING_SUMMED = pd.DataFrame({"summed": []}, dtype=object)
 
 
-class _Evidence(NamedTuple):
-    """Of some tasks."""
+class _Summed(NamedTuple):
+    """What some tasks add to the prior."""
 
     sums: KeyedSums
     hashes: Tensor  # of their names
     rows: int
 
-    def plus(self, other: "_Evidence") -> "_Evidence":
-        return _Evidence(
+    def plus(self, other: "_Summed") -> "_Summed":
+        return _Summed(
             self.sums.plus(other.sums), torch.cat([self.hashes, other.hashes]), self.rows + other.rows
         )
 
@@ -93,14 +93,14 @@ class TrainingSample:
         assert isinstance(old, HierarchicalGPModel | None)
         earlier = before.seen_tasks if before else None
         found = self.tasks.mapped(
-            _evidence, self.packed, shipped(replace(fitted, seen_tasks=earlier)), like=_NO_EVIDENCE
+            _summed, self.packed, shipped(replace(fitted, seen_tasks=earlier)), like=_NOTHING_SUMMED
         )
         with self.tasks.reports.bar("Summing"):
-            (evidence,) = merged(found, _added).compute()["evidence"]
+            (summed,) = merged(found, _added).compute()["summed"]
         with one_thread_in_numpy_too():
-            trend = from_sums(model.on_cpu(), evidence.sums, old.on_cpu() if old else None)
-        count, hashes = len(evidence.hashes), evidence.hashes.sort().values
-        extent = f"{evidence.rows:,} labelled rows of {count:,} tasks"
+            trend = from_sums(model.on_cpu(), summed.sums, old.on_cpu() if old else None)
+        count, hashes = len(summed.hashes), summed.hashes.sort().values
+        extent = f"{summed.rows:,} labelled rows of {count:,} tasks"
         inform(line := f"The shared trend was then summed over all {extent}.")
         return replace(
             fitted,
@@ -119,9 +119,7 @@ def updated_in_partitions(before: Fitted, data: Any) -> Fitted:
 
 
 @one_thread_in_numpy_too()
-def _evidence(
-    layout: Layout, rows: pd.DataFrame, reference: pd.DataFrame, shipment: Shipment
-) -> pd.DataFrame:
+def _summed(layout: Layout, rows: pd.DataFrame, reference: pd.DataFrame, shipment: Shipment) -> pd.DataFrame:
     fitted, found = shipment.opened(), []
     assert isinstance(fitted.model, HierarchicalGPModel)
     schema = fitted.pipeline.table_schema
@@ -138,10 +136,10 @@ def _evidence(
         # The first fit has named the outliers of the reference.
         is_named = np.isin(name_keys(data.table, schema.task_columns), reference[KEY].unique())
         note_outliers(schema, np.flatnonzero(outliers.numpy() & ~is_named), data.y, data.where)
-        found.append(_Evidence(sums, hashes, int((~outliers).sum())))
-    return _added(pd.DataFrame({"evidence": pd.Series(found, dtype=object)}))
+        found.append(_Summed(sums, hashes, int((~outliers).sum())))
+    return _added(pd.DataFrame({"summed": pd.Series(found, dtype=object)}))
 
 
 def _added(found: pd.DataFrame) -> pd.DataFrame:
-    total = [reduce(_Evidence.plus, found["evidence"])] if len(found) else []
-    return pd.DataFrame({"evidence": pd.Series(total, dtype=object)})
+    total = [reduce(_Summed.plus, found["summed"])] if len(found) else []
+    return pd.DataFrame({"summed": pd.Series(total, dtype=object)})
