@@ -48,7 +48,8 @@ def main() -> None:
         show("memory of a worker", two.megabytes * 2**20 / 1e9, 2, "GB")
         if args.once:
             return
-        few = run(f"forecasts, {tenth:,} series, two workers", 2, "predict", written(folder, tenth), *saved)
+        fewer = written(folder, tenth)
+        few = run(f"forecasts, {tenth:,} series, two workers", 2, "predict", fewer, *saved)
         show("time of ten times the series", two.seconds / few.seconds, 12, "×")
         one = run(f"forecasts, {series:,} series, one worker", 1, "predict", many, *saved)
         show("time of two workers, over that of one", two.seconds / one.seconds, 1 / 1.6, "×")
@@ -64,6 +65,8 @@ def main() -> None:
             "day",
         )
         run("forecasts without a saved model", 2, "predict", many, *ahead, *ROLES)
+        run(f"fit, {tenth:,} series", 2, "fit", fewer, *ROLES, "-o", folder / "larger.fewbayes")
+        run(f"check, {tenth:,} series", 2, "check", fewer, "--model", model, "-o", folder / "checked")
 
 
 if __name__ == "__main__":

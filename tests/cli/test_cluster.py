@@ -180,7 +180,8 @@ def test_a_killed_worker_changes_nothing(on_cluster, cluster, tmp_path):
     assert_same(pd.read_parquet("out"), expected)
 
 
-def test_a_worker_with_another_copy_is_refused(shell, tmp_path):
+def test_a_worker_with_another_copy_is_refused_before_it_reads(shell, tmp_path, monkeypatch):
+    monkeypatch.setattr("fewbayes.data.partitions.part_files._PARTITION_BYTES", 100)
     (tmp_path / "older/fewbayes").mkdir(parents=True)
     (tmp_path / "older/fewbayes/__init__.py").touch()
     with LocalCluster(n_workers=1, **ONLY_HERE) as cluster:

@@ -19,7 +19,7 @@ _SECONDS_TO_ANSWER = 5  # a scheduler that is up answers in far less
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 # These keep a worker within 2 GB, as `benchmarks.speed.cluster` measures. Further partitions wait on disk.
 _BYTES_IN_MEMORY, _BYTES_IN_TRANSIT, _BYTES_FOR_A_WORKER = 200 * 2**20, 64 * 2**20, 2 * 10**9
-# Dask has glibc give back all freed memory at once. Faulting it in again would take half of a worker's time.
+# Dask has glibc give back all freed memory at once. Faulting it in again would add half to a worker's time.
 # With one pool for Arrow and for all threads, what one has freed serves another, which saves 500 MB.
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**27,
@@ -69,6 +69,9 @@ def connected(address: str, data: Path) -> Iterator[Any]:
             client.run(_ignore_interrupts)
         elif not client.nthreads():
             inform(f"The cluster at {address} has no workers yet, so the job waits for one.")
+        from fewbayes.api.partitioned.versions import check_cluster
+
+        check_cluster()
         from fewbayes.cli import cluster_jobs
 
         try:
@@ -106,6 +109,7 @@ def _local_cluster() -> Iterator[Any]:
 
     memory = distributed.system.MEMORY_LIMIT
     count = max(1, min(dask.system.CPU_COUNT, memory // _BYTES_FOR_A_WORKER))
+    environment = "distributed.nanny.pre-spawn-environ"
     settings = {
         "distributed.worker.memory.target": min(_BYTES_IN_MEMORY * count / memory, 0.6),
         "distributed.worker.memory.transfer": min(_BYTES_IN_TRANSIT * count / memory, 0.1),
@@ -115,8 +119,7 @@ def _local_cluster() -> Iterator[Any]:
         # Otherwise a worker's copy of the model is dropped between two partitions, and sent again.
         "distributed.scheduler.active-memory-manager.start": False,
         "distributed.p2p.comm.buffer": _BYTES_IN_TRANSIT,
-        "distributed.nanny.pre-spawn-environ": dask.config.get("distributed.nanny.pre-spawn-environ")
-        | _ALLOCATOR,
+        environment: dask.config.get(environment) | _ALLOCATOR,
     }
     with (
         tempfile.TemporaryDirectory(prefix="fewbayes-") as spilled,

@@ -144,7 +144,7 @@ def _census(layout: Layout, target: str, rows: pd.DataFrame) -> pd.DataFrame:
     labelled = cells.notna()
     if isinstance(cells.dtype, pd.StringDtype):
         labelled &= ~cells.str.strip().str.lower().isin(MISSING_WORDS)
-    tasks = rows[[KEY, ORDER, PART]].assign(rows=1, labelled=labelled.to_numpy(bool))
+    tasks = rows[[KEY, PART]].assign(rows=1, labelled=labelled.to_numpy(bool))
     return _by_key(tasks)
 
 

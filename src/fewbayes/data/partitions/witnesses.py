@@ -44,11 +44,11 @@ class Trait(NamedTuple):
 
 def witnesses(schema: TableSchema, layout: Layout, rows: pd.DataFrame, sample: pd.DataFrame) -> pd.DataFrame:
     """Those of one partition. Its notes are left to the work that follows."""
+    if not len(rows):
+        return NO_WITNESSES
     table, keys, found = layout.table(rows, sample), rows[KEY].to_numpy(), [NO_WITNESSES]
     with silenced():
-        for reason, chosen, values, ends in (
-            _traits(schema.with_own_notes(), table, keys) if len(rows) else ()
-        ):
+        for reason, chosen, values, ends in _traits(schema.with_own_notes(), table, keys):
             cases = pd.DataFrame({"value": values, KEY: keys[chosen]}).astype({"value": float})
             cases = cases.groupby("value", as_index=False).min()
             found.append(fewest_witnesses(cases.assign(reason=reason, ends=ends)))
@@ -97,7 +97,7 @@ def _traits_in_time(schema: TableSchema, table: Table, keys: Keys) -> Iterator[T
     yield Trait("time of a label", line.rows[line.labelled], line.time[line.labelled], ends)
     kinds = pd.DataFrame({"step": step_classes(line), "zone": winter_offsets(line)}).iloc[line.task]
     for kind, own in kinds.groupby(["step", "zone"]).indices.items():
-        yield Trait(f"time of {kind}", line.rows[own], line.time[own])
+        yield Trait(f"time of {np.array(kind, np.int64)}", line.rows[own], line.time[own])
     for reason, has in [
         ("repeat", line.is_repeat),
         ("gap", (line.gaps > 0) & ~is_same_step(line.gaps, line.usual_gaps[line.task])),
@@ -107,13 +107,8 @@ def _traits_in_time(schema: TableSchema, table: Table, keys: Keys) -> Iterator[T
     is_followed = np.r_[line.labelled[1:] & (np.diff(line.task) == 0), False][: len(line)]
     yield Trait("blank before a label", line.rows[~line.labelled & is_followed])
     yield Trait("no time", np.isnan(schema.times(table)))
-    settled = {
-        table.header(name)
-        for name in (schema.target, line.column.name, *schema.task_columns[-1:])
-        if table.has(name)
-    }
-    others = [name for name in table.headers if name not in settled]
-    for name in others:
+    named = set(map(table.header, filter(table.has, (schema.target, line.column.name, *schema.task_columns))))
+    for name in set(table.headers) - named:
         yield Trait(f"varying {name}", filled_rows(table, name, task)[1][task])
     if line.column.absent == "zero":
         yield from _traits_of_absent_steps(schema, table, line, sample)
