@@ -58,10 +58,8 @@ def predict(
         from fewbayes.cli.cluster import connected, folder_for, refuse_beside_cluster
 
         refuse_beside_cluster(masks, target, plot=plot, head=head, classes=classes)
-        (columns,), folder = (
-            _one_by_one(columns, target or [], model, training),
-            folder_for(output, data, model),
-        )
+        (columns,) = _one_by_one(columns, target or [], model, training)
+        folder = folder_for(output, data, model)
         with connected(cluster, data) as jobs:
             count = jobs.predict(data, model, folder, columns, learning, training, reading, questions)
         return _report(count, questions, output)

@@ -11,6 +11,7 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from fewbayes.core.errors import InputError
 from fewbayes.core.keyed_normals import keys_of
@@ -142,7 +143,7 @@ def _census(layout: Layout, target: str, rows: pd.DataFrame) -> pd.DataFrame:
     """The labels are not read, since how to read them is not yet known."""
     cells = layout.table(rows).series(target)
     labelled = cells.notna()
-    if isinstance(cells.dtype, pd.StringDtype):
+    if infer_dtype(cells) == "string":
         labelled &= ~cells.str.strip().str.lower().isin(MISSING_WORDS)
     tasks = rows[[KEY, PART]].assign(rows=1, labelled=labelled.to_numpy(bool))
     return _by_key(tasks)
