@@ -36,15 +36,15 @@ from fewbayes.methods.gp.trend_sums import KeyedSums
 _NOTHING_SUMMED = pd.DataFrame({"summed": []}, dtype=object)
 
 
-class _Summed(NamedTuple):
+class _Contribution(NamedTuple):
     """What some tasks add to the prior."""
 
     sums: KeyedSums
     hashes: Tensor  # of their names
     rows: int
 
-    def plus(self, other: "_Summed") -> "_Summed":
-        return _Summed(
+    def plus(self, other: "_Contribution") -> "_Contribution":
+        return _Contribution(
             self.sums.plus(other.sums), torch.cat([self.hashes, other.hashes]), self.rows + other.rows
         )
 
@@ -136,10 +136,10 @@ def _summed(layout: Layout, rows: pd.DataFrame, reference: pd.DataFrame, shipmen
         # The first fit has named the outliers of the reference.
         is_named = np.isin(name_keys(data.table, schema.task_columns), reference[KEY].unique())
         note_outliers(schema, np.flatnonzero(outliers.numpy() & ~is_named), data.y, data.where)
-        found.append(_Summed(sums, hashes, int((~outliers).sum())))
+        found.append(_Contribution(sums, hashes, int((~outliers).sum())))
     return _added(pd.DataFrame({"summed": pd.Series(found, dtype=object)}))
 
 
 def _added(found: pd.DataFrame) -> pd.DataFrame:
-    total = [reduce(_Summed.plus, found["summed"])] if len(found) else []
+    total = [reduce(_Contribution.plus, found["summed"])] if len(found) else []
     return pd.DataFrame({"summed": pd.Series(total, dtype=object)})
