@@ -79,7 +79,7 @@ def pasted_twice():
 
 def one_shop_moves():
     frame = sales(SHORT, 30).assign(town="Ely", size=lambda each: each["shop"].str.len())
-    frame.loc[200, "town"] = "Bath"
+    frame.loc[400, "town"] = "Bath"
     return frame
 
 

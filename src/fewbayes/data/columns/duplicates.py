@@ -56,7 +56,7 @@ class AlikeRows(NamedTuple):
     @property
     def earlier(self) -> Indices:
         """How many rows before each are the same as it."""
-        return pd.Series(self.same).groupby(self.same).cumcount().to_numpy(np.int64)
+        return np.asarray(pd.Series(self.same).groupby(self.same).cumcount(), np.int64)
 
 
 def duplicate_rows(schema: TableSchema, table: Table) -> NDArray[np.bool_]:
