@@ -17,7 +17,7 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.core.folds import assign_folds
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.table_schema import TableSchema
+from fewbayes.data.columns.schema import Targets
 from fewbayes.metrics import Floats
 
 FALSE_DISCOVERIES = 0.05  # the share of suspects that are expected to be sound
@@ -32,13 +32,13 @@ Question = tuple[Indices, Indices]  # of one task: the rows to learn from, and t
 def checked_rows(fitted: Fitted, table: Table, level: float = 0.9) -> pd.DataFrame:
     """What `Prior.check` returns. From a stated prior, the table is one task."""
     rows = TableRows(fitted, table, as_given=True)
-    check_has_labels(fitted.pipeline.table_schema, rows.table)
+    check_has_labels(Targets(rows.values, rows.labelled), table)
     judged = _checked(rows, share(level, "The level"))
     return beside(as_judged(rows, judged.index.to_numpy()).cells, judged)
 
 
-def check_has_labels(schema: TableSchema, table: Table) -> None:
-    if not schema.target_column.read(table).labelled.any():
+def check_has_labels(targets: Targets, table: Table) -> None:
+    if not targets.labelled.any():
         raise InputError(f"There are no labelled rows in {table.name} to check.")
 
 

@@ -14,6 +14,7 @@ from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
 from fewbayes.core.feedback import note
 from fewbayes.data.cells.table import Table
+from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import RegularTable, regularised
 from fewbayes.data.columns.schema import Targets
 from fewbayes.data.labels import Classes, label_array
@@ -50,6 +51,12 @@ class TableRows(TaskRows):
         if self.regular and (line := self.regular.line) and line.reference:
             end = line.reference.time[line.reference.labelled].max(initial=-np.inf)
         return LabelHistory(self.fitted, labels, end, self.regular)
+
+
+def rows_to_fill(fitted: Fitted, table: Table, horizon: int | None) -> TableRows:
+    """A table as the user gave it, followed by the rows of any horizon."""
+    longer = table if horizon is None else with_horizon(fitted.pipeline.table_schema, table, horizon)
+    return TableRows(fitted, longer, as_given=True)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ class Fitted:
     def using(self, pipeline: Pipeline) -> "Fitted":
         return self if pipeline is self.pipeline else replace(self, pipeline=pipeline)
 
+    def with_own_notes(self) -> "Fitted":
+        """A copy that has noted nothing, so that a note about some rows does not silence one about others."""
+        return self.using(self.pipeline.reading(TableSchema.with_own_notes))
+
     def stating(self, classes: Sequence[Any] | Mapping[Any, str] | None) -> "Fitted":
         """The model for a text task with these classes, if any are given."""
         if classes is None:

@@ -13,7 +13,6 @@ from fewbayes.core.note_filters import silenced
 from fewbayes.core.randomness import SharedNormals
 from fewbayes.core.threads import one_thread
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.table_schema import TableSchema
 
 ColumnValues = Mapping[str, Any]  # a value for each of some columns
 
@@ -22,11 +21,6 @@ def outcome_labels(fitted: Fitted) -> tuple[object, ...]:
     """The classes to report on, or None for a number. Of two, the first only mirrors the second."""
     classes = fitted.pipeline.classes
     return classes[len(classes) == 2 :] or (None,)
-
-
-def with_own_notes(fitted: Fitted) -> Fitted:
-    """A copy for made-up rows, so that a note about them does not silence one about the user's rows."""
-    return fitted.using(fitted.pipeline.reading(TableSchema.with_own_notes))
 
 
 def _with_cells(rows: Table, settings: Sequence[ColumnValues]) -> Table:
@@ -48,7 +42,7 @@ def population_means(
     fitted: Fitted, rows: Table, settings: Sequence[ColumnValues], shared: SharedNormals
 ) -> Tensor:
     """(settings, draws, outcomes). A draw has the same trend under every setting."""
-    pipeline = with_own_notes(fitted).pipeline
+    pipeline = fitted.with_own_notes().pipeline
     with silenced():
         x = pipeline.apply(_with_cells(rows, settings)).x
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fewbayes.api.checking import checked_rows, note_suspects
 from fewbayes.api.contrast import contrast
-from fewbayes.api.filling import Asked, TableRows, beside
+from fewbayes.api.filling import Asked, beside, rows_to_fill
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.one_task import read_one_task
 from fewbayes.api.parts import ForecastPart
@@ -21,7 +21,6 @@ from fewbayes.core.errors import InputError
 from fewbayes.core.notebook import html_summary
 from fewbayes.core.terminal import escaped
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.regular_table import regularised
 from fewbayes.data.files.frames import is_partitioned
 from fewbayes.methods.base import Method
@@ -95,10 +94,7 @@ class Prior:
         Args:
             horizon: Also predict this many steps after the table's last time, for every task.
         """
-        table, schema = self._table(table), self._fitted.pipeline.table_schema
-        rows = TableRows(
-            self._fitted, table if horizon is None else with_horizon(schema, table, horizon), as_given=True
-        )
+        rows = rows_to_fill(self._fitted, self._table(table), horizon)
         prediction = rows.predict_blanks()
         # The method's view of a label says little about a forecast, which weighs the labels itself.
         are_forecasts = [isinstance(part, ForecastPart) for part in prediction._parts]

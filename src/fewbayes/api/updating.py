@@ -159,7 +159,14 @@ def _read(before: Fitted, tasks: Any) -> TrainingData:
         else schema.with_own_notes()
     )
     data = read_training_data(table, roles, seed, related=True, known=known)
-    return data.rows(~duplicate_rows(schema, data.table)) if data.table and old.stage(Screening) else data
+    return without_duplicates(old, data)
+
+
+def without_duplicates(pipeline: Pipeline, data: TrainingData) -> TrainingData:
+    """As the pipeline's first fit took its rows."""
+    if not (data.table and pipeline.stage(Screening)):
+        return data
+    return data.rows(~duplicate_rows(pipeline.table_schema, data.table))
 
 
 def _with_further_levels(schema: TableSchema, table: Table) -> TableSchema:

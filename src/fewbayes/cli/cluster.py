@@ -16,7 +16,6 @@ from fewbayes.core.own_folders import check_folder
 LOCAL = "local"
 _LOOPBACK = "127.0.0.1"
 _SECONDS_TO_ANSWER = 5  # a scheduler that is up answers in far less
-_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 # These keep a worker within 2 GB, as `benchmarks.speed.cluster` measures. Further partitions wait on disk.
 _BYTES_IN_MEMORY, _BYTES_IN_TRANSIT, _BYTES_FOR_A_WORKER = 200 * 2**20, 64 * 2**20, 2 * 10**9
 # Dask has glibc give back all freed memory at once. Faulting it in again would add half to a worker's time.
@@ -37,7 +36,9 @@ def refuse_beside_cluster(masks: MaskFlags, targets: list[str] | None, **flags: 
 
 
 def folder_for(output: Path | None, data: Path, model: Path | None) -> Path:
-    if output is None or output.suffix.lower() in _FILE_SUFFIXES:
+    from fewbayes.data.files.writing import is_table_path
+
+    if output is None or (is_table_path(output) and output.suffix.lower() != ".parquet"):
         raise InputError(
             "With --cluster, the result is a folder of Parquet parts. Name it, as in -o results/."
         )

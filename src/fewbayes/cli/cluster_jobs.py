@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fewbayes.api.filling import TableRows
+from fewbayes.api.filling import rows_to_fill
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.checking import checked
 from fewbayes.api.partitioned.filling import filled
@@ -13,15 +13,13 @@ from fewbayes.api.partitioned.learning import TrainingSample
 from fewbayes.api.partitioned.totals import totals
 from fewbayes.api.prior import Prior
 from fewbayes.cli.answering import asked_in
-from fewbayes.cli.opening import check_can_predict, learn_prior, open_model, schema_of
+from fewbayes.cli.opening import check_can_predict, learn_prior, open_prior, schema_of
 from fewbayes.cli.options import Columns, Learning, Questions, Reading, Training
 from fewbayes.core.errors import InputError
 from fewbayes.core.note_filters import each_note_once, silenced
 from fewbayes.data.cells.read_options import ReadOptions
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.horizon import with_horizon
 from fewbayes.data.columns.roles import Roles
-from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.partitions.lazy import LazyFrame
 from fewbayes.data.partitions.part_files import open_parts
 from fewbayes.data.partitions.part_folder import write_parts
@@ -45,7 +43,7 @@ def predict(
     questions: Questions,
 ) -> int:
     """Returns the number of rows written."""
-    saved = _saved_prior(model, columns, learning, training)
+    saved = open_prior("For --cluster", model, columns, learning, training)
     table, horizon = _opened(data, reading, columns, saved), questions.horizon
     for name in questions.total_by or ():
         table.layout.table().header(name)  # a mistyped column is refused before the slow fitting
@@ -68,23 +66,12 @@ def check(
     level: float,
 ) -> tuple[int, int]:
     """Returns the numbers of rows and of suspects."""
-    saved = _saved_prior(model, columns, learning, None)
+    saved = open_prior("For --cluster", model, columns, learning)
     table = _opened(data, reading, columns, saved)
     fitted = (saved or learn_prior(table, columns, learning, Training()))._fitted
     results = checked(fitted, table, level)
     with table.reports.bar("Checking"):
         return _write(results, folder, table, fitted, results.columns[-1])
-
-
-def _saved_prior(
-    path: Path | None, columns: Columns, learning: Learning, training: Training | None
-) -> Prior | None:
-    saved = open_model(path, columns, learning, training) if path else None
-    if not isinstance(saved, Prior | None):
-        raise InputError(
-            f"{path} has been adapted to one task. For --cluster, give a prior from `fewbayes fit`."
-        )
-    return saved
 
 
 def _opened(data: Path, reading: Reading, columns: Columns, saved: Prior | None) -> PartitionedTable:
@@ -113,10 +100,8 @@ def _fitted_to_predict(
 
 
 def _are_all_forecasts(fitted: Fitted, reference: Table, horizon: int | None) -> bool:
-    fitted = fitted.using(fitted.pipeline.reading(TableSchema.with_own_notes))
     with silenced():
-        table = with_horizon(fitted.pipeline.table_schema, reference, horizon) if horizon else reference
-        rows = TableRows(fitted, table, as_given=True)
+        rows = rows_to_fill(fitted.with_own_notes(), reference, horizon)
         blanks = np.flatnonzero(~rows.labelled)
         timed = rows.inputs.rows(blanks).panel(rows.task[blanks])
         return timed is not None and bool(rows.label_history().forecasts(timed).all())

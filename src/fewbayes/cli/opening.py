@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fewbayes.api import fitting as api
 from fewbayes.api.filling import blank_rows
@@ -24,6 +24,9 @@ from fewbayes.data.columns.schema_inference import read_targets, with_defaults
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.files.reading import open_table
 from fewbayes.labelling.answers import with_answers, with_column
+
+if TYPE_CHECKING:
+    from fewbayes.data.partitions.partitioned_table import PartitionedTable
 
 
 def schema_of(model: Prior | Posterior) -> TableSchema:
@@ -117,15 +120,21 @@ def open_data(
     return with_labels(read_data(path, reading), path, columns, model, classes)
 
 
+def open_prior(
+    purpose: str, path: Path | None, columns: Columns, learning: Learning, training: Training | None = None
+) -> Prior | None:
+    """The saved prior, if one is named. The `purpose` begins the sentence that refuses a posterior."""
+    saved = open_model(path, columns, learning, training) if path else None
+    if isinstance(saved, Posterior):
+        raise InputError(f"{path} has been adapted to one task. {purpose}, give a prior from `fewbayes fit`.")
+    return saved
+
+
 def open_with_prior(
     command: str, path: Path, model: Path | None, columns: Columns, learning: Learning, reading: Reading
 ) -> tuple[Table, Prior | None]:
     """For a command about what tasks share: the table, with a saved prior or with tasks to fit one on."""
-    saved = open_model(model, columns, learning) if model else None
-    if isinstance(saved, Posterior):
-        raise InputError(
-            f"{model} has been adapted to one task. To {command}, give a prior from `fewbayes fit`."
-        )
+    saved = open_prior(f"To {command}", model, columns, learning)
     table = open_data(path, reading, columns, saved)
     if not (saved or has_tasks(table, columns)):
         raise InputError(
@@ -138,7 +147,9 @@ def has_tasks(table: Table, columns: Columns) -> bool:
     return columns.task is not None or (table.is_image_folder and table.has("task"))
 
 
-def learn_prior(table: Any, columns: Columns, learning: Learning, training: Training) -> Prior:
+def learn_prior(
+    table: "Table | PartitionedTable", columns: Columns, learning: Learning, training: Training
+) -> Prior:
     return api.fit(table, **asdict(columns), **asdict(learning), **asdict(training))
 
 

@@ -38,13 +38,12 @@ def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> 
     It then has the mode of the file that it replaces, or the usual one, with no bits beyond `permissions`.
     """
     target = check_writable(path)
-    temporary = _unused_beside(target, Path(path).suffix)
+    temporary = unused_beside(target, Path(path).suffix)
     try:
         with reported(path):
             temporary.touch(0o600, exist_ok=False)
             yield temporary
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
+            write_through(temporary)
             take_permissions(
                 temporary, target.stat() if target.exists() else status_of_new_file(target), permissions
             )
@@ -53,19 +52,25 @@ def replacing(path: str | os.PathLike[str], permissions: int = UNRESTRICTED) -> 
         temporary.unlink(missing_ok=True)
 
 
+def write_through(file: Path) -> None:
+    """Wait until the file's contents are on the disk."""
+    with file.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
 def make_folder(path: Path, permissions: int) -> None:
     """One that is there keeps its mode."""
     with reported(path):
         path.mkdir(permissions, exist_ok=True)
 
 
-def _unused_beside(target: Path, suffix: str = "") -> Path:
+def unused_beside(target: Path, suffix: str = "") -> Path:
     return target.with_name(f".{uuid.uuid4().hex}{suffix}")
 
 
 def status_of_new_file(target: Path) -> os.stat_result:
     """The status that a new file gets there. `tempfile` is avoided, as on Windows it retries a refusal."""
-    (trial := _unused_beside(target)).touch(exist_ok=False)
+    (trial := unused_beside(target)).touch(exist_ok=False)
     try:
         return trial.stat()
     finally:

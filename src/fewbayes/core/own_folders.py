@@ -3,12 +3,18 @@
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fewbayes.core.atomic import check_writable, reported, status_of_new_file, take_permissions
+from fewbayes.core.atomic import (
+    check_writable,
+    reported,
+    status_of_new_file,
+    take_permissions,
+    unused_beside,
+    write_through,
+)
 from fewbayes.core.errors import InputError
 from fewbayes.core.permissions import OWNER_ONLY, permissions_from
 
@@ -40,7 +46,7 @@ def check_folder(path: Path) -> Path:
 def replacing_folder(path: Path, permissions: int) -> Iterator[Path]:
     """Yield a private temporary folder. On success it becomes `path`, as private as any that was there."""
     target = check_folder(path)
-    work = target.with_name(f".{uuid.uuid4().hex}")
+    work = unused_beside(target)
     new, old = work / "new", work / "old"
     try:
         with reported(path):
@@ -51,8 +57,7 @@ def replacing_folder(path: Path, permissions: int) -> Iterator[Path]:
             (new / _CONTENTS).write_text(json.dumps(_sizes(new), indent=0), encoding="utf-8")
             permissions &= permissions_from(target)
             for file in new.iterdir():
-                with file.open("rb+") as written:
-                    os.fsync(written.fileno())
+                write_through(file)
                 take_permissions(file, file.stat(), permissions)
             take_permissions(new, new.stat(), permissions)
             if check_folder(path).exists():  # it may have changed during the work

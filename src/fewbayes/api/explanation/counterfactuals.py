@@ -9,7 +9,7 @@ import pandas as pd
 
 from fewbayes.api.filling import TableRows
 from fewbayes.api.fitted import Fitted
-from fewbayes.api.population import outcome_labels, with_own_notes
+from fewbayes.api.population import outcome_labels
 from fewbayes.api.prediction import Prediction
 from fewbayes.core.episodes import Indices
 from fewbayes.core.errors import InputError
@@ -39,7 +39,7 @@ class Counterfactuals:
         values, labelled = schema.targets(table)
         self.schema, self.table = schema, table.take(labelled)
         # Without its forecaster the method answers for every row, even one moved to a late date.
-        self.fitted = replace(with_own_notes(fitted), router=None)
+        self.fitted = replace(fitted.with_own_notes(), router=None)
         self.classes, self.labels = fitted.pipeline.classes, outcome_labels(fitted)
         used = [*(feature.name for feature in schema.features), *schema.grouping_columns]
         self.columns = [name for name in used if name not in schema.task_columns]

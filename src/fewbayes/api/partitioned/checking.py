@@ -19,7 +19,7 @@ from fewbayes.api.filling import beside, empty_labels
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.job import Batch, Job
 from fewbayes.core.arguments import share
-from fewbayes.data.partitions.layout import ORDER, ROW, by_position, plain, unpacked
+from fewbayes.data.partitions.layout import ORDER, by_position, unpacked, with_index
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, gathered, mapped, placed
 
 # The rows are sorted by these, in which a row that cannot be judged comes last.
@@ -47,9 +47,7 @@ def checked(fitted: Fitted, data: Any, level: float) -> LazyFrame:
 
 
 def _packed(rows: pd.DataFrame, p_value: Any, usualness: Any, order: Any) -> pd.DataFrame:
-    return by_position(rows).assign(
-        **{ROW: plain(rows.index), _P_VALUE: p_value, _USUALNESS: usualness, ORDER: order}
-    )
+    return with_index(rows).assign(**{_P_VALUE: p_value, _USUALNESS: usualness, ORDER: order})
 
 
 def _judged(level: float, columns: list[str], batches: Iterator[Batch]) -> Iterator[pd.DataFrame]:

@@ -11,8 +11,8 @@ from fewbayes.api.filling import Asked, beside, blank_rows
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.job import Batch, Job
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.table_schema import TableSchema
-from fewbayes.data.partitions.layout import KEY, ORDER, POSITION_BITS, ROW, by_position, plain, unpacked
+from fewbayes.data.columns.schema import Targets
+from fewbayes.data.partitions.layout import KEY, ORDER, POSITION_BITS, ROW, by_position, unpacked, with_index
 from fewbayes.data.partitions.lazy import PLACE, LazyFrame, mapped, placed
 from fewbayes.data.partitions.partitioned_table import place_of
 
@@ -40,13 +40,13 @@ def empty_rows(job: Job) -> pd.DataFrame:
     return layout.empty.astype({target: float}) if is_whole else layout.empty
 
 
-def _check_has_blanks(horizon: int | None, schema: TableSchema, reference: Table) -> None:
+def _check_has_blanks(horizon: int | None, targets: Targets, reference: Table) -> None:
     if not (horizon and len(reference)):
-        blank_rows(schema.target_column.read(reference), reference)
+        blank_rows(targets, reference)
 
 
 def _packed(rows: pd.DataFrame, place: Any, order: Any, step: Any) -> pd.DataFrame:
-    return by_position(rows).assign(**{ROW: plain(rows.index), PLACE: place, ORDER: order, _STEP: step})
+    return with_index(rows).assign(**{PLACE: place, ORDER: order, _STEP: step})
 
 
 def _filled(asked: Asked, partitions: int, batches: Iterator[Batch]) -> Iterator[pd.DataFrame]:

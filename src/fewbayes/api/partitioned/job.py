@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fewbayes.api.filling import TableRows
+from fewbayes.api.filling import TableRows, rows_to_fill
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.outliers import needs_screening
 from fewbayes.api.partitioned.shipping import Shipment, shipped
@@ -15,7 +15,8 @@ from fewbayes.api.partitioned.versions import check_cluster
 from fewbayes.core.errors import InputError
 from fewbayes.data.cells.limits import MOST_ROWS
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.horizon import check_horizon, with_horizon
+from fewbayes.data.columns.horizon import check_horizon
+from fewbayes.data.columns.schema import Targets
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.partitions.layout import Layout
 from fewbayes.data.partitions.lazy import LazyFrame, mapped
@@ -41,7 +42,7 @@ class Job:
         cls,
         fitted: Fitted,
         data: Any,
-        check: Callable[[TableSchema, Table], object],
+        check: Callable[[Targets, Table], object],
         horizon: int | None = None,
     ) -> "Job":
         """`check` may refuse the table by its reference, before any batch is worked on."""
@@ -75,9 +76,10 @@ class Job:
 
 
 def _checked(
-    layout: Layout, schema: TableSchema, check: Callable[[TableSchema, Table], object], rows: pd.DataFrame
+    layout: Layout, schema: TableSchema, check: Callable[[Targets, Table], object], rows: pd.DataFrame
 ) -> pd.DataFrame:
-    check(schema, layout.table(rows))
+    table = layout.table(rows)
+    check(schema.target_column.read(table), table)
     return rows
 
 
@@ -94,10 +96,7 @@ def _of_partition(
     fitted = shipment.opened()
     schema = fitted.pipeline.table_schema
     ready = (
-        Batch(
-            TableRows(fitted, with_horizon(schema, table, horizon) if horizon else table, as_given=True),
-            packed,
-        )
+        Batch(rows_to_fill(fitted, table, horizon), packed)
         for table, packed in batches(layout, rows, reference, schema, horizon or 0)
     )
     frames = list(work(ready, *shared))

@@ -13,12 +13,11 @@ from torch import Tensor
 from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.shipping import Shipment, shipped
 from fewbayes.api.partitioned.versions import check_cluster
-from fewbayes.api.updating import check_can_update, task_hashes, updated
+from fewbayes.api.updating import check_can_update, task_hashes, updated, without_duplicates
 from fewbayes.core.feedback import inform
 from fewbayes.core.note_filters import silenced
 from fewbayes.core.threads import one_thread_in_numpy_too
 from fewbayes.data.cells.table import Table
-from fewbayes.data.columns.duplicates import duplicate_rows
 from fewbayes.data.columns.roles import Roles
 from fewbayes.data.columns.schema_inference import checked_roles, infer_schema
 from fewbayes.data.columns.table_schema import TableSchema
@@ -26,7 +25,7 @@ from fewbayes.data.partitions.layout import KEY, Layout
 from fewbayes.data.partitions.lazy import LazyFrame, merged
 from fewbayes.data.partitions.partitioned_table import PartitionedTable, TaskPartitions, batches, name_keys
 from fewbayes.data.partitions.reference import LARGEST_SAMPLE, SAMPLE_ROWS, even_sample, reference
-from fewbayes.data.stages.screening import Screening, note_outliers
+from fewbayes.data.stages.screening import note_outliers
 from fewbayes.data.training_data import AnySchema, read_training_data
 from fewbayes.methods.base import Method
 from fewbayes.methods.gp.hierarchical import HierarchicalGP, HierarchicalGPModel
@@ -127,9 +126,7 @@ def _summed(layout: Layout, rows: pd.DataFrame, reference: pd.DataFrame, shipmen
         if not schema.targets(table).labelled.any():
             continue
         data = read_training_data(table, Roles(kind=schema.kind), fitted.run.seed, True, known=schema)
-        assert data.table is not None
-        hashes = task_hashes(fitted, data)[1]
-        data = data.rows(~duplicate_rows(schema, data.table)) if fitted.pipeline.stage(Screening) else data
+        hashes, data = task_hashes(fitted, data)[1], without_duplicates(fitted.pipeline, data)
         pipeline = fitted.pipeline.for_labels(data.y, fitted.pipeline.training_inputs(data), data.where)
         sums, outliers = sums_of(fitted.model.on_cpu(), pipeline.training_groups(data))
         assert data.table is not None

@@ -14,7 +14,6 @@ from fewbayes.api.fitted import Fitted
 from fewbayes.api.partitioned.versions import check_version, own_version
 from fewbayes.api.storage import load_model, save_model
 from fewbayes.core.tensor_file import read_tensor_file
-from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.training.processes import choose_device
 
 _MODELS_KEPT = 4  # open on a worker, for jobs that run side by side
@@ -32,8 +31,7 @@ class Shipment:
     def opened(self) -> Fitted:
         """The model, which has given no notes yet."""
         with _opening:
-            fitted = _opened(self)
-        return fitted.using(fitted.pipeline.reading(TableSchema.with_own_notes))
+            return _opened(self).with_own_notes()
 
 
 def shipped(fitted: Fitted) -> Any:

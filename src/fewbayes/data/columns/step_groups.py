@@ -16,7 +16,7 @@ _FEWEST_AMONG_IRREGULAR = 12  # the equal gaps that are then needed
 def step_groups(line: Timeline) -> Indices:
     """(tasks,): a number that tasks with one step share. A task that shows no step joins the majority."""
     whole = line.whole
-    equal = equal_gaps(whole)
+    equal = _equal_gaps(whole)
     is_noisy = ((equal == 0) & (whole.count(whole.gaps > 0) > 0)).sum() > _MANY_IRREGULAR * len(equal)
     fewest = _FEWEST_AMONG_IRREGULAR if is_noisy else _FEWEST_GAPS
     own, is_regular = line.usual_gaps, equal >= fewest
@@ -31,13 +31,13 @@ def step_groups(line: Timeline) -> Indices:
         not len(others) or sizes.max() >= (~is_regular).sum() or is_same_step(lengths[counts.argmax()], step)
     )
     return np.where(
-        is_regular if whole is line else equal_gaps(line) >= fewest,
+        is_regular if whole is line else _equal_gaps(line) >= fewest,
         starts.cumsum()[nearest_among(steps, own)],
         sizes.argmax() * (are_joining & ~(own * _SAME_STEP_RATIO < step)),
     )
 
 
-def equal_gaps(line: Timeline) -> Indices:
+def _equal_gaps(line: Timeline) -> Indices:
     """(tasks,): how many of a task's gaps are its usual one; 0 if that is too small a share of them."""
     agreeing = line.count(is_same_step(line.gaps, line.usual_gaps[line.task]))
     return agreeing * (agreeing >= REGULAR_SHARE * line.count(line.gaps > 0))
@@ -45,7 +45,7 @@ def equal_gaps(line: Timeline) -> Indices:
 
 def step_classes(line: Timeline) -> Indices:
     """(tasks,): a number that only tasks of one group can share, whatever other tasks their table has."""
-    evidence = np.digitize(equal_gaps(line), [_FEWEST_GAPS, _FEWEST_AMONG_IRREGULAR])
+    evidence = np.digitize(_equal_gaps(line), [_FEWEST_GAPS, _FEWEST_AMONG_IRREGULAR])
     length = np.nan_to_num(np.log(line.usual_gaps) / np.log(_SAME_STEP_RATIO)).round().astype(np.int64)
     return (3 * length + evidence) * (evidence > 0)
 

@@ -4,7 +4,8 @@ import datetime
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ def _open_frame(data: Any, options: ReadOptions) -> Table:
 
 def _open_path(data: str | os.PathLike[str], options: ReadOptions) -> Table:
     path = Path(data).expanduser()
-    try:
+    with reading(data):
         parts = parts_in(path) if path.is_dir() else [path]
         if parts:
             table = read_table(path.absolute(), options)
@@ -78,8 +79,14 @@ def _open_path(data: str | os.PathLike[str], options: ReadOptions) -> Table:
             table = Table(read_image_folder(path), str(data), options, path, is_image_folder=True)
             parts = table.cells["image"].tolist()
         return table.restricted_to(permissions_from(path, *parts))
+
+
+@contextmanager
+def reading(name: object, advice: str = "") -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise InputError(f"Cannot read {data}: {error.strerror or error}.") from None
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.{advice}") from None
 
 
 def _is_read_folder(frame: pd.DataFrame) -> bool:

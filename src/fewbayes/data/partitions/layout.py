@@ -22,11 +22,16 @@ POSITION_BITS = 32
 
 
 def by_position(cells: pd.DataFrame) -> pd.DataFrame:
-    columns = {str(position): plain(column) for position, (_, column) in enumerate(cells.items())}
+    columns = {str(position): _plain(column) for position, (_, column) in enumerate(cells.items())}
     return pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
 
 
-def plain(cells: pd.Series | pd.Index) -> Any:
+def with_index(cells: pd.DataFrame) -> pd.DataFrame:
+    """As `by_position`, with the index in `ROW`."""
+    return by_position(cells).assign(**{ROW: _plain(cells.index)})
+
+
+def _plain(cells: pd.Series | pd.Index) -> Any:
     """Categories travel as their values, since Dask cannot always join those of different partitions."""
     if not isinstance(array := cells.array, pd.Categorical):
         return array
@@ -43,7 +48,8 @@ def packed(cells: pd.DataFrame, partition: int, part: Any) -> pd.DataFrame:
     """The index of `cells` holds `ROW`."""
     order = (partition << POSITION_BITS) + np.arange(len(cells), dtype=np.int64)
     parts = np.broadcast_to(part, len(cells)).astype(np.int32)
-    return by_position(cells).assign(**{ORDER: order, PART: parts, ROW: plain(cells.index)})
+    added: dict[str, Any] = {ORDER: order, PART: parts}
+    return with_index(cells).assign(**added)
 
 
 def unpacked(rows: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:

@@ -35,8 +35,11 @@ def merged(frame: LazyFrame, merge: Callable[[pd.DataFrame], pd.DataFrame]) -> L
 
 def placed(frame: LazyFrame, partitions: int, order: list[str]) -> LazyFrame:
     """Each row moved to the partition in its `PLACE`, and sorted there by the columns in `order`."""
-    moved = frame.set_index(PLACE, divisions=list(range(partitions + 1)))
-    return mapped(moved, partial(_sorted, order), like=moved._meta.reset_index(drop=True))
+    return each_sorted(frame.set_index(PLACE, divisions=list(range(partitions + 1))), order)
+
+
+def each_sorted(frame: LazyFrame, order: list[str]) -> LazyFrame:
+    return mapped(frame, partial(_sorted, order), like=frame._meta.reset_index(drop=True))
 
 
 def _sorted(order: list[str], rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A file, or a folder of Parquet or CSV parts, as a table in partitions. The workers read the rows."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fewbayes.core.errors import InputError, listing
-from fewbayes.core.note_filters import held_back
+from fewbayes.core.note_filters import silenced
 from fewbayes.core.permissions import permissions_from
 from fewbayes.data.cells.limits import check_size
 from fewbayes.data.cells.read_options import ReadOptions
@@ -23,6 +23,7 @@ from fewbayes.data.files.formats import read_table
 from fewbayes.data.files.frames import text_dtype
 from fewbayes.data.files.lake_tables import is_delta_table, refuse_lake_tables
 from fewbayes.data.files.parquet_rows import Footer, common_schema, read_rows
+from fewbayes.data.files.reading import reading
 from fewbayes.data.files.summary_rows import without_summaries
 from fewbayes.data.files.text_files import Stretch, read_stretch, stretches
 from fewbayes.data.files.wide import lengthened
@@ -44,37 +45,25 @@ class Piece(NamedTuple):
 
 def open_parts(given: Path, options: ReadOptions) -> PartitionedTable:
     path = given.expanduser().absolute()
-    with _reading(str(given)):
+    with reading(given):
         files = _files(path)
         names = tuple(each.relative_to(path.parent).as_posix() for each in files)
         is_parquet = files[0].suffix.lower() in parquet.SUFFIXES
         head, pieces = (_of_parquet if is_parquet else _of_text)(path, files, names, options)
-    with held_back():  # the first piece has the same notes
+    with silenced():  # the first piece has the same notes
         empty = _finished(head).cells.iloc[:0].set_axis(pd.RangeIndex(0))
     layout = Layout(empty, path.name, names, options, path, head.delimiter, permissions_from(path, *files))
     groups, reports = list(_grouped(pieces)), Reports.new()
     read = reports.reporting(partial(_read_partition, layout), len(groups))
     jobs = [partial(read, each, number) for number, each in enumerate(groups)]
     with dask.config.set({"dataframe.convert-string": False}):
-        rows = dask.dataframe.from_map(_called, jobs, meta=packed(empty, 0, 0), enforce_metadata=False)
+        rows = dask.dataframe.from_map(operator.call, jobs, meta=packed(empty, 0, 0), enforce_metadata=False)
     return PartitionedTable(rows, layout, reports)
-
-
-def _called(job: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    return job()
-
-
-@contextmanager
-def _reading(name: str, advice: str = "") -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror or error}.{advice}") from None
 
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [path] if path.stat() else []
+        return [path]
     if is_delta_table(path):
         raise InputError(f"{path.name} is a Delta Lake table. For --cluster, save its rows as Parquet parts.")
     refuse_lake_tables(path)
@@ -136,7 +125,7 @@ def _of_text(
         for stretch in cuts.get(part, [None])
         if shares[part] or not any(shares)  # Spark writes a file of no bytes for an empty partition
     ]
-    with held_back():
+    with silenced():
         return pieces[0].read(), pieces
 
 
@@ -169,19 +158,18 @@ def _finished(table: Table) -> Table:
 
 
 def _read_partition(layout: Layout, pieces: list[Piece], number: int) -> pd.DataFrame:
-    frames, parts = [], []
+    frames, headers = [], layout.table().headers
     for piece in pieces:
-        with _reading(name := layout.parts[piece.part], " Each worker must see it at the same path."):
+        with reading(name := layout.parts[piece.part], " Each worker must see it at the same path."):
             table = _finished(piece.read())
-        frames.append(_in_columns_of(layout, table, name))
-        parts += [piece.part] * len(table)
+        frames.append(_in_columns(headers, table, name).set_axis(layout.empty.columns, axis=1))
+    parts = np.repeat([piece.part for piece in pieces], list(map(len, frames)))
     filled = [each for each in frames if len(each)]
-    return packed(pd.concat(filled) if filled else layout.empty, number, np.array(parts))
+    return packed(pd.concat(filled) if filled else layout.empty, number, parts)
 
 
-def _in_columns_of(layout: Layout, table: Table, name: str) -> pd.DataFrame:
+def _in_columns(headers: list[str], table: Table, name: str) -> pd.DataFrame:
     """A part may have its columns in another order, or in another case."""
-    headers = layout.table().headers
     if table.headers != headers and (len(table.headers) != len(headers) or not all(map(table.has, headers))):
         raise InputError(
             f"{name} has the columns {listing(table.headers, 30)}, and the first part has "
@@ -190,4 +178,4 @@ def _in_columns_of(layout: Layout, table: Table, name: str) -> pd.DataFrame:
     cells = (
         table.cells if table.headers == headers else table.cells.iloc[:, list(map(table.position, headers))]
     )
-    return cells.set_axis(layout.empty.columns, axis=1).set_axis(pd.Index(np.asarray(table.row_numbers)))
+    return cells.set_axis(pd.Index(np.asarray(table.row_numbers)))

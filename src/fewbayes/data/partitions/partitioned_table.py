@@ -59,10 +59,10 @@ class PartitionedTable:
     def by_task(self, columns: Sequence[str], target: str, is_kept: bool = False) -> "TaskPartitions":
         """Without task `columns`, all rows come together. What `is_kept` is not moved a second time."""
         empty, client = self.layout.table(), current_client()
-        count = max(self.npartitions, sum(client.nthreads().values()) if client else 1)  # so that none idles
         columns, target = tuple(empty.header(name) for name in columns), empty.header(target)
         if columns in self._arranged:
             return self._arranged[columns]
+        count = max(self.npartitions, sum(client.nthreads().values()) if client else 1)  # so that none idles
         like = self.rows._meta.assign(**{KEY: np.int64(0), PLACE: 0})
         keyed = mapped(self.rows, partial(_keyed, self.layout, columns, count), like=like)
         no_tasks = _census(self.layout, target, like)

@@ -13,7 +13,7 @@ import pandas as pd
 from fewbayes.core.note_filters import silenced
 from fewbayes.data.columns.table_schema import TableSchema
 from fewbayes.data.partitions.layout import KEY, ORDER, Layout
-from fewbayes.data.partitions.lazy import LazyFrame, gathered, mapped, merged
+from fewbayes.data.partitions.lazy import LazyFrame, each_sorted, gathered, mapped, merged
 from fewbayes.data.partitions.partitioned_table import TaskPartitions, task_sizes
 from fewbayes.data.partitions.witnesses import NO_WITNESSES, fewest_witnesses, witnesses
 
@@ -61,14 +61,9 @@ def _keys_of_both(found: pd.DataFrame, sample: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rows_of(tasks: TaskPartitions, chosen: LazyFrame) -> LazyFrame:
-    rows = gathered(mapped(tasks.rows, _of_tasks, chosen, like=tasks.rows._meta))
-    return mapped(rows, _in_order, like=rows._meta)
+    return each_sorted(gathered(mapped(tasks.rows, _of_tasks, chosen, like=tasks.rows._meta)), [ORDER])
 
 
 def _of_tasks(rows: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame:
     # A partition that Dask reads back from disk is one buffer, which even its column names would keep alive.
     return rows[rows[KEY].isin(chosen[KEY])].set_axis(rows.columns.tolist(), axis=1)
-
-
-def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values(ORDER, ignore_index=True)
